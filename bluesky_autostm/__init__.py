@@ -1,0 +1,1 @@
+"""A scanning tunneling microscope that tunes itself."""

@@ -1,0 +1,1 @@
+"""Callbacks: documents in, scores, atoms, pictures and messages out."""

@@ -1,0 +1,37 @@
+"""The `autostm` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+COMMANDS = {
+    "demo": "tune a simulated microscope, and write a catalog and a report",
+    "sim": "serve a simulated microscope over Channel Access or the Nanonis protocol",
+    "tune": "find the best bias and setpoint on an instrument",
+    "analyze": "score scan files, and locate their atoms",
+    "report": "write a stored run as one HTML file",
+    "check": "inspect an instrument without changing anything",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one subcommand and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="autostm", description="A scanning tunneling microscope that tunes itself."
+    )
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:  # importing only the chosen command keeps start-up short
+            command = import_module(f"{__name__}.{name}")
+            command.add_arguments(subparser)
+    args = parser.parse_args(words)
+    try:
+        return command.run(args)
+    except (ValueError, OSError, ImportError, RuntimeError) as error:
+        print(f"autostm {args.command}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

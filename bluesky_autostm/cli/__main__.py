@@ -1,0 +1,3 @@
+from bluesky_autostm.cli import main
+
+raise SystemExit(main())

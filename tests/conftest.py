@@ -1,0 +1,24 @@
+import os
+
+import pytest
+
+from tests.real_scans import SCANS
+
+# Before ophyd is imported: Channel Access broadcasts unless it is told not to.
+os.environ.update(
+    EPICS_CA_AUTO_ADDR_LIST="NO",
+    EPICS_CA_ADDR_LIST="127.0.0.1",
+    EPICS_CAS_INTF_ADDR_LIST="127.0.0.1",
+    EPICS_CAS_AUTO_BEACON_ADDR_LIST="NO",
+    EPICS_CAS_BEACON_ADDR_LIST="127.0.0.1",
+    MPLBACKEND="Agg",
+)
+
+
+@pytest.fixture(scope="session")
+def scans():
+    """The folder of real scans. Without it a test skips, except in CI that promises to have it."""
+    if not (SCANS / "manifest.json").exists():
+        message = f"no real scans in {SCANS}; set AUTOSTM_SCANS to their folder"
+        (pytest.fail if os.environ.get("AUTOSTM_REQUIRE_SCANS") else pytest.skip)(message)
+    return SCANS
