@@ -1,0 +1,1 @@
+"""A scanning tunneling microscope as an ophyd device."""
