@@ -1,0 +1,92 @@
+"""A two-dimensional lattice, described by its first-order Fourier peaks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+# Piezo calibration and mild drift bend a real lattice by this much without hiding its symmetry.
+_LENGTH_TOLERANCE = 0.12
+_ANGLE_TOLERANCE_DEG = 7.0
+
+
+def reduced_basis(first: NDArray, second: NDArray) -> NDArray:
+    """The two shortest vectors that span the same lattice, at an angle of 60 to 90 degrees (Lagrange)."""
+    while True:
+        if first @ first > second @ second:
+            first, second = second, first
+        multiple = round(float(first @ second / (first @ first)))
+        if multiple == 0:
+            return np.array([first, second if first @ second >= 0 else -second])
+        second = second - multiple * first
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Lattice:
+    """`peaks_per_nm` is (2, 2) or (3, 2): (kx, ky) in cycles/nm, one of each +/- pair, y down the rows."""
+
+    peaks_per_nm: NDArray[np.float64]
+
+    def __init__(self, peaks_per_nm: ArrayLike) -> None:
+        peaks = np.array(peaks_per_nm, dtype=float)
+        if peaks.shape not in ((2, 2), (3, 2)) or not np.isfinite(peaks).all():
+            raise ValueError(
+                f"A lattice needs two or three finite peaks (kx, ky) in cycles/nm, not {peaks.tolist()}. "
+                "Give one of each +/- pair, as in Quality.peaks_per_nm of a scan that shows the lattice."
+            )
+        if abs(np.linalg.det(peaks[:2])) <= 1e-3 * np.prod(np.hypot(*peaks[:2].T)):
+            raise ValueError(f"The peaks {peaks[:2].tolist()} lie on one line. Give two lattice directions.")
+        peaks.flags.writeable = False
+        object.__setattr__(self, "peaks_per_nm", peaks)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Lattice) and np.array_equal(self.peaks_per_nm, other.peaks_per_nm)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.peaks_per_nm.flat))
+
+    @property
+    def vectors_nm(self) -> NDArray[np.float64]:
+        """The two shortest translations (x, y), as rows."""
+        return reduced_basis(*np.linalg.inv(self.peaks_per_nm[:2]).T)
+
+    @property
+    def constants_nm(self) -> tuple[float, float]:
+        """The lengths of the primitive cell's sides, the shorter first."""
+        short, long = np.hypot(*self.vectors_nm.T)
+        return float(short), float(long)
+
+    @property
+    def angle_deg(self) -> float:
+        """The angle between the cell's sides: 60 for a hexagonal lattice, 90 for a square one."""
+        first, second = self.vectors_nm
+        return float(np.degrees(np.arccos(first @ second / np.prod(self.constants_nm))))
+
+    @property
+    def rotation_deg(self) -> float:
+        """The direction of the shorter side, from x towards y, from 0 to 180."""
+        x, y = self.vectors_nm[0]
+        return float(np.degrees(np.arctan2(y, x)) % 180)
+
+    @property
+    def kind(self) -> str:
+        """One of "hexagonal", "square", "rectangular" and "oblique", which is what strong drift leaves."""
+        short, long = self.constants_nm
+        equal_sides = long / short < 1 + _LENGTH_TOLERANCE
+        if self.angle_deg > 90 - _ANGLE_TOLERANCE_DEG:
+            return "square" if equal_sides else "rectangular"
+        return "hexagonal" if equal_sides and self.angle_deg < 60 + 1.5 * _ANGLE_TOLERANCE_DEG else "oblique"
+
+    def __str__(self) -> str:
+        short, long = self.constants_nm
+        return f"{self.kind}, {short:.3g} x {long:.3g} nm at {self.angle_deg:.0f} degrees"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "constants_nm": list(self.constants_nm),
+            "angle_deg": self.angle_deg,
+            "rotation_deg": self.rotation_deg,
+            "peaks_per_nm": self.peaks_per_nm.tolist(),
+        }
