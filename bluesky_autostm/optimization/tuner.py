@@ -1,0 +1,297 @@
+"""The ask-and-tell loop that every policy runs in."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .hazards import Region, region_of
+from .policies import make_policy
+from .policy import Choice, Decision, Observation, Policy, Situation, points_of
+from .space import MAP_SIDE, Allowed, Array, Mask, Space
+
+_SIGNIFICANT = 3.5  # standard errors at which a score shows a lattice, where the outcome does not say
+_READ_BACK = 0.02  # a read-back may lie this share outside the box
+
+
+@dataclass(frozen=True, kw_only=True)
+class SurrogateMap:
+    """The expected score over the box, as [setpoint, bias], with further axes at their best."""
+
+    bias_mV: Array
+    setpoint_pA: Array
+    mean: Array
+    sd: Array
+    allowed: Mask
+
+
+class Tuner:
+    """Suggests settings, and learns from their scores. It speaks blop's optimizer protocol.
+
+    Parameters
+    ----------
+    bias_mV, setpoint_pA
+        The ranges to search, as (lowest, highest). Equal ends fix a setting.
+    policy
+        "auto", "ei_ucb", "pi_ucb", "beta_annealing", a `Policy`, or a policy's description.
+    start
+        The first trial, or the nearest allowed setting to it. By default, the highest resistance.
+    axes
+        Further settings to search, by name.
+    allowed
+        Given arrays of bias and setpoint, says which pairs the instrument accepts.
+    both_polarities
+        Search the mirror image of the bias range too, or both sides of one that straddles zero.
+    history
+        Outcomes of earlier runs, each with its setting. They steer the first trials and nothing else.
+    """
+
+    def __init__(
+        self,
+        bias_mV: Sequence[float],
+        setpoint_pA: Sequence[float],
+        *,
+        policy: str | Mapping[str, Any] | Policy = "auto",
+        start: Mapping[str, float] | None = None,
+        seed: int | None = 0,
+        axes: Mapping[str, Sequence[float]] | None = None,
+        allowed: Allowed | None = None,
+        both_polarities: bool = False,
+        history: Iterable[Mapping[str, Any]] = (),
+    ) -> None:
+        self.policy = make_policy(policy)
+        self._space = Space(bias_mV, setpoint_pA, axes or {}, allowed, both_polarities)
+        if unknown := set(start or {}) - set(self._space.names):
+            raise ValueError(f"start has {sorted(unknown)}, which is not among {list(self._space.names)}.")
+        self._start = self._space.point(start or {}, self._space.gentlest())
+        self._rng = np.random.default_rng(seed)
+
+        self._choices: dict[int, Choice] = {}
+        self._pending: list[int] = []
+        self._observations: list[Observation] = []
+        self._harmless = self._rows([])
+        self._forbidden: list[Region] = []
+        self._crashed = False
+        self._cached: Situation | None = None
+        usable = [row for row in history if not row.get("hazard")]
+        earlier = [self._observe(row, self._space.point(row, self._start), 1.0) for row in usable]
+        self._earlier = [observation for observation in earlier if observation]
+
+    @property
+    def policy_description(self) -> dict[str, Any]:
+        """The policy's name and constants, from which `make_policy` rebuilds it."""
+        return self.policy.describe()
+
+    @property
+    def allowed_share(self) -> float:
+        """The part of the box, on logarithmic axes, that `allowed` accepts."""
+        return self._space.allowed_share
+
+    @property
+    def map_axes(self) -> dict[str, list[float]]:
+        """The axes of every `map` of this run."""
+        bias_mV, setpoint_pA = self._space.map_axes
+        return {"bias_mV": bias_mV.tolist(), "setpoint_pA": setpoint_pA.tolist()}
+
+    def suggest(self, num_points: int | None = None) -> list[dict[str, Any]]:
+        """Return the next trials: `_id`, the settings, and `effort`, a share of a full frame's time."""
+        suggestions = []
+        for _ in range(1 if num_points is None else num_points):
+            number, choice = len(self._choices), self._choose()
+            self._choices[number] = choice
+            self._pending.append(number)
+            suggestions.append({"_id": number, **self._space.setting(choice.point), "effort": choice.effort})
+        return suggestions
+
+    def ingest(self, points: Iterable[Mapping[str, Any]]) -> None:
+        """Learn from outcomes, each with `score` and either a suggestion's `_id` or its own settings.
+
+        Optional are `score_sd`, the settings as read back, `effort` as spent, `has_lattice` and `hazard`.
+        A score of NaN or None is a lost frame. If one outcome is refused, none is taken.
+        """
+        read = [self._read(outcome) for outcome in points]
+        for number, point, observation, region, hazard in read:
+            if number in self._pending:
+                self._pending.remove(number)
+            if region:
+                self._forbidden.append(region)
+                self._crashed |= hazard == "crash"
+            elif observation:
+                self._observations.append(observation)
+                self._harmless = np.vstack([self._harmless, point])
+        self._cached = None
+
+    def register_failures(self, suggestions: Iterable[Mapping[str, Any]]) -> None:
+        """Treat suggestions as lost frames."""
+        self.ingest([{**suggestion, "score": None} for suggestion in suggestions])
+
+    def forbid(self, setting: Mapping[str, float], hazard: str) -> None:
+        """Keep out of the region about `setting` for the rest of the run."""
+        self._forbidden.append(region_of(hazard, self._space.point(setting, self._start), self._harmless))
+        self._cached = None
+
+    def forget_scores(self) -> None:
+        """Start afresh after a tip change. Older scores become hints; forbidden regions stay."""
+        self._earlier = self._observations or self._earlier
+        self._observations, self._cached = [], None
+
+    def explain(self, _id: Any) -> Decision:
+        """Say why a suggestion was made."""
+        return self._choices[_id].decision if _id in self._choices else Decision("")
+
+    def get_best_points(self) -> list[tuple[Any, dict[str, float], dict[str, float]]]:
+        """Return `[(_id, setting, outcome)]` for the tried setting with the highest posterior mean.
+
+        The list is empty until a setting that is allowed, and not forbidden, has a score.
+        """
+        situation = self._situation()
+        if situation is None or (best := situation.best) is None:
+            return []
+        with _one_thread():
+            (score,), (sd,) = situation.belief.predict(best.point[None])
+        setting = self._space.setting(self._space.clip(best.point[None])[0])
+        return [(best.id, setting, {"score": float(score), "score_sd": float(sd)})]
+
+    @property
+    def confidence(self) -> float:
+        """The model's chance that the best point scores within 10% of the optimum."""
+        situation = self._situation()
+        return situation.confidence if situation else 0.0
+
+    @property
+    def stop_reason(self) -> str:
+        """Why no more is to be gained, or "" while some is."""
+        if self._crashed:
+            return "the tip crashed"
+        if situation := self._situation():
+            return self.policy.stop_reason(situation)
+        return "" if len(self._candidates(self._start)) else "every setting is forbidden, to spare the tip"
+
+    @property
+    def done(self) -> bool:
+        """Advice only: the tuner goes on working after it."""
+        return bool(self.stop_reason)
+
+    def should_stop(self) -> tuple[bool, str | None]:
+        return self.done, self.stop_reason or None
+
+    def map(self) -> SurrogateMap:
+        """Return the surrogate on a fixed grid; its mean and sd are NaN before the first score."""
+        situation = self._situation()
+        points = self._space.map_points(situation.best.point if situation and situation.best else self._start)
+        mean, sd = np.full((2, len(points)), np.nan)
+        if situation:
+            with _one_thread():
+                mean, sd = situation.belief.predict(points)
+        bias_mV, setpoint_pA = self._space.map_axes
+        shape = (MAP_SIDE, MAP_SIDE)
+        return SurrogateMap(
+            bias_mV=bias_mV.copy(),
+            setpoint_pA=setpoint_pA.copy(),
+            mean=mean.reshape(shape),
+            sd=sd.reshape(shape),
+            allowed=self._is_open(points).reshape(shape),
+        )
+
+    def _choose(self) -> Choice:
+        if situation := self._situation():
+            pending = self._rows([self._choices[number].point for number in self._pending])
+            with _one_thread():
+                return self.policy.choose(replace(situation, pending=pending))
+        return Choice(self._opening(), self.policy.first_effort, Decision("start"))
+
+    def _opening(self) -> Array:
+        """Return the open point nearest the start; for a batch, others of no lower resistance."""
+        start = self._space.clip(self._start[None])
+        points = np.vstack([start[self._is_open(start)], self._candidates(start[0])])
+        if not len(points):
+            return self._space.gentlest()
+        features = self._space.features(points)
+        first = np.square(features - self._space.features(start)).sum(1).argmin()
+        if not self._pending:
+            return points[first]
+        log_r = features[:, 0] - features[:, 1]
+        return self._rng.choice(points[log_r >= min(log_r[first], log_r.max() - 1)])
+
+    def _situation(self) -> Situation | None:
+        """Fit the surrogate, once for each change in what is known. None if there is nothing to decide."""
+        if self._cached or not self._observations:
+            return self._cached
+        observations, tried = tuple(self._observations), points_of(self._observations)
+        clipped = self._space.clip(tried)
+        eligible = np.isclose(clipped, tried, rtol=_READ_BACK).all(1) & self._is_open(clipped)
+        with _one_thread():
+            belief = self.policy.fit(self._space, observations)
+            index = np.where(eligible, belief.predict(tried)[0], -np.inf).argmax()
+            best = observations[index] if eligible.any() else None
+            candidates = np.vstack([self._candidates(clipped[index]), clipped[index][None][: eligible.sum()]])
+            if not len(candidates):
+                return None
+            seen = any(observation.has_lattice for observation in observations)
+            self._cached = Situation(
+                space=self._space,
+                observations=observations,
+                belief=belief,
+                best=best,
+                candidates=candidates,
+                pending=self._rows([]),
+                harmless=self._harmless,
+                earlier=self._earlier,
+                confidence=belief.confidence(best.point, candidates) if best and seen else 0.0,
+                rng=self._rng,
+            )
+        return self._cached
+
+    def _candidates(self, around: Array) -> Array:
+        points = self._space.candidates(around)
+        return points[self._is_open(points)]
+
+    def _is_open(self, points: Array) -> Mask:
+        closed = [region.contains(points) for region in self._forbidden]
+        return self._space.allows(points) & ~np.any(closed, axis=0)
+
+    def _rows(self, points: Sequence[Array]) -> Array:
+        return np.reshape(points, (-1, len(self._space.names)))
+
+    def _read(self, outcome: Mapping[str, Any]) -> tuple[Any, Array, Observation | None, Region | None, str]:
+        number, hazard = outcome.get("_id"), outcome.get("hazard") or ""
+        choice = self._choices.get(number)  # type: ignore[arg-type]
+        if choice is None and not {"bias_mV", "setpoint_pA"} <= set(outcome):
+            raise ValueError(f"{dict(outcome)} needs the _id of a suggestion, or bias_mV and setpoint_pA.")
+        if "score" not in outcome and not hazard:
+            raise ValueError(f"{dict(outcome)} has no score. For a lost frame, give a score of None.")
+        point = self._space.point(outcome, choice.point if choice else self._start)
+        observation = self._observe(outcome, point, choice.effort if choice else 1.0)
+        return (
+            number,
+            point,
+            observation,
+            region_of(hazard, point, self._harmless) if hazard else None,
+            hazard,
+        )
+
+    @staticmethod
+    def _observe(outcome: Mapping[str, Any], point: Array, effort: float) -> Observation | None:
+        score, sd, spent = np.array([outcome.get(key) for key in ("score", "score_sd", "effort")], float)
+        if not math.isfinite(score) or sd == math.inf:
+            return None
+        if sd < 0:
+            raise ValueError(f"score_sd is a standard error, 0 or more; got {sd:g}.")
+        sd, has_lattice = np.nan_to_num(sd), outcome.get("has_lattice")
+        return Observation(
+            id=outcome.get("_id"),
+            point=point,
+            score=float(score),
+            score_sd=float(sd),
+            effort=float(spent) if spent > 0 else effort,
+            has_lattice=bool(score > _SIGNIFICANT * sd if has_lattice is None else has_lattice),
+        )
+
+
+def _one_thread() -> AbstractContextManager[None]:
+    from .belief import one_thread  # torch loads at the first decision
+
+    return one_thread()
