@@ -32,7 +32,7 @@ class StoredRun:
 
     def _rows(self, stream: str) -> list[dict[str, Any]]:
         try:
-            return self.run[stream].base["internal"].read().to_dict("records")
+            return self.run[stream].base["internal"].read().filter(regex="^(?!ts_)").to_dict("records")
         except KeyError:
             return []
 
