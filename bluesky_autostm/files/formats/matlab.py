@@ -1,0 +1,100 @@
+"""MATLAB `.mat`: SciPy reads versions 5 to 7, and h5py version 7.3."""
+
+import io
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bluesky_autostm.files.channel import Channel, Settings
+from bluesky_autostm.files.formats.arrays import is_image_shape, named_images
+from bluesky_autostm.files.limits import check_inflated
+
+_HEADER_BYTES = 128
+_COMPRESSED = 15
+_TAG_BYTES = 8
+_ARRAY_HEADER_BYTES = 512  # holds an array's class, shape and name
+
+
+def read(path: Path) -> Iterator[Channel]:
+    """The images among the variables, and within their structs and cells."""
+    with path.open("rb") as file:
+        is_hdf5 = file.read(10) == b"MATLAB 7.3"
+    try:
+        variables, cut_short = (_read_hdf5(path), False) if is_hdf5 else _read_classic(path.read_bytes())
+    except (OSError, TypeError, RuntimeError) as error:  # how both libraries report a damaged file
+        raise ValueError(error) from error
+    yield from named_images(variables)
+    if cut_short:
+        yield Channel(name="the last variables", raw=None, unit="?", settings=Settings())
+
+
+def _read_classic(data: bytes) -> tuple[dict[str, Any], bool]:
+    """Inflate each variable here, because SciPy would do so without a bound."""
+    from scipy.io import loadmat, whosmat
+
+    header = data[:_HEADER_BYTES]
+    tag = struct.Struct("<II" if header.endswith(b"IM") else ">II")
+    variables: dict[str, Any] = {}
+    position, inflated_bytes = _HEADER_BYTES, 0
+    while position + _TAG_BYTES <= len(data):
+        kind, size = tag.unpack_from(data, position)
+        element = data[position : position + _TAG_BYTES + size]
+        position += _TAG_BYTES + size
+        stream = zlib.decompressobj()
+        start = (
+            stream.decompress(element[_TAG_BYTES:], _ARRAY_HEADER_BYTES) if kind == _COMPRESSED else element
+        )
+        if position > len(data):
+            break
+        for _, shape, _ in whosmat(io.BytesIO(header + start[:_ARRAY_HEADER_BYTES])):
+            is_image_shape(shape)
+        if kind == _COMPRESSED:
+            size = tag.unpack_from(start)[1]
+            inflated_bytes += size
+            check_inflated(inflated_bytes)
+            element = start + stream.decompress(stream.unconsumed_tail, size + 1)
+        for name, value in loadmat(io.BytesIO(header + element), simplify_cells=True).items():
+            if not name.startswith("__"):
+                variables.update(_leaves(name, value))
+    if position != len(data) and not variables:
+        raise EOFError("it ends within its first variable")
+    return variables, position != len(data)
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for field, item in value.items():
+            yield from _leaves(f"{name}.{field}", item)
+    elif isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype == object):
+        for number, item in enumerate(value if isinstance(value, list) else value.flat, start=1):
+            yield from _leaves(f"{name}{{{number}}}", item)
+    else:
+        yield name, value
+
+
+def _read_hdf5(path: Path) -> dict[str, Any]:
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        names: list[str] = []
+        file.visit(names.append)  # follows no link out of the file
+        datasets = {
+            name.replace("/", "."): item
+            for name in names
+            if isinstance(item := file[name], h5py.Dataset)
+            and item.dtype.kind in "fiu"
+            and not (item.external or item.is_virtual)
+            and (is_image_shape(item.shape) or item.size <= _ARRAY_HEADER_BYTES)
+        }
+        check_inflated(sum(dataset.nbytes for dataset in datasets.values()))
+        return {name: _from_hdf5(dataset) for name, dataset in datasets.items()}
+
+
+def _from_hdf5(dataset: Any) -> Any:
+    values = np.transpose(dataset[()])  # MATLAB stores columns first
+    is_text = dataset.attrs.get("MATLAB_class") == b"char"
+    return "".join(map(chr, values.flat)) if is_text else values

@@ -1,0 +1,52 @@
+"""Nanonis `.sxm`. Parsed here because nanonispy fails on files cut short or written by converters."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from bluesky_autostm.files.channel import Channel, Settings, image_at
+from bluesky_autostm.files.scan import ScanFileError
+from bluesky_autostm.files.units import number, quantity
+
+
+def read(path: Path) -> Iterator[Channel]:
+    """Each channel's forward image and then its backward one, with rows in the order of scanning."""
+    data = path.read_bytes()
+    header_end = data.find(b":SCANIT_END:")
+    start = data.find(b"\x1a\x04", header_end) + 2
+    if header_end < 0 or start < 2:
+        raise ScanFileError("is cut short within its header. Copy it again from its source.")
+    parts = re.split(r"^:(.*):\r?$", data[:header_end].decode("latin-1"), flags=re.MULTILINE)
+    header = {key: value.strip("\r\n\0") for key, value in zip(parts[1::2], parts[2::2], strict=True)}
+
+    columns, rows = map(int, header["SCAN_PIXELS"].split())
+    dtype = "<f4" if "LSBFIRST" in header.get("SCANIT_TYPE", "") else ">f4"
+    upward = header["SCAN_DIR"].strip() == "up"
+    settings = _settings(header)
+    for entry in _table(header["DATA_INFO"]):
+        direction = entry["Direction"]
+        for backward in (False, True) if direction == "both" else (direction in ("backward", "bwd"),):
+            raw = image_at(data, start, (rows, columns), dtype, flip_rows=upward, flip_columns=backward)
+            yield Channel(
+                name=entry["Name"], raw=raw, unit=entry["Unit"], settings=settings, backward=backward
+            )
+            start += 4 * rows * columns
+
+
+def _settings(header: dict[str, str]) -> Settings:
+    width_m, height_m = map(number, header["SCAN_RANGE"].split())
+    controller = next(iter(_table(header.get("Z-CONTROLLER", ""))), {})
+    line_times_s = header.get("SCAN_TIME", "").split()
+    return Settings(
+        width_nm=width_m * 1e9,
+        height_nm=height_m * 1e9,
+        bias_mV=quantity(header.get("BIAS", "") + " V", "mV"),
+        setpoint_pA=quantity(controller.get("Setpoint"), "pA"),
+        line_time_s=number(line_times_s[0]) if line_times_s else None,
+        feedback={"0": False, "1": True}.get(controller.get("on", "")),
+    )
+
+
+def _table(text: str) -> list[dict[str, str]]:
+    rows = [[cell.strip() for cell in line.split("\t")] for line in text.split("\n") if line.strip()]
+    return [dict(zip(rows[0], row, strict=False)) for row in rows[1:]]

@@ -1,0 +1,158 @@
+"""Opening a scan file of any format."""
+
+import math
+import os
+import struct
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bluesky_autostm.files.channel import Channel
+from bluesky_autostm.files.formats import (
+    aarhus,
+    arrays,
+    createc,
+    gwyddion,
+    iso28600,
+    matlab,
+    nanonis,
+    nanosurf,
+    omicron,
+    rhk,
+    text,
+    wsxm,
+)
+from bluesky_autostm.files.limits import MAX_FILE_BYTES
+from bluesky_autostm.files.scan import Scan, ScanFileError, TruncatedFileWarning
+from bluesky_autostm.files.selection import CURRENT, HEIGHT, select
+from bluesky_autostm.files.units import to_si
+
+
+class Format(NamedTuple):
+    name: str
+    signatures: tuple[bytes, ...]
+    """What the file's first bytes contain. A format that has none is known by its suffix."""
+    suffixes: tuple[str, ...]
+    read: Callable[[Path], Iterable[Channel]]
+
+
+FORMATS = (
+    Format("Nanonis", (b":NANONIS_VERSION:",), (".sxm",), nanonis.read),
+    Format("Omicron MATRIX", (omicron.SIGNATURE,), (".z_mtrx", ".i_mtrx"), omicron.read),
+    Format("RHK", ("STiMage".encode("utf-16-le"),), (".sm4",), rhk.read),
+    Format("Createc", tuple(createc.SAMPLE_TYPES), (".dat",), createc.read),
+    Format("Nanosurf", (b"[DataSet]",), (".nid",), nanosurf.read),
+    Format("WSxM", (b"SxM Image file",), (".stp", ".top"), wsxm.read),
+    Format("ISO 28600", (b"ISO/TC 201 SPM",), (".spm",), iso28600.read),
+    Format("Gwyddion", (b"GWYP",), (".gwy",), gwyddion.read_gwy),
+    Format("Gwyddion simple field", (b"Gwyddion Simple Field",), (".gsf",), gwyddion.read_gsf),
+    Format("NumPy", (b"\x93NUMPY",), (".npy",), arrays.read_npy),
+    Format("NumPy archive", (b"PK\x03\x04",), (".npz",), arrays.read_npz),
+    Format("MATLAB", (b"MATLAB ",), (".mat",), matlab.read),
+    Format("Aarhus", (), (".mul", ".flm"), aarhus.read),
+    Format("text", (), (".txt", ".csv", ".tsv", ".asc", ".dat"), text.read),
+)
+SUFFIXES = tuple(dict.fromkeys(suffix for known in FORMATS for suffix in known.suffixes))
+
+_LOOKALIKES = {
+    b"Experiment\t": "is a Nanonis spectrum, not an image.",
+    b"[ParVERT": "is a Createc spectrum, not an image.",
+    b"\\*File list": "is a Bruker file, which is not supported. Save it as .gwy from Gwyddion.",
+    b"GWYO": "is in the format of Gwyddion 1. Save it again from a newer Gwyddion.",
+}
+# What parsing raises when a header's fields are missing, garbled or cut off.
+_DAMAGE = (ValueError, LookupError, ArithmeticError, EOFError, struct.error, zlib.error, zipfile.BadZipFile)
+
+
+def read_scan(
+    path: str | os.PathLike[str],
+    *,
+    size_nm: float | Sequence[float] | None = None,
+    unit: str | None = None,
+    index: int = 0,
+) -> Scan:
+    """Read a scan file of any supported format.
+
+    `size_nm` (one number, or width and height) is for bare arrays, and overrides a size that the
+    file states. `unit` ("nm", "pA", ...) is that of values for which the file states none.
+    `index` chooses among several images or passes; `Scan.image_names` lists them.
+
+    Raises `ScanFileError` if the file gives no image. One that is cut short gives its whole
+    channels, with a `TruncatedFileWarning`.
+    """
+    path = Path(path)
+    size = None if size_nm is None else frame_size(size_nm)
+    if unit is not None:
+        value_unit(unit)
+    try:
+        scan = select(_channels(path), index, unit)
+    except ScanFileError as error:
+        raise ScanFileError(f"{path} {error}") from error.__cause__
+    if scan.lost:
+        warnings.warn(f"{path} is cut short; lost: {', '.join(scan.lost)}.", TruncatedFileWarning, 2)
+    return replace(scan, size_nm=size) if size else scan
+
+
+def find_scans(folder: Path) -> Iterator[Path]:
+    """The scan files in and below a folder, by name; hidden files and companions are left out."""
+    for entry in sorted(folder.iterdir()):
+        if entry.name.startswith("."):
+            continue
+        if entry.is_dir():
+            yield from () if entry.is_symlink() else find_scans(entry)
+        elif entry.suffix.lower() in SUFFIXES and not omicron.is_read_with_height(entry):
+            yield entry
+
+
+def frame_size(size_nm: float | Sequence[float]) -> tuple[float, float]:
+    """Check a size that a user gave, and return width and height."""
+    sides = np.ravel(size_nm).astype(float).tolist()
+    if len(sides) not in (1, 2) or not all(1e-3 <= side < math.inf for side in sides):
+        raise ValueError(f"The size is {size_nm}. Give it in nm, as one positive number or width and height.")
+    return sides[0], sides[-1]
+
+
+def value_unit(unit: str) -> str:
+    """Check a unit that a user gave."""
+    if to_si(unit)[1] not in (HEIGHT, CURRENT):
+        raise ValueError(f"{unit!r} is no unit of height or current. Use m, nm, angstrom, pm, A, nA or pA.")
+    return unit
+
+
+def _channels(path: Path) -> list[Channel]:
+    file_format = _identify(path)
+    try:
+        return list(file_format.read(path))
+    except ScanFileError:
+        raise
+    except _DAMAGE as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+        raise ScanFileError(f"is a damaged or cut-short {file_format.name} file ({cause:.100}).") from error
+
+
+def _identify(path: Path) -> Format:
+    size_bytes = path.stat().st_size
+    if path.is_dir() or size_bytes == 0:
+        raise ScanFileError("is a folder, not a scan file." if path.is_dir() else "is empty.")
+    if size_bytes > MAX_FILE_BYTES:
+        raise ScanFileError(f"has {size_bytes / 2**30:.1f} GiB; the limit is {MAX_FILE_BYTES >> 30} GiB.")
+    with path.open("rb") as file:
+        start = file.read(80)
+    for known in FORMATS:
+        if any(signature in start for signature in known.signatures):
+            return known
+    for signature, cause in _LOOKALIKES.items():
+        if start.startswith(signature):
+            raise ScanFileError(cause)
+    by_suffix = [known for known in FORMATS if path.suffix.lower() in known.suffixes]
+    if not by_suffix:
+        raise ScanFileError(f"is in no supported format ({' '.join(SUFFIXES)}).")
+    if by_suffix[-1].signatures:
+        raise ScanFileError(f"does not begin as {by_suffix[-1].name} files do: it is damaged or misnamed.")
+    return by_suffix[-1]

@@ -1,0 +1,51 @@
+"""What every file format is read into."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Image = NDArray[np.float64]
+
+
+class ScanFileError(ValueError):
+    """A file gives no usable image. The message names the file and the cause."""
+
+
+class TruncatedFileWarning(UserWarning):
+    """A file is cut short, and only its whole channels were read."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Scan:
+    """One frame. Images are `[row, column]`, row 0 at the top, NaN where unscanned.
+
+    Retraces have the orientation of their traces. A field is None where the file lacks it.
+    """
+
+    z_pm: Image | None = None
+    retrace_pm: Image | None = None
+    current_pA: Image | None = None
+    current_retrace_pA: Image | None = None
+    size_nm: tuple[float, float] | None = None
+    """Width and height."""
+    bias_mV: float | None = None
+    setpoint_pA: float | None = None
+    line_time_s: float | None = None
+    """Time that the tip takes to cross one row in one direction."""
+    feedback: bool | None = None
+    image_names: tuple[str, ...] = ()
+    """Every image or pass in the file, in the order that `read_scan`'s `index` counts them."""
+    lost: tuple[str, ...] = ()
+    """Channels that the file declares but does not hold whole."""
+    notes: tuple[str, ...] = ()
+    """What was lost or had to be assumed, in words."""
+
+    @property
+    def constant_height(self) -> bool:
+        """Whether the picture is in the current: feedback was off, or Z is absent or never moved."""
+        if self.current_pA is None:
+            return False
+        if self.z_pm is None or self.feedback is False:
+            return True
+        return bool(np.nanmin(self.z_pm) == np.nanmax(self.z_pm))
