@@ -1,0 +1,8 @@
+"""An image as a sum of atoms: Miyama and Hukushima's L1VM (arXiv:1703.08643), and what follows from it."""
+
+from .errors import DecompositionError
+from .find import find_atoms
+from .result import Atoms
+from .solver import l1vm
+
+__all__ = ["Atoms", "DecompositionError", "find_atoms", "l1vm"]

@@ -1,0 +1,145 @@
+"""What a decomposition finds."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..lattice import Lattice
+from ..leveling import level
+from .kernel import render
+
+# The columns of a record's "atoms" array. Stored runs depend on this order: only ever append.
+_COLUMNS = {
+    "xy_px": np.s_[0:2],
+    "strength": 2,
+    "uncertainty_px": np.s_[3:5],
+    "displacement_px": np.s_[5:7],
+    "strain": np.s_[7:10],
+    "adatom": 10,
+}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Atoms:
+    """The atoms centered inside a frame. Points are (x, y), with pixel centers at whole numbers.
+
+    Displacement and strain are measured from the frame's own mean lattice, so that the uniform shear of
+    drift is not in them. They are NaN for an atom that has no place in a lattice.
+    """
+
+    xy_px: NDArray[np.float64]  # (n, 2)
+    strength: NDArray[np.float64]  # (n,) an atom's volume, in the image's unit times px^2: L1VM's x
+    uncertainty_px: NDArray[np.float64]  # (n, 2) standard errors of x and y
+    displacement_px: NDArray[np.float64]  # (n, 2)
+    strain: NDArray[np.float64]  # (n, 3) xx, yy, xy
+    adatom: NDArray[np.bool_]  # (n,) off the lattice's sites, or far brighter than its neighbors
+    vacancies_px: NDArray[np.float64]  # (m, 2)
+    covariance_px2: NDArray[np.float64]  # (2, 2) of the Gaussian that all atoms share
+    lam: float  # L1VM's penalty: an atom enters where the residual's overlap with it exceeds this
+    cell_px: NDArray[np.float64] | None  # (2, 2) the mean lattice's translations, as rows
+    shape: tuple[int, int]  # of the image
+    size_nm: tuple[float, float] | None
+
+    def __len__(self) -> int:
+        return len(self.xy_px)
+
+    def __repr__(self) -> str:
+        counts = f"{len(self)} atoms, {len(self.vacancies_px)} vacancies, {self.adatom.sum()} adatoms"
+        return f"<Atoms: {counts}, sigma {self.sigma_px:.3g} px>"
+
+    @property
+    def sigma_px(self) -> float:
+        """The atoms' width: the geometric mean over the Gaussian's two axes."""
+        return float(np.linalg.det(self.covariance_px2) ** 0.25)
+
+    @property
+    def height(self) -> NDArray[np.float64]:
+        """The peak of each atom's Gaussian, in the image's unit."""
+        return self.strength / (2 * np.pi * self.sigma_px**2)
+
+    @property
+    def pixel_nm(self) -> NDArray[np.float64]:
+        """A pixel's width and height; NaN if the frame's size was not given."""
+        return np.divide(self.size_nm or (np.nan, np.nan), self.shape[::-1])
+
+    @property
+    def xy_nm(self) -> NDArray[np.float64]:
+        """Positions from the frame's top left corner, which is half a pixel before the first center."""
+        return (self.xy_px + 0.5) * self.pixel_nm
+
+    @property
+    def vacancies_nm(self) -> NDArray[np.float64]:
+        return (self.vacancies_px + 0.5) * self.pixel_nm
+
+    @property
+    def lattice(self) -> Lattice | None:
+        """The mean lattice of the atoms, drift included; None without one, or without the frame's size."""
+        if self.cell_px is None or self.size_nm is None:
+            return None
+        return Lattice(np.linalg.inv(self.cell_px * self.pixel_nm).T)
+
+    def model(self) -> NDArray[np.float64]:
+        """Draw the atoms alone."""
+        return render(self.xy_px, self.strength, self.covariance_px2, self.shape)
+
+    def residual(self, image: ArrayLike) -> NDArray[np.float64]:
+        """What the atoms and a smooth background leave of `image`."""
+        return level(np.asarray(image) - self.model())
+
+    def table(self) -> dict[str, NDArray]:
+        """Columns with a row for each atom. Those in nm are NaN if the frame's size was not given."""
+        pairs = {
+            "{}_px": self.xy_px,
+            "{}_nm": self.xy_nm,
+            "{}_sd_px": self.uncertainty_px,
+            "{}_sd_nm": self.uncertainty_px * self.pixel_nm,
+            "displacement_{}_px": self.displacement_px,
+            "displacement_{}_nm": self.displacement_px * self.pixel_nm,
+        }
+        return {
+            **{name.format(axis): xy[:, i] for name, xy in pairs.items() for i, axis in enumerate("xy")},
+            "strength": self.strength,
+            "height": self.height,
+            **{f"strain_{part}": self.strain[:, i] for i, part in enumerate(("xx", "yy", "xy"))},
+            "adatom": self.adatom,
+        }
+
+    def to_record(self) -> dict[str, Any]:
+        """Scalars and two 2-D float arrays, which may have no rows: the data of one event."""
+        frame = {
+            "shape": self.shape,
+            "size_nm": self.size_nm,
+            "covariance_px2": self.covariance_px2.tolist(),
+            "cell_px": None if self.cell_px is None else self.cell_px.tolist(),
+        }
+        return {
+            "atoms": np.column_stack([getattr(self, name) for name in _COLUMNS]),
+            "vacancies_px": self.vacancies_px,
+            "atom_count": len(self),
+            "vacancy_count": len(self.vacancies_px),
+            "sigma_px": self.sigma_px,
+            "lam": self.lam,
+            "geometry": json.dumps(frame),
+        }
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        """Undo `to_record`. An array with no rows may be left out or padded: the counts decide."""
+        frame = json.loads(str(record["geometry"]))
+        count, vacancy_count = int(record["atom_count"]), int(record["vacancy_count"])
+        rows = np.asarray(record["atoms"], dtype=float)[:count] if count else np.empty((0, 11))
+        vacancies = np.asarray(record["vacancies_px"])[:vacancy_count] if vacancy_count else np.empty((0, 2))
+        columns: dict[str, Any] = {name: rows[:, where] for name, where in _COLUMNS.items()}
+        return cls(
+            **columns | {"adatom": columns["adatom"] > 0},
+            vacancies_px=vacancies,
+            covariance_px2=np.array(frame["covariance_px2"]),
+            lam=float(record["lam"]),
+            cell_px=frame["cell_px"] and np.array(frame["cell_px"]),
+            shape=tuple(frame["shape"]),
+            size_nm=frame["size_nm"] and tuple(frame["size_nm"]),
+        )
