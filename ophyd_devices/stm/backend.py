@@ -116,6 +116,9 @@ class Backend(Protocol):
     def state(self) -> State:
         """Read afresh. This is called once for every step of a ramp, so it must be quick."""
 
+    def current_pA(self) -> float:
+        """Read the tunneling current, of either sign."""
+
     def ranges(self) -> Ranges: ...
 
     def inspect(self) -> list[Finding]:
