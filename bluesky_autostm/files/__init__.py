@@ -2,7 +2,7 @@
 
 from bluesky_autostm.files.export import write_csv, write_gwy
 from bluesky_autostm.files.limits import MAX_SIDE_PX
-from bluesky_autostm.files.reading import find_scans, read_scan
+from bluesky_autostm.files.reading import find_scans, frame_size, read_scan, value_unit
 from bluesky_autostm.files.scan import Scan, ScanFileError, TruncatedFileWarning
 
 __all__ = [
@@ -11,7 +11,9 @@ __all__ = [
     "ScanFileError",
     "TruncatedFileWarning",
     "find_scans",
+    "frame_size",
     "read_scan",
+    "value_unit",
     "write_csv",
     "write_gwy",
 ]

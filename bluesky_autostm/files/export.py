@@ -3,7 +3,7 @@
 import csv
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -51,20 +51,26 @@ def write_gwy(path: str | os.PathLike[str], scan: Scan) -> None:
     container.tofile(os.fspath(path))
 
 
-def write_csv(destination: str | os.PathLike[str] | TextIO, rows: Iterable[Mapping[str, Any]]) -> None:
-    """Write rows under the union of their keys. None and NaN become empty cells.
+def write_csv(
+    destination: str | os.PathLike[str] | TextIO,
+    rows: Iterable[Mapping[str, Any]],
+    *,
+    columns: Sequence[str] = (),
+) -> None:
+    """Write rows under `columns`, by default the union of their keys. None and NaN become empty cells.
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe; numbers stay numbers.
     """
     if isinstance(destination, str | os.PathLike):
         with Path(destination).open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            return write_csv(file, rows)
-    table = list(rows)
-    columns = list(dict.fromkeys(key for row in table for key in row))
+            return write_csv(file, rows, columns=columns)
+    if not columns:
+        rows = list(rows)
+        columns = list(dict.fromkeys(key for row in rows for key in row))
     # Quoting all text keeps "a;=1" in one cell where the list separator is a semicolon.
     writer = csv.writer(destination, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(map(_cell, columns))
-    return writer.writerows([_cell(row.get(column)) for column in columns] for row in table)
+    return writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
 
 
 def _data_field(values: Image, unit: str, size_nm: tuple[float, float]) -> GwyDataField:

@@ -100,7 +100,13 @@ def read_scan(
 
 
 def find_scans(folder: Path) -> Iterator[Path]:
-    """The scan files in and below a folder, by name; hidden files and companions are left out."""
+    """The scan files in and below a folder, by name; hidden files and companions are left out.
+
+    A folder that cannot be listed is given itself, so that reading it reports the cause.
+    """
+    if not os.access(folder, os.R_OK | os.X_OK):
+        yield folder
+        return
     for entry in sorted(folder.iterdir()):
         if entry.name.startswith("."):
             continue
@@ -138,8 +144,8 @@ def _channels(path: Path) -> list[Channel]:
 
 def _identify(path: Path) -> Format:
     size_bytes = path.stat().st_size
-    if path.is_dir() or size_bytes == 0:
-        raise ScanFileError("is a folder, not a scan file." if path.is_dir() else "is empty.")
+    if size_bytes == 0:
+        raise ScanFileError("is empty.")
     if size_bytes > MAX_FILE_BYTES:
         raise ScanFileError(f"has {size_bytes / 2**30:.1f} GiB; the limit is {MAX_FILE_BYTES >> 30} GiB.")
     with path.open("rb") as file:

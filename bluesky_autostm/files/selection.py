@@ -18,6 +18,8 @@ _USUAL_NAME = {
     HEIGHT: re.compile(r"(?<![a-z])z(?![a-z])|topo|height", re.IGNORECASE),
     CURRENT: re.compile(r"current|(?<![a-z])it?(?![a-z])", re.IGNORECASE),
 }
+# In a MATLAB struct, `map` is the result, and a `topo` beside it a raw copy for reference.
+_MAIN_NAME = re.compile(r"(^|\.)(z|map)$", re.IGNORECASE)
 # Lock-in outputs are in amperes, and oscillation amplitudes and lateral positions in meters.
 _OTHER_SIGNAL = re.compile(
     r"(?<![a-z])li[axy]?(?![a-z])|lock.?in|demod|di.?d[vz]|amplitude|deflection|fft|^[xy](-axis.*)?$",
@@ -108,10 +110,12 @@ def _pairs(channels: list[Channel], kind: str) -> list[_Pair]:
         waiting = retraces[trace.name]
         pairs.append(_Pair(trace, waiting.popleft() if waiting and _same_frame(trace, waiting[0]) else None))
     pairs += [_Pair(channel) for waiting in retraces.values() for channel in waiting]
-    return sorted(
-        pairs,
-        key=lambda pair: (to_si(pair.trace.unit)[1] != kind, not _USUAL_NAME[kind].search(pair.trace.name)),
-    )
+    return sorted(pairs, key=lambda pair: _rank(pair.trace, kind))
+
+
+def _rank(channel: Channel, kind: str) -> tuple[bool, bool, bool]:
+    is_calibrated = to_si(channel.unit)[1] == kind
+    return not is_calibrated, not _MAIN_NAME.search(channel.name), not _USUAL_NAME[kind].search(channel.name)
 
 
 def _same_frame(one: Channel, other: Channel) -> bool:

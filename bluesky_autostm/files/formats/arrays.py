@@ -20,7 +20,6 @@ _SCAN_FIELDS = {
     "current_pA": ("Current", "pA"),
     "current_retrace_pA": ("Current retrace", "pA"),
 }
-_MAIN_IMAGE_NAMES = ("map", "image", "img", "data")
 
 
 def read_npy(path: Path) -> Iterator[Channel]:
@@ -66,15 +65,12 @@ def named_images(variables: Mapping[str, Any]) -> Iterator[Channel]:
         setpoint_pA=_scalar(variables.get("setpoint_pA")),
     )
     units = {
-        name.partition(".")[0] if "." in name else "": str(np.squeeze(value))
+        _struct(name): str(np.squeeze(value))
         for name, value in variables.items()
         if name.rpartition(".")[2] == "unit"
     }
     for name, image in images.items():
-        struct, _, field = name.rpartition(".")
-        title, unit = _SCAN_FIELDS.get(name, (name, units.get(struct.partition(".")[0], "")))
-        if field.lower() in _MAIN_IMAGE_NAMES:
-            title = f"{name} (height)"
+        title, unit = _SCAN_FIELDS.get(name, (name, units.get(_struct(name), "")))
         yield Channel.titled(title, image, unit, settings)
 
 
@@ -93,6 +89,10 @@ def _load(file: IO[bytes], size_bytes: int) -> Raw | None:
         raise ScanFileError("is cut short, and no whole image is left. Copy it again from its source.")
     file.seek(0)
     return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def _struct(name: str) -> str:
+    return name.partition(".")[0] if "." in name else ""
 
 
 def _is_image(value: Any) -> bool:

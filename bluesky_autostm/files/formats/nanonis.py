@@ -4,9 +4,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from bluesky_autostm.files.channel import Channel, Settings, image_at
+import numpy as np
+
+from bluesky_autostm.files.channel import Channel, Raw, Settings, image_at
 from bluesky_autostm.files.scan import ScanFileError
 from bluesky_autostm.files.units import number, quantity
+
+_DIRECTIONS = {"both": (False, True), "backward": (True,), "bwd": (True,)}  # whether each image is backward
 
 
 def read(path: Path) -> Iterator[Channel]:
@@ -23,14 +27,26 @@ def read(path: Path) -> Iterator[Channel]:
     dtype = "<f4" if "LSBFIRST" in header.get("SCANIT_TYPE", "") else ">f4"
     upward = header["SCAN_DIR"].strip() == "up"
     settings = _settings(header)
-    for entry in _table(header["DATA_INFO"]):
-        direction = entry["Direction"]
-        for backward in (False, True) if direction == "both" else (direction in ("backward", "bwd"),):
-            raw = image_at(data, start, (rows, columns), dtype, flip_rows=upward, flip_columns=backward)
-            yield Channel(
-                name=entry["Name"], raw=raw, unit=entry["Unit"], settings=settings, backward=backward
-            )
-            start += 4 * rows * columns
+    planes = [
+        (entry["Name"], entry["Unit"], backward)
+        for entry in _table(header["DATA_INFO"])
+        for backward in _DIRECTIONS.get(entry["Direction"], (False,))
+    ]
+    is_short = start + len(planes) * 4 * rows * columns > len(data)
+    in_step = True
+    for name, unit, backward in planes:
+        raw = image_at(data, start, (rows, columns), dtype, flip_rows=upward, flip_columns=backward)
+        # A copy made in text mode drops bytes from the middle, and all that follows is nonsense.
+        in_step = in_step and not (is_short and raw is not None and _is_nonsense(raw, unit))
+        yield Channel(
+            name=name, raw=raw if in_step else None, unit=unit, settings=settings, backward=backward
+        )
+        start += 4 * rows * columns
+
+
+def _is_nonsense(raw: Raw, unit: str) -> bool:
+    with np.errstate(invalid="ignore"):
+        return bool((np.abs(raw) > (1 if unit in ("m", "A") else 1e20)).any())
 
 
 def _settings(header: dict[str, str]) -> Settings:

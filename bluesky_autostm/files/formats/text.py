@@ -123,7 +123,8 @@ def _stack(rows: dict[int, Image]) -> Image:
     image = image[:, filled[0] : filled[-1] + 1]
     if min(image.shape) < MIN_SIDE_PX:
         raise ScanFileError(
-            f"has {image.shape[0]} rows of {image.shape[1]} numbers: a spectrum or a list of points, not an image."
+            f"has {image.shape[0]} rows of {image.shape[1]} numbers: "
+            "a spectrum or a list of points, not an image."
         )
     return image
 

@@ -1,0 +1,81 @@
+"""`autostm analyze`: score scan files, and locate their atoms."""
+
+import argparse
+import os
+from pathlib import Path
+
+DEFAULT_OUT = Path("autostm-analysis")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="scan files, or folders to search")
+
+    reading = parser.add_argument_group("reading")
+    reading.add_argument(
+        "--size",
+        type=_size,
+        metavar="NM",
+        help="size of files that state none: 10, or 10x5 for width x height",
+    )
+    reading.add_argument("--unit", help="unit of values that have none: m, nm, angstrom, pm, A, nA or pA")
+    reading.add_argument("--current", action="store_true", help="use the current, though feedback was on")
+    reading.add_argument(
+        "--index", type=int, default=0, metavar="N", help="which of a file's images or passes (default: 0)"
+    )
+    reading.add_argument("--material", help="the surface, such as graphite: helps to find a weak lattice")
+
+    output = parser.add_argument_group("output")
+    style = output.add_mutually_exclusive_group()
+    style.add_argument("--json", action="store_true", help="print one JSON object a file, not a table")
+    style.add_argument("--csv", action="store_true", help="print CSV, not a table")
+    output.add_argument("--pictures", action="store_true", help="draw each image with its spectrum and peaks")
+    output.add_argument("--atoms", action="store_true", help="locate every atom; write a CSV and a picture")
+    output.add_argument("--gwy", action="store_true", help="save each scan as a Gwyddion file")
+    output.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help=f"folder for those files (default: {DEFAULT_OUT}) and for a journal, "
+        "with which a repeated command skips the files that are finished",
+    )
+
+    where = parser.add_argument_group("archives").add_mutually_exclusive_group()
+    where.add_argument("--jobs", type=int, metavar="N", help="processes to use (default: one a core)")
+    where.add_argument(
+        "--dask", metavar="ADDRESS", help="use a running Dask cluster that sees the same files"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    # Files are analyzed side by side, so NumPy's own threads would only fight over the cores.
+    for library in ("OMP", "OPENBLAS", "MKL"):
+        os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+    from bluesky_autostm.cli.analyze.archive import analyze_all, expand
+    from bluesky_autostm.cli.analyze.one_file import Options
+    from bluesky_autostm.cli.analyze.printing import print_records
+
+    if args.jobs is not None and args.jobs < 1:
+        raise ValueError(f"--jobs is {args.jobs}. Give 1 or more, or leave it out to use every core.")
+    out = args.out or (DEFAULT_OUT if args.pictures or args.atoms or args.gwy else None)
+    options = Options(
+        size_nm=args.size,
+        unit=args.unit,
+        index=args.index,
+        current=args.current,
+        material=args.material,
+        pictures=args.pictures,
+        atoms=args.atoms,
+        gwy=args.gwy,
+        out=out and out.resolve(),
+    )
+    paths = expand(args.paths)
+    records = analyze_all(paths, options, jobs=args.jobs, dask_address=args.dask)
+    failures = print_records(records, paths, "json" if args.json else "csv" if args.csv else "table", out)
+    return 1 if failures else 0
+
+
+def _size(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(float(side) for side in text.lower().replace("nm", "").split("x"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is no size. Write nm as 12.5, or as 10x5.") from None

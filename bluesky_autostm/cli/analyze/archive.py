@@ -1,0 +1,73 @@
+"""Many files: finding them, skipping the finished ones, and giving their records in order."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing, nullcontext
+from pathlib import Path
+
+from tqdm import tqdm
+
+from bluesky_autostm.cli.analyze.journal import JOURNAL_NAME, Journal
+from bluesky_autostm.cli.analyze.one_file import ERROR_KEYS, TAG_DIGITS, Options, Record
+from bluesky_autostm.cli.analyze.workers import on_cluster, on_this_machine
+from bluesky_autostm.files import find_scans
+
+_OUTPUT_NAME = re.compile(rf"-[0-9a-f]{{{TAG_DIGITS}}}\.(gwy|atoms\.csv)$")
+
+
+def expand(arguments: Sequence[str]) -> list[str]:
+    """Replace each folder by its scan files. One that has none stays, and is reported in its turn."""
+    paths: dict[Path, str] = {}
+    for argument in arguments:
+        found = find_scans(Path(argument)) if Path(argument).is_dir() else ()
+        for path in [str(file) for file in found if not _is_output(file)] or [argument]:
+            paths.setdefault(Path(path).absolute(), path)
+    return list(paths.values())
+
+
+def analyze_all(
+    paths: Sequence[str], options: Options, *, jobs: int | None, dask_address: str | None
+) -> Iterator[Record]:
+    """Each file's record in the order given, whichever finishes first, with progress on stderr."""
+    files = [Path(path).absolute() for path in paths]  # a cluster's workers have another working directory
+    journal = Journal(options.out, options) if options.out else None
+    done = {file: record for file in files if journal and (record := journal.finished(file))}
+    if done:
+        print(f"{len(done)} of {len(files)} files were finished before.", file=sys.stderr)
+    waiting = [file for file in files if file not in done]
+    results = (
+        on_cluster(waiting, options, dask_address)
+        if dask_address
+        else on_this_machine(waiting, options, jobs)
+    )
+
+    # A log gets a line now and then; a terminal, a live bar.
+    interval_s = 0.1 if sys.stderr.isatty() else 10.0
+    progress = tqdm(
+        total=len(files),
+        initial=len(done),
+        unit="file",
+        leave=False,
+        mininterval=interval_s,
+        delay=interval_s,
+    )
+    with progress, closing(results):
+        for path, file in zip(paths, files, strict=True):
+            while file not in done:
+                finished, record = next(results)
+                done[finished] = record
+                if journal:
+                    journal.add(finished, record)
+                progress.update()
+            with tqdm.external_write_mode() if sys.stderr.isatty() else nullcontext():
+                yield {"path": path} | _as_typed(done.pop(file), file, path)
+
+
+def _as_typed(record: Record, file: Path, path: str) -> Record:
+    """Name the file in messages as the user did."""
+    return record | {key: record[key].replace(str(file), path) for key in ERROR_KEYS if key in record}
+
+
+def _is_output(path: Path) -> bool:
+    return bool(_OUTPUT_NAME.search(path.name)) and path.with_name(JOURNAL_NAME).exists()

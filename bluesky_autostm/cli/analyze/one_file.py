@@ -1,0 +1,153 @@
+"""The analysis of one file, which runs the same here, in another process and on a cluster."""
+
+import hashlib
+import os
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bluesky_autostm.analysis import assess
+from bluesky_autostm.files import (
+    Scan,
+    ScanFileError,
+    TruncatedFileWarning,
+    frame_size,
+    read_scan,
+    value_unit,
+    write_csv,
+    write_gwy,
+)
+from bluesky_autostm.files.scan import Image
+
+Record = dict[str, Any]
+"""What is printed for a file, as strict JSON: `error`, or the settings and `Quality`'s fields."""
+
+ERROR_KEYS = ("error", "atoms_error")
+TAG_DIGITS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The command's options, as its help describes them."""
+
+    size_nm: tuple[float, ...] | None
+    unit: str | None
+    index: int
+    current: bool
+    material: str | None
+    pictures: bool
+    atoms: bool
+    gwy: bool
+    out: Path | None
+
+    def __post_init__(self) -> None:
+        if self.size_nm:
+            frame_size(self.size_nm)
+        if self.unit:
+            value_unit(self.unit)
+
+    def output_name(self, path: Path) -> str:
+        """The start of a file's output names. Namesakes, and other readings of one file, get their own."""
+        reading = (path.resolve(), self.size_nm, self.unit, self.index, self.current, self.material)
+        tag = hashlib.sha256(os.fsencode("\0".join(map(str, reading)))).hexdigest()[:TAG_DIGITS]
+        return f"{path.name[-60:]}-{tag}"
+
+
+def analyze_file(path: Path, options: Options) -> Record:
+    """Analyze a file and write what was asked for. Whatever goes wrong is returned as `error`."""
+    try:
+        return _analyze(path, options)
+    except ScanFileError as error:
+        return {"error": str(error)}
+    except ValueError as error:
+        return {"error": f"{path}: {error}"}
+    except OSError as error:
+        return {"error": f"{error.filename or path}: {error.strerror or error}."}
+    except Exception as error:  # one file must not end a night's work on an archive
+        return {"error": f"{path}: {type(error).__name__}: {error}"}
+
+
+def has_failed(record: Record) -> bool:
+    """Whether anything that was asked for is missing."""
+    return any(key in record for key in ERROR_KEYS)
+
+
+def _analyze(path: Path, options: Options) -> Record:
+    scan, size_nm = _read(path, options)
+    image, retrace, unit = _signal(path, scan, options.current)
+    quality = assess(image, size_nm, retrace, material=options.material, line_time_s=scan.line_time_s)
+    record: Record = {
+        "signal": "height" if unit == "pm" else "current",
+        "pixels": image.shape[1],
+        "lines": image.shape[0],
+        "size_nm": list(size_nm),
+        "bias_mV": scan.bias_mV,
+        "setpoint_pA": scan.setpoint_pA,
+        **quality.to_dict(),
+        "notes": list(scan.notes),
+        "outputs": [],
+    }
+
+    def output(suffix: str) -> Path:
+        assert options.out is not None
+        record["outputs"].append(str(options.out / f"{options.output_name(path)}.{suffix}"))
+        return Path(record["outputs"][-1])
+
+    if options.gwy:
+        write_gwy(output("gwy"), scan)
+    if options.pictures:
+        from bluesky_autostm.views.quality import quality_figure
+
+        quality_figure(image, size_nm, quality, unit=unit, title=path.name).savefig(output("png"))
+    if options.atoms:
+        from bluesky_autostm.analysis.atoms import DecompositionError, find_atoms
+        from bluesky_autostm.views.atoms import atoms_figure
+
+        try:
+            atoms = find_atoms(image, size_nm)
+        except DecompositionError as error:
+            return record | {"atoms_error": f"{path}: {error}"}
+        table = atoms.table()
+        rows = (dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True))
+        write_csv(output("atoms.csv"), rows, columns=list(table))
+        atoms_figure(image, size_nm, atoms, unit=unit).savefig(output("atoms.png"))
+        record |= {"atoms": len(atoms.xy_px), "vacancies": len(atoms.vacancies_px)}
+    return record
+
+
+def _read(path: Path, options: Options) -> tuple[Scan, tuple[float, float]]:
+    if path.is_dir() and os.access(path, os.R_OK):
+        raise ScanFileError(f"{path} is a folder with no scan file in it.")
+    warnings.simplefilter("ignore", TruncatedFileWarning)  # the scan's notes say the same
+    scan = read_scan(path, unit=options.unit, index=options.index)
+    given_nm = frame_size(options.size_nm) if options.size_nm else None
+    # One --size serves a whole folder, so it must not overrule the files that know their own.
+    size_nm = scan.size_nm or given_nm
+    if size_nm is None:
+        raise ScanFileError(f"{path} does not state its size. Give it in nm: --size 10, or --size 10x5.")
+    notes = list(scan.notes)
+    if given_nm and not np.allclose(given_nm, size_nm):
+        notes.append("The file states its own size, so --size is not used.")
+    if (count := len(scan.image_names)) > 1:
+        name = scan.image_names[options.index]
+        notes.append(f"This is {name}, --index {options.index} of the file's images 0 to {count - 1}.")
+    return replace(scan, size_nm=size_nm, notes=tuple(notes)), size_nm
+
+
+def _signal(path: Path, scan: Scan, wants_current: bool) -> tuple[Image, Image | None, str]:
+    """The image to analyze, its retrace, and their unit."""
+    if scan.z_pm is not None and not (wants_current or scan.constant_height):
+        if scan.feedback is False and np.nanmin(scan.z_pm) == np.nanmax(scan.z_pm):
+            raise ScanFileError(f"{path} was scanned with feedback off, and holds no whole current image.")
+        return scan.z_pm, scan.retrace_pm, "pm"
+    if scan.current_pA is None:
+        raise ScanFileError(
+            f"{path} holds no whole current image. Leave out --current, or give a bare array --unit pA."
+        )
+    # Atoms raise the current's magnitude, whichever way it flows.
+    sign = -1 if np.nanpercentile(scan.current_pA, 90) < 0 else 1
+    retrace = scan.current_retrace_pA
+    return sign * scan.current_pA, None if retrace is None else sign * retrace, "pA"

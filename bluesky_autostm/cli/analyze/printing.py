@@ -1,0 +1,102 @@
+"""Records on standard output, as a table, JSON lines or CSV. All else goes to standard error."""
+
+import io
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from bluesky_autostm.cli.analyze.one_file import Record, has_failed
+from bluesky_autostm.files import write_csv
+
+_CSV_COLUMNS = (
+    *("path", "error", "signal", "pixels", "lines", "width_nm", "height_nm", "bias_mV", "setpoint_pA"),
+    *(
+        "has_lattice",
+        "lattice",
+        "a_nm",
+        "b_nm",
+        "angle_deg",
+        "score",
+        "score_sd",
+        "bragg_pm",
+        "peak_variance",
+    ),
+    *("atoms", "vacancies", "diagnosis", "notes", "outputs"),
+)
+_TABLE_ROW = "{:<{width}}  {:>13}  {:>8}  {:>8}  {:>14}  {}"
+_WIDEST_PATH = 60
+
+
+def print_records(records: Iterable[Record], paths: Sequence[str], style: str, out: Path | None) -> int:
+    """Print each record as it comes, and return how many files failed."""
+    failures = 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be valid text
+
+    def counted() -> Iterator[Record]:
+        nonlocal failures
+        for record in records:
+            failures += has_failed(record)
+            yield record
+            sys.stdout.flush()
+
+    if style == "json":
+        for record in counted():
+            print(json.dumps(record, allow_nan=False))
+    elif style == "csv":
+        write_csv(sys.stdout, map(_csv_row, counted()), columns=_CSV_COLUMNS)
+    else:
+        width = min(max(map(len, ["file", *paths])), _WIDEST_PATH)
+        print(_TABLE_ROW.format("file", "size/nm", "bias/mV", "set/pA", "score", "diagnosis", width=width))
+        for record in counted():
+            print(*map(_printable, _table_lines(record, width)), sep="\n")
+
+    if out and failures < len(paths):
+        print(f"Results are in {out}.", file=sys.stderr)
+    if failures:
+        print(f"{failures} of {len(paths)} files failed.", file=sys.stderr)
+    return failures
+
+
+def _table_lines(record: Record, width: int) -> Iterator[str]:
+    path = record["path"]
+    if "error" in record:
+        yield f"{path:<{width}}  error: {record['error'].removeprefix(path).lstrip(': ')}"
+        return
+    size = " x ".join(f"{side:.{4 if side < 1e3 else 6}g}" for side in record["size_nm"])
+    bias, setpoint = (
+        "" if record[key] is None else f"{record[key]:.4g}" for key in ("bias_mV", "setpoint_pA")
+    )
+    score = f"{record['score']:.2f} +- {record['score_sd']:.2f}"
+    signal = "(current) " if record["signal"] == "current" else ""
+    yield _TABLE_ROW.format(path, size, bias, setpoint, score, signal + record["diagnosis"], width=width)
+    if "atoms" in record:
+        yield f"    {record['atoms']} atoms, {record['vacancies']} vacancies"
+    if "atoms_error" in record:
+        yield f"    error: {record['atoms_error']}"
+    yield from (f"    {note}" for note in record["notes"])
+
+
+def _csv_row(record: Record) -> dict[str, Any]:
+    if "error" in record:
+        return record
+    lattice = record["lattice"] or {}
+    a_nm, b_nm = lattice.get("constants_nm", (None, None))
+    return record | {
+        "error": record.get("atoms_error"),
+        "width_nm": record["size_nm"][0],
+        "height_nm": record["size_nm"][1],
+        "lattice": lattice.get("kind"),
+        "a_nm": a_nm,
+        "b_nm": b_nm,
+        "angle_deg": lattice.get("angle_deg"),
+        "notes": " ".join(record["notes"]),
+        "outputs": " ".join(record["outputs"]),
+    }
+
+
+def _printable(text: str) -> str:
+    """Names and headers may hold control characters, which a terminal would obey."""
+    return "".join(character if character.isprintable() else "?" for character in text)
