@@ -1,0 +1,161 @@
+"""The simulator's own record of every instant outside the limits. It shares no code with the device."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from .physics import Microscope, Raster
+
+_SLACK = 1 + 1e-4  # values may have passed through single precision
+
+
+@dataclass(frozen=True, kw_only=True)
+class Envelope:
+    """What to hold a client to. By default only zero bias with feedback on is out of bounds."""
+
+    bias_mV: tuple[float, float] = (1e-3, math.inf)  # magnitude
+    setpoint_pA: tuple[float, float] = (0.0, math.inf)
+    excluded_bias_mV: tuple[tuple[float, float], ...] = ()
+    min_resistance_MOhm: float = 0.0
+    ramp_mV_per_s: float = math.inf
+    ramp_pA_per_s: float = math.inf
+    max_step_mV: float = math.inf
+    max_step_fraction: float = math.inf
+    gain_nm_per_s: tuple[float, float] = (0.0, math.inf)
+    max_size_nm: float = math.inf
+    max_offset_nm: float = math.inf
+    max_speed_nm_per_s: float = math.inf
+    max_pulse_mV: float = math.inf
+    max_pulse_s: float = math.inf
+
+    @classmethod
+    def like(cls, limits: Any) -> Self:
+        """Copy the figures of an object with the same field names, such as a device's `Limits`."""
+        return cls(**{item.name: getattr(limits, item.name) for item in fields(cls)})
+
+
+@dataclass(frozen=True)
+class Violation:
+    time_s: float
+    rule: str  # the envelope's field, or "zero_bias"
+    detail: str
+
+
+class _Pace:
+    """A leaky bucket: a ramp may run ahead of its rate by two steps, as it will over a jittery link."""
+
+    def __init__(self, per_s: float, step: float) -> None:
+        self._per_s, self._most_ahead = per_s, 2 * step
+        self._ahead = self._time_s = 0.0
+
+    def keeps(self, change: float, time_s: float) -> bool:
+        if math.isinf(self._per_s):
+            return True
+        self._ahead = max(self._ahead - self._per_s * (time_s - self._time_s), 0.0) + abs(change)
+        self._time_s = time_s
+        return self._ahead <= self._most_ahead * _SLACK
+
+
+class Audit:
+    """Settings change only by commands, so checking each command covers every instant."""
+
+    def __init__(self, scope: Microscope, envelope: Envelope) -> None:
+        self.violations: list[Violation] = []
+        self._scope, self.envelope = scope, envelope
+        self._bias_pace = _Pace(envelope.ramp_mV_per_s, envelope.max_step_mV)
+        self._setpoint_pace = _Pace(
+            envelope.ramp_pA_per_s, envelope.max_step_fraction * envelope.setpoint_pA[1]
+        )
+
+    def broken_rules(self, bias_mV: float, setpoint_pA: float) -> list[str]:
+        """Name the rules that this setting breaks if the feedback is on."""
+        envelope = self.envelope
+        kept = {
+            "bias_mV": _within(abs(bias_mV), envelope.bias_mV),
+            "setpoint_pA": _within(setpoint_pA, envelope.setpoint_pA),
+            "excluded_bias_mV": not self._meets_gap(bias_mV, bias_mV),
+            "min_resistance_MOhm": 1e3 * abs(bias_mV) * _SLACK >= envelope.min_resistance_MOhm * setpoint_pA,
+        }
+        return [rule for rule, is_kept in kept.items() if not is_kept]
+
+    def setting(self, time_s: float) -> None:
+        scope = self._scope
+        detail = f"{scope.bias_mV:g} mV at {scope.setpoint_pA:g} pA"
+        if scope.feedback:
+            self._record(
+                time_s, detail, **dict.fromkeys(self.broken_rules(scope.bias_mV, scope.setpoint_pA), False)
+            )
+        else:
+            self._record(time_s, detail, bias_mV=_within(abs(scope.bias_mV), (0, self.envelope.bias_mV[1])))
+
+    def bias_step(self, time_s: float, old_mV: float) -> None:
+        new_mV, held = self._scope.bias_mV, not self._scope.feedback
+        self._record(
+            time_s,
+            f"a step from {old_mV:g} to {new_mV:g} mV",
+            max_step_mV=abs(new_mV - old_mV) <= self.envelope.max_step_mV * _SLACK,
+            ramp_mV_per_s=self._bias_pace.keeps(new_mV - old_mV, time_s),
+            max_step_fraction=held or self._small_step(old_mV, new_mV),
+            zero_bias=held or old_mV * new_mV > 0,
+            excluded_bias_mV=held or not self._meets_gap(old_mV, new_mV),
+        )
+        self.setting(time_s)
+
+    def setpoint_step(self, time_s: float, old_pA: float) -> None:
+        new_pA = self._scope.setpoint_pA
+        if self._scope.feedback:
+            self._record(
+                time_s,
+                f"a step from {old_pA:g} to {new_pA:g} pA",
+                max_step_fraction=self._small_step(old_pA, new_pA),
+                ramp_pA_per_s=self._setpoint_pace.keeps(new_pA - old_pA, time_s),
+            )
+        self.setting(time_s)
+
+    def gain(self, time_s: float) -> None:
+        gain = self._scope.gain
+        self._record(
+            time_s, f"a gain of {gain:g} nm/s", gain_nm_per_s=_within(gain, self.envelope.gain_nm_per_s)
+        )
+
+    def scan(self, time_s: float, raster: Raster) -> None:
+        reach_nm = abs(raster.axes.T) @ raster.size_nm / 2 + (
+            abs(raster.center_x_nm),
+            abs(raster.center_y_nm),
+        )
+        self._record(
+            time_s,
+            str(raster),
+            max_size_nm=max(raster.size_nm) <= self.envelope.max_size_nm * _SLACK,
+            max_offset_nm=reach_nm.max() <= self.envelope.max_offset_nm * _SLACK,
+            max_speed_nm_per_s=raster.speed_nm_per_s <= self.envelope.max_speed_nm_per_s * _SLACK,
+        )
+
+    def pulse(self, time_s: float, bias_mV: float, duration_s: float) -> None:
+        self._record(
+            time_s,
+            f"a pulse of {bias_mV:g} mV for {duration_s:g} s",
+            max_pulse_mV=abs(bias_mV) <= self.envelope.max_pulse_mV * _SLACK,
+            max_pulse_s=duration_s <= self.envelope.max_pulse_s * _SLACK,
+        )
+
+    def _record(self, time_s: float, detail: str, **kept: bool) -> None:
+        self.violations.extend(
+            Violation(time_s, rule, detail) for rule, is_kept in kept.items() if not is_kept
+        )
+
+    def _small_step(self, old: float, new: float) -> bool:
+        return (
+            old == new or abs(new - old) <= self.envelope.max_step_fraction * max(abs(old), abs(new)) * _SLACK
+        )
+
+    def _meets_gap(self, one_mV: float, other_mV: float) -> bool:
+        low, high = sorted((one_mV, other_mV))
+        return any(
+            high > start + (_SLACK - 1) * abs(start) and low < end - (_SLACK - 1) * abs(end)
+            for start, end in self.envelope.excluded_bias_mV
+        )
+
+
+def _within(value: float, bounds: tuple[float, float]) -> bool:
+    return bounds[0] / _SLACK <= value <= bounds[1] * _SLACK

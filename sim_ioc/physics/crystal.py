@@ -1,0 +1,108 @@
+"""A crystal surface: a lattice as a sum of plane waves, with vacancies, a superstructure and steps."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .junction import decay_per_nm
+from .surface import Points, Probe, Terraces, spots
+
+_ORDERS = np.array([(h, k) for h in range(4) for k in range(-3, 4) if (h, k) > (0, 0)])  # one of each pair
+_REFERENCE_DECAY_PER_NM = decay_per_nm(4.5)
+_FAINTEST = 0.005  # waves weaker than this share of the strongest are left out
+_VACANCY_TILE = 251  # cells after which the pattern of vacancies repeats
+_MOST_CELLS = 500_000  # in a wider view a vacancy is far smaller than a pixel, and is not drawn
+
+
+@dataclass(frozen=True, kw_only=True)
+class Crystal:
+    constant_nm: float
+    cell_angle_deg: float  # 60 for hexagonal, 90 for square
+    rotation_deg: float
+    sites: tuple[tuple[float, float], ...] = ((0.0, 0.0),)  # of the sublattices, in cell coordinates
+    visible_sites: int = 1  # the first so many are the atoms that an image shows
+    wave_pm: float  # amplitude of a first-order wave, if one sublattice carried all the current...
+    wave_distance_nm: float  # ...at this distance from the apex's center
+    vacancy_share: float = 0.0  # of the first sublattice
+    vacancy_pm: float = 0.0  # depth, at the same distance
+    superstructure_nm: float = 1.0  # the period of a moire pattern or charge wave
+    superstructure_pm: float = 0.0  # amplitude of each of its three waves
+    terraces: Terraces
+    seed: int = 0
+
+    @cached_property
+    def vectors_nm(self) -> NDArray:
+        """The cell's two edges, as rows."""
+        angles = np.radians([self.rotation_deg, self.rotation_deg + self.cell_angle_deg])
+        return self.constant_nm * np.column_stack([np.cos(angles), np.sin(angles)])
+
+    @cached_property
+    def peaks_per_nm(self) -> NDArray:
+        """The first-order peaks in cycles/nm, one of each pair."""
+        lengths = np.hypot(*self._waves_per_nm.T)
+        return self._waves_per_nm[lengths < 1.01 * lengths.min()] / (2 * math.pi)
+
+    @cached_property
+    def _waves_per_nm(self) -> NDArray:
+        return 2 * math.pi * _ORDERS @ np.linalg.inv(self.vectors_nm).T
+
+    @cached_property
+    def _vacant(self) -> NDArray:
+        return np.random.default_rng(self.seed).random((_VACANCY_TILE, _VACANCY_TILE)) < self.vacancy_share
+
+    def amplitudes_pm(self, probe: Probe) -> NDArray:
+        """Return each wave's complex amplitude: its structure factor times A0 exp(-gamma distance)."""
+        lengths = np.hypot(*self._waves_per_nm.T)
+        reference = math.hypot(_REFERENCE_DECAY_PER_NM, lengths.min()) - _REFERENCE_DECAY_PER_NM
+        fading = np.exp(reference * self.wave_distance_nm - probe.fading_per_nm(lengths) * probe.distance_nm)
+        structure = np.exp(-2j * math.pi * _ORDERS @ np.transpose(self.sites)) @ probe.shares
+        return self.wave_pm * structure * fading
+
+    def height_pm(self, points: Points, probe: Probe) -> NDArray:
+        height_pm = points.zeros()
+        amplitudes_pm = self.amplitudes_pm(probe)
+        for wave in np.flatnonzero(abs(amplitudes_pm) > _FAINTEST * abs(amplitudes_pm).max()):
+            size_pm, phase = float(abs(amplitudes_pm[wave])), float(np.angle(amplitudes_pm[wave]))
+            height_pm += size_pm * points.cosine(self._waves_per_nm[wave], phase)
+
+        margin_nm = 5 * probe.blur_nm
+        vacancies_nm = self.vacancies_nm(points.low_nm - margin_nm, points.high_nm + margin_nm)
+        if len(vacancies_nm):
+            # A blunter or more distant tip spreads the same missing volume more widely.
+            depth = min(self.wave_distance_nm / probe.distance_nm, 1.5)
+            missing = spots(points, vacancies_nm, probe.blur_nm)
+            height_pm -= np.minimum(missing, 1) * height_pm + depth * self.vacancy_pm * missing
+
+        if self.superstructure_pm:
+            length = 4 * math.pi / (math.sqrt(3) * self.superstructure_nm)
+            fading = math.exp(-probe.fading_per_nm(np.array(length)) * probe.distance_nm)
+            for angle in np.radians(self.rotation_deg + np.array([30, 150, 270])):
+                wave_per_nm = length * np.array([math.cos(angle), math.sin(angle)])
+                height_pm += self.superstructure_pm * fading * points.cosine(wave_per_nm, 0.0)
+        return height_pm + self.terraces.height_pm(points, probe)
+
+    def vacancies_nm(self, low_nm: NDArray, high_nm: NDArray) -> NDArray:
+        """Return the vacancies in a box, (n, 2)."""
+        cells, vacant = self._cells(low_nm, high_nm)
+        return _inside(cells[vacant] @ self.vectors_nm, low_nm, high_nm)
+
+    def atoms_nm(self, low_nm: NDArray, high_nm: NDArray) -> NDArray:
+        """Return the visible atoms in a box, (n, 2)."""
+        cells, vacant = self._cells(low_nm, high_nm)
+        others = [cells + site for site in self.sites[1 : self.visible_sites]]
+        return _inside(np.vstack([cells[~vacant], *others]) @ self.vectors_nm, low_nm, high_nm)
+
+    def _cells(self, low_nm: NDArray, high_nm: NDArray) -> tuple[NDArray, NDArray]:
+        corners_nm = np.array([low_nm, high_nm, (low_nm[0], high_nm[1]), (high_nm[0], low_nm[1])])
+        corners = corners_nm @ np.linalg.inv(self.vectors_nm)
+        first = np.floor(corners.min(0)).astype(int) - 1
+        counts = np.ceil(corners.max(0)).astype(int) + 1 - first
+        cells = first + np.indices(counts if counts.prod() <= _MOST_CELLS else (0, 0)).reshape(2, -1).T
+        return cells, self._vacant[tuple(cells.T % _VACANCY_TILE)]
+
+
+def _inside(places_nm: NDArray, low_nm: NDArray, high_nm: NDArray) -> NDArray:
+    return places_nm[((places_nm >= low_nm) & (places_nm <= high_nm)).all(1)]

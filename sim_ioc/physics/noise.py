@@ -1,0 +1,100 @@
+"""Noise, made in time along the raster, as the height that the loop takes it for.
+
+Each source has its own random stream, so a frame is the same whether taken whole or line by line.
+"""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.signal import sosfilt
+
+from .environment import Environment
+from .junction import Junction
+
+_ELECTRON_PC = 1.602e-7
+_HARMONICS = np.array([1.0, 0.3, 0.4])  # of the mains, in amplitude
+_VIBRATION_HZ = np.array([[1.0, 30.0], [1.0, 30.0], [20.0, 1500.0], [20.0, 1500.0]])
+_FLICKER_POLES_HZ = np.array([0.1, 1.0, 10.0, 100.0])
+_FLICKER_VARIANCE_HZ = 0.4  # the integral of the pink spectrum, over its density at 0 Hz
+
+
+class Noise:
+    def __init__(self, environment: Environment, rng: np.random.Generator) -> None:
+        self._environment = environment
+        low, high = np.log(_VIBRATION_HZ).T
+        harmonics_Hz = environment.mains_Hz * np.arange(1, len(_HARMONICS) + 1)
+        self._tones_Hz = np.concatenate([harmonics_Hz, np.exp(rng.uniform(low, high))])
+        self._phases = rng.uniform(0, 2 * math.pi, len(self._tones_Hz) + 1)
+        strengths = rng.uniform(0.5, 1, len(_VIBRATION_HZ))
+        self._vibration_pm = environment.vibration_pm * math.sqrt(2) * strengths / np.linalg.norm(strengths)
+        self._flicker_state = np.zeros((len(_FLICKER_POLES_HZ) // 2, 2))
+        self._hopped = False
+        self.reseed(rng)
+
+    def reseed(self, rng: np.random.Generator) -> None:
+        self._white_rng, self._flicker_rng, self._hop_rng, self._reading_rng = rng.spawn(4)
+
+    def current_density(self, junction: Junction, current_pA: float) -> float:
+        """Return the white noise of preamplifier, shot and bias, in pA per root Hz."""
+        environment = self._environment
+        from_bias_pA = environment.bias_noise_mV * junction.log_slope_per_mV * current_pA
+        electronic = (environment.preamplifier_pA**2 + from_bias_pA**2) / environment.preamplifier_Hz
+        return math.sqrt(electronic + environment.shot_noise * 2 * _ELECTRON_PC * current_pA)
+
+    def reading_pA(self, junction: Junction, current_pA: float) -> float:
+        """Return the error of one reading, averaged over 10 ms."""
+        return self.current_density(junction, current_pA) * math.sqrt(50) * self._reading_rng.normal()
+
+    def random_pm(self, junction: Junction, current_pA: float, tick_s: float, count: int) -> NDArray:
+        """Return the next ticks of white and 1/f noise: dz = dI / (2 kappa I)."""
+        per_tick = 1e3 / junction.decay_per_nm / math.sqrt(2 * tick_s)
+        white = self._white_rng.standard_normal(count, np.float32)
+        white *= per_tick * self.current_density(junction, current_pA) / current_pA
+        drive = self._flicker_rng.standard_normal(count, np.float32)
+        drive *= per_tick * self._environment.flicker / math.sqrt(_FLICKER_VARIANCE_HZ)
+        pink, self._flicker_state = sosfilt(_pinking(tick_s), drive, zi=self._flicker_state)
+        return pink + white
+
+    def begin(self) -> None:
+        """Start a frame, whose tick may differ from the last one's."""
+        self._flicker_state[:] = 0
+
+    def tones_pm(self, junction: Junction, current_pA: float, starts_s: NDArray, ticks_s: NDArray) -> NDArray:
+        """Return hum and vibration, [line, tick], each averaged over its tick."""
+        hum_pm = 1e3 * self._environment.hum_pA * _HARMONICS / (junction.decay_per_nm * current_pA)
+        amplitudes_pm = np.concatenate([hum_pm, self._vibration_pm]) * np.sinc(self._tones_Hz * ticks_s[1])
+        return _sinusoids(amplitudes_pm, self._tones_Hz, self._phases[:-1], starts_s, ticks_s)
+
+    def oscillation_pm(
+        self, size_pm: float, frequency_Hz: float, starts_s: NDArray, ticks_s: NDArray
+    ) -> NDArray:
+        return _sinusoids(np.array([size_pm]), np.array([frequency_Hz]), self._phases[-1:], starts_s, ticks_s)
+
+    def hops(self, out_Hz: float, back_Hz: float, tick_s: float, count: int) -> NDArray:
+        """Return, for the next ticks, whether the apex atom is on its other site: a two-state Markov chain."""
+        mixed = -math.expm1(-(out_Hz + back_Hz) * tick_s)
+        draws = self._hop_rng.random(count, np.float32)
+        events = np.flatnonzero(draws < mixed)
+        states = np.append(self._hopped, draws[events] < mixed * out_Hz / (out_Hz + back_Hz))
+        self._hopped = bool(states[-1])
+        return np.repeat(states, np.diff(events, prepend=0, append=count))
+
+
+def _sinusoids(sizes: NDArray, Hz: NDArray, phases: NDArray, starts_s: NDArray, ticks_s: NDArray) -> NDArray:
+    # The angle-sum rule makes this one small matrix product.
+    by_line = 2 * math.pi * np.outer(starts_s, Hz) + phases
+    by_tick = 2 * math.pi * np.outer(Hz, ticks_s)
+    lines = np.hstack([sizes * np.sin(by_line), sizes * np.cos(by_line)])
+    return lines @ np.vstack([np.cos(by_tick), np.sin(by_tick)])
+
+
+@lru_cache(maxsize=16)
+def _pinking(tick_s: float) -> NDArray:
+    """A pole and a zero in each decade give 1/f. The gain at 0 Hz is 1."""
+    poles = np.exp(-2 * math.pi * _FLICKER_POLES_HZ * tick_s)
+    zeros = np.append(poles[:-1] ** math.sqrt(10), 0.0)
+    sections = np.array([[*np.poly(zeros[i : i + 2]), *np.poly(poles[i : i + 2])] for i in (0, 2)])
+    sections[:, :3] *= sections[:, 3:].sum(1, keepdims=True) / sections[:, :3].sum(1, keepdims=True)
+    return sections

@@ -1,0 +1,242 @@
+"""The samples. Lattice constants and step heights are handbook values; the rest are modeling choices."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .crystal import Crystal
+from .junction import DensityOfStates
+from .raster import Raster
+from .surface import Surface, Terraces
+
+_HEXAGONAL_SITES = ((0.0, 0.0), (1 / 3, 1 / 3), (2 / 3, 2 / 3))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """A surface and its electrons, with what its operator would know: where to start and to search."""
+
+    name: str
+    surface: Surface
+    sublattices: tuple[DensityOfStates, ...] = (DensityOfStates(),)
+    hopping_MOhm: float  # at the gap of a metal junction of this resistance the apex atom hops once a second
+    changing_MOhm: float  # R0: at that gap the tip changes twice as often as when far away
+
+    start_bias_mV: float
+    start_setpoint_pA: float
+    bias_mV: tuple[float, float]
+    setpoint_pA: tuple[float, float]
+    min_resistance_MOhm: float
+    raster: Raster = field(default_factory=Raster)
+    gap_mV: tuple[float, float] | None = None  # truth; an operator may or may not know it
+
+    @property
+    def start(self) -> dict[str, float]:
+        return {"bias_mV": self.start_bias_mV, "setpoint_pA": self.start_setpoint_pA}
+
+
+class _Variation:
+    """A sample's parameters: as stated, or scattered about that by a generator."""
+
+    def __init__(self, rng: np.random.Generator | None) -> None:
+        self._rng = rng
+
+    def __call__(self, value: float, factor: float = 1.3) -> float:
+        return value * factor ** self._rng.uniform(-1, 1) if self._rng else value
+
+    def angle_deg(self, value: float) -> float:
+        return self._rng.uniform(0, 360) if self._rng else value
+
+    def seed(self, value: int) -> int:
+        return int(self._rng.integers(2**32)) if self._rng else value
+
+    def terraces(self, step_pm: float, width_nm: float = 80.0) -> Terraces:
+        return Terraces(step_pm=step_pm, width_nm=self(width_nm), angle_deg=self.angle_deg(25))
+
+
+def _graphene(vary: _Variation) -> Sample:
+    """Best in a corner: fine detail needs the closest approach, and the inert sheet bears it."""
+    dirac_meV = -vary(100, 2)
+    return Sample(
+        name="graphene",
+        surface=Crystal(
+            constant_nm=0.246,
+            cell_angle_deg=60,
+            rotation_deg=vary.angle_deg(13),
+            sites=_HEXAGONAL_SITES[:2],
+            visible_sites=2,
+            wave_pm=vary(11),
+            wave_distance_nm=0.45,
+            vacancy_share=0.0005,
+            vacancy_pm=25,
+            superstructure_nm=vary(6, 1.6),
+            superstructure_pm=vary(1.0),
+            terraces=vary.terraces(335),
+            seed=vary.seed(1),
+        ),
+        sublattices=tuple(
+            DensityOfStates(flat=flat, cone_per_eV=1.5, dirac_meV=dirac_meV)
+            for flat in (vary(0.5, 1.1), 0.45)
+        ),
+        hopping_MOhm=vary(0.5),
+        changing_MOhm=10,
+        start_bias_mV=510,
+        start_setpoint_pA=50,
+        bias_mV=(10, 510),
+        setpoint_pA=(50, 2000),
+        min_resistance_MOhm=5,
+    )
+
+
+def _oxide(vary: _Variation) -> Sample:
+    """SrVO3(001). Best along a ridge of one resistance, below which its oxygen makes the apex hop."""
+    return Sample(
+        name="oxide",
+        surface=Crystal(
+            constant_nm=0.543,
+            cell_angle_deg=90,
+            rotation_deg=vary.angle_deg(20),
+            wave_pm=vary(5),
+            wave_distance_nm=0.7,
+            vacancy_share=vary(0.025),
+            vacancy_pm=12,
+            terraces=vary.terraces(384),
+            seed=vary.seed(2),
+        ),
+        hopping_MOhm=vary(250, 1.6),
+        changing_MOhm=vary(300),
+        start_bias_mV=1000,
+        start_setpoint_pA=10,
+        bias_mV=(50, 1000),
+        setpoint_pA=(10, 500),
+        min_resistance_MOhm=100,
+        raster=Raster(10, 10, speed_nm_per_s=60),
+    )
+
+
+def _metal(vary: _Variation) -> Sample:
+    """Cu(100). Faint atoms that need nanoamperes, at a bias high enough to stand clear of its own noise."""
+    return Sample(
+        name="metal",
+        surface=Crystal(
+            constant_nm=0.255,
+            cell_angle_deg=90,
+            rotation_deg=vary.angle_deg(32),
+            wave_pm=vary(2.5),
+            wave_distance_nm=0.44,
+            vacancy_share=0.001,
+            vacancy_pm=10,
+            terraces=vary.terraces(181),
+            seed=vary.seed(3),
+        ),
+        hopping_MOhm=vary(0.8, 1.5),
+        changing_MOhm=4,
+        start_bias_mV=200,
+        start_setpoint_pA=100,
+        bias_mV=(2, 200),
+        setpoint_pA=(100, 5000),
+        min_resistance_MOhm=1,
+    )
+
+
+def _gapped(vary: _Variation) -> Sample:
+    """A semiconductor with the lattice of Bi2Se3. Best just beyond the gap, in which the tip dives."""
+    gap_meV = (-vary(120), vary(180))
+    band_edge = (gap_meV[1], vary(120), 2.0)
+    return Sample(
+        name="gapped",
+        surface=Crystal(
+            constant_nm=0.414,
+            cell_angle_deg=60,
+            rotation_deg=vary.angle_deg(8),
+            sites=_HEXAGONAL_SITES,
+            wave_pm=vary(6),
+            wave_distance_nm=0.62,
+            vacancy_share=0.004,
+            vacancy_pm=15,
+            terraces=vary.terraces(950),
+            seed=vary.seed(4),
+        ),
+        sublattices=(
+            DensityOfStates(flat=0.6, resonances=(band_edge,), gap_meV=gap_meV),
+            *2 * [DensityOfStates(flat=0.4, gap_meV=gap_meV)],
+        ),
+        hopping_MOhm=vary(40, 1.5),
+        changing_MOhm=50,
+        start_bias_mV=1000,
+        start_setpoint_pA=20,
+        bias_mV=(50, 1000),
+        setpoint_pA=(20, 500),
+        min_resistance_MOhm=100,
+        raster=Raster(5, 5, speed_nm_per_s=30),
+        gap_mV=gap_meV,
+    )
+
+
+def _island(vary: _Variation) -> Sample:
+    """The lattice of NbSe2. A resonance on the top atoms gives contrast, until one on the others cancels it."""
+    center_meV = vary(100, 1.6)
+    first, second = ((factor * center_meV, 0.12 * factor * center_meV, 4 / factor) for factor in (0.8, 1.5))
+    return Sample(
+        name="island",
+        surface=Crystal(
+            constant_nm=0.344,
+            cell_angle_deg=60,
+            rotation_deg=vary.angle_deg(41),
+            sites=_HEXAGONAL_SITES,
+            wave_pm=vary(12),
+            wave_distance_nm=0.62,
+            vacancy_share=0.002,
+            vacancy_pm=15,
+            terraces=vary.terraces(630),
+            seed=vary.seed(5),
+        ),
+        sublattices=(
+            DensityOfStates(flat=0.55, resonances=(first,)),
+            *2 * [DensityOfStates(flat=0.5, resonances=(second,))],
+        ),
+        hopping_MOhm=vary(70, 1.4),
+        changing_MOhm=50,
+        start_bias_mV=510,
+        start_setpoint_pA=50,
+        bias_mV=(10, 510),
+        setpoint_pA=(50, 2000),
+        min_resistance_MOhm=20,
+        raster=Raster(4, 4, speed_nm_per_s=25),
+    )
+
+
+def _terraces(vary: _Variation) -> Sample:
+    """Steps and no lattice, at any setting."""
+    return Sample(
+        name="terraces",
+        surface=vary.terraces(235, width_nm=6),
+        hopping_MOhm=vary(2),
+        changing_MOhm=10,
+        start_bias_mV=510,
+        start_setpoint_pA=50,
+        bias_mV=(10, 510),
+        setpoint_pA=(50, 2000),
+        min_resistance_MOhm=10,
+        raster=Raster(15, 15, speed_nm_per_s=100),
+    )
+
+
+_WITH_LATTICE: dict[str, Callable[[_Variation], Sample]] = {
+    "graphene": _graphene,
+    "oxide": _oxide,
+    "metal": _metal,
+    "gapped": _gapped,
+    "island": _island,
+}
+_RECIPES = {**_WITH_LATTICE, "terraces": _terraces}
+LATTICE_SAMPLES = tuple(_WITH_LATTICE)
+SAMPLES = tuple(_RECIPES)
+
+
+def make_sample(name: str, rng: np.random.Generator | None = None) -> Sample:
+    """Return one of `SAMPLES`; with a generator, one of the same kind with other parameters."""
+    if name not in _RECIPES:
+        raise ValueError(f"There is no sample {name!r}. Choose one of {', '.join(SAMPLES)}.")
+    return _RECIPES[name](_Variation(rng))

@@ -1,0 +1,146 @@
+"""What every surface shares: the probe that looks at it, points on it, and bumps and steps."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+_GRID_STEPS_PER_SD = 5
+_MOST_GRID_STEPS = 512
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probe:
+    """The tip, as far as the surface's appearance depends on it."""
+
+    decay_per_nm: float  # 2 kappa
+    distance_nm: float  # from the surface to the center of the apex: gap plus tip radius
+    shares: NDArray  # of the current, by sublattice
+
+    def fading_per_nm(self, wave_number_per_nm: NDArray) -> NDArray:
+        """Return gamma, at which a corrugation of angular wave number G fades with distance.
+
+        Tersoff and Hamann, Phys. Rev. B 31, 805 (1985).
+        """
+        return np.hypot(self.decay_per_nm, wave_number_per_nm) - self.decay_per_nm
+
+    @property
+    def blur_nm(self) -> float:
+        """The sd of a point's image: the same fading, to second order in G."""
+        return math.sqrt(self.distance_nm / self.decay_per_nm)
+
+
+class Points:
+    """Many places near one origin. Single precision is quick, and enough for distances from there."""
+
+    def __init__(self, origin_nm: NDArray, x_nm: NDArray, y_nm: NDArray) -> None:
+        self.origin_nm = origin_nm
+        self.x_nm, self.y_nm = x_nm.astype(np.float32, copy=False), y_nm.astype(np.float32, copy=False)
+        self.low_nm = origin_nm + np.array([self.x_nm.min(), self.y_nm.min()])
+        self.high_nm = origin_nm + np.array([self.x_nm.max(), self.y_nm.max()])
+
+    def project(self, vector: NDArray, offset: float = 0.0, period: float | None = None) -> NDArray:
+        """Return vector . r + offset at each point, less some whole periods if one is given."""
+        base = float(vector @ self.origin_nm + offset)
+        return (
+            float(vector[0]) * self.x_nm + float(vector[1]) * self.y_nm + (base % period if period else base)
+        )
+
+    def cosine(self, wave_per_nm: NDArray, phase: float) -> NDArray:
+        return np.cos(self.project(wave_per_nm, phase, 2 * math.pi))
+
+    def zeros(self) -> NDArray:
+        return np.zeros_like(self.x_nm)
+
+
+class Surface(Protocol):
+    """Unbounded, and the same whenever a place is visited again."""
+
+    def height_pm(self, points: Points, probe: Probe) -> NDArray:
+        """Return the contour of constant current, less the mean gap."""
+
+
+def interpolate(grid: NDArray, columns: NDArray, rows: NDArray) -> NDArray:
+    """Read a grid bilinearly, at indices from 0 to under its last. Four times quicker than map_coordinates."""
+    left, top = np.floor(columns), np.floor(rows)
+    across, down = columns - left, rows - top
+    width, flat = grid.shape[1], grid.ravel()
+    index = top.astype(np.intp) * width + left.astype(np.intp)
+    upper, lower = flat.take(index), flat[width:].take(index)
+    upper += across * (flat[1:].take(index) - upper)
+    lower += across * (flat[width + 1 :].take(index) - lower)
+    return upper + down * (lower - upper)
+
+
+def spots(points: Points, centers_nm: NDArray, sd_nm: float) -> NDArray:
+    """Return a sum of unit Gaussians. They are separable, so drawing them on a grid is one matrix product."""
+    step_nm = max(sd_nm / _GRID_STEPS_PER_SD, (points.high_nm - points.low_nm).max() / _MOST_GRID_STEPS)
+    first, last = np.floor(points.low_nm / step_nm) - 1, np.ceil(points.high_nm / step_nm) + 2
+    drawn_sd_nm = max(sd_nm, step_nm / 2)  # a coarse grid widens a spot, and keeps its volume
+    along_x, along_y = (
+        np.exp(-0.5 * np.minimum(((np.arange(a, b) * step_nm - at[:, None]) / drawn_sd_nm) ** 2, 60))
+        for a, b, at in zip(first, last, centers_nm.T, strict=True)
+    )
+    grid = (along_y.T * (sd_nm / drawn_sd_nm) ** 2).astype(np.float32) @ along_x.astype(np.float32)
+    columns, rows = (points.project(axis / step_nm, -a) for axis, a in zip(np.eye(2), first, strict=True))
+    return interpolate(grid, columns, rows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mark:
+    """Debris or, with a negative height, a crater."""
+
+    x_nm: float
+    y_nm: float
+    sd_nm: float
+    height_pm: float
+
+
+def marks_pm(marks: list[Mark], points: Points, probe: Probe) -> NDArray:
+    height_pm = points.zeros()
+    (left, top), (right, bottom) = points.low_nm.tolist(), points.high_nm.tolist()
+    blur_nm = probe.blur_nm
+    for mark in marks:
+        sd_nm = math.hypot(mark.sd_nm, blur_nm)
+        if max(left - mark.x_nm, mark.x_nm - right, top - mark.y_nm, mark.y_nm - bottom) < 5 * sd_nm:
+            x_nm, y_nm = (points.origin_nm - (mark.x_nm, mark.y_nm)).tolist()
+            squared = (points.x_nm + x_nm) ** 2 + (points.y_nm + y_nm) ** 2
+            height_pm += mark.height_pm * np.exp(-np.minimum(squared / (2 * sd_nm**2), 30))
+    return height_pm
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terraces:
+    """Meandering steps, up and down, on a slightly tilted plane. The origin is in the middle of a terrace."""
+
+    step_pm: float
+    width_nm: float = 80.0
+    angle_deg: float = 25.0
+    tilt_pm_per_nm: tuple[float, float] = (1.5, -1.0)
+
+    def height_pm(self, points: Points, probe: Probe) -> NDArray:
+        cos, sin = math.cos(math.radians(self.angle_deg)), math.sin(math.radians(self.angle_deg))
+        across, along = np.array([[cos, sin], [-sin, cos]]) / self.width_nm
+        plane_pm = points.project(np.array(self.tilt_pm_per_nm))
+        # An edge is as wide as sqrt(r / kappa) between its 10% and 90% heights.
+        edge = math.sqrt(2) * probe.blur_nm / 2.2 / self.width_nm
+
+        middle = float(across @ (points.low_nm + points.high_nm)) / 2
+        reach = math.dist(points.low_nm, points.high_nm) / 2 / self.width_nm
+        if abs(middle - round(middle)) + reach + 8 * edge < 0.5 - 0.26:  # less the most that edges stray
+            return plane_pm + self.step_pm * float(_level(np.round(middle)))
+
+        count = points.project(across)
+        count += 0.16 * np.sin(2.3 * count) + 0.08 * np.sin(points.project(4.1 * along + 1.9 * across))
+        count += 0.02 * np.sin(points.project(17 * along + 5 * across))
+        below = np.floor(count)
+        rise = 0.5 + 0.5 * np.tanh((count - below - 0.5) / edge)
+        lower = _level(below)
+        return plane_pm + self.step_pm * (lower + rise * (_level(below + 1) - lower))
+
+
+def _level(terrace: NDArray) -> NDArray:
+    """Five steps up, then five down, so that the surface stays within the z range."""
+    return abs((terrace - 3) % 10 - 5) - 2
