@@ -16,6 +16,7 @@ from .errors import (
     ZDive,
 )
 from .limits import Limits
+from .nanonis import NanonisSTM
 
 __all__ = [
     "STM",
@@ -28,6 +29,7 @@ __all__ = [
     "Limits",
     "LinkLost",
     "ManualChange",
+    "NanonisSTM",
     "STMError",
     "SafeState",
     "ScanSettings",

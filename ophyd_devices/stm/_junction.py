@@ -19,7 +19,7 @@ _FIRST_STEP = 0.02  # share of the bias: a ramp may begin just above a gap
 _LEAST_STEP = 0.004
 _LEAST_DWELL_S = 0.01  # many times the lag of a feedback loop
 _MAX_RETREATS = 8
-_LEVEL_READINGS = 8  # over this many, 50 ms apart, a hopping tip shows its lower level
+_CURRENT_READINGS = 8  # 50 ms apart: noise or a hopping atom can spoil a few
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ class Junction:
         held_mV, held_pA = self.hold.setting
         ohmic_pA = held_pA * min(1.0, abs(bias_mV / held_mV)) if held_mV else 0.0
         least_pA = ohmic_pA * math.exp(-self._limits.max_dive_pm / _CLEAN_PM)
-        for _ in range(_LEVEL_READINGS):
+        for _ in range(_CURRENT_READINGS):
             if (current_pA := abs(self._watch.backend.current_pA())) >= least_pA:
                 return
             self._watch.backend.clock.sleep(0.05)

@@ -107,13 +107,10 @@ class Scanner:
         allowed_s = _PATIENCE * (scan.duration_s + trip_nm / scan.speed_nm_per_s)
         allowed_s += _TURNAROUND_S * scan.lines + _APPROACH_S
         job.check()
-        began_s, elapsed_s = clock.now_s(), 0.0
+        began_s = clock.now_s()
         watch.scanning = True
         self._backend.start_scan()
         while True:
-            # Past the nominal end, polls grow with the delay: prompt at first, and few if it is frozen.
-            left_s = scan.duration_s - elapsed_s
-            watch.nap(job, max(left_s, -left_s / 2, _POLL_S))
             state, elapsed_s = watch.look(), clock.now_s() - began_s
             if not state.scanning:
                 watch.scanning, self._trip_nm = False, 0.0
@@ -125,6 +122,10 @@ class Scanner:
                 )
             by_time = int(scan.lines * min(elapsed_s / scan.duration_s, 1))
             job.report(0, by_time if state.lines_done is None else state.lines_done, scan.lines, "lines")
+            job.check()
+            # Past the nominal end, polls grow with the delay: prompt at first, and few if it is frozen.
+            left_s = scan.duration_s - elapsed_s
+            self._backend.wait_for_scan(watch.slice_s(max(left_s, -left_s / 2, _POLL_S)))
 
     def _judge(self, images: Images, scan: ScanSettings) -> None:
         for name in IMAGE_NAMES:

@@ -13,7 +13,7 @@ from .limits import Limits
 
 _READBACK_S = 3.0  # for a write to show, feedback to switch or a scan to stop
 _POLL_S = 0.05
-_SLICE_S = 0.05  # of wall-clock time: how soon a wait notices a request to stop
+_SLICE_S = 0.1  # of wall-clock time: how soon a wait notices a request to stop
 
 
 def same(first: float, second: float) -> bool:
@@ -134,16 +134,15 @@ class Watch:
             self.backend.clock.sleep(_POLL_S)
         return False
 
-    def nap(self, job: Job, duration_s: float) -> float:
-        """Sleep for as much of `duration_s` as keeps the job quick to stop, and return how much."""
-        job.check()
-        duration_s = min(duration_s, _SLICE_S * self.backend.clock.speedup)
-        self.backend.clock.sleep(duration_s)
-        return duration_s
+    def slice_s(self, duration_s: float) -> float:
+        """Return as much of a wait as keeps a job quick to stop."""
+        return min(duration_s, _SLICE_S * self.backend.clock.speedup)
 
     def sleep(self, job: Job, duration_s: float) -> None:
         while duration_s > 0:
-            duration_s -= self.nap(job, duration_s)
+            job.check()
+            self.backend.clock.sleep(slice_s := self.slice_s(duration_s))
+            duration_s -= slice_s
 
     def stop_scan(self) -> None:
         """Stop the scan, if it is this device's."""

@@ -18,7 +18,7 @@ Tip = Literal["ok", "crashed", "withdrawn"]  # a tripped safe-tip counts as cras
 
 @dataclass(frozen=True)
 class ScanSettings:
-    """Where and how fast the tip scans. Each line is taken out and back."""
+    """Where and how fast the tip scans. Each line is taken out and back; y grows down the rows."""
 
     width_nm: float
     height_nm: float
@@ -143,6 +143,9 @@ class Backend(Protocol):
 
     def start_scan(self) -> None:
         """Start one frame, never twice. On return `state().scanning` holds until that frame has ended."""
+
+    def wait_for_scan(self, duration_s: float) -> None:
+        """Let this much of the microscope's time pass, or less if the frame ends first."""
 
     def stop_scan(self) -> None: ...
 

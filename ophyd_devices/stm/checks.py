@@ -54,7 +54,7 @@ def _preamplifier(ranges: Ranges, limits: Limits) -> Finding:
         return Finding(
             "error",
             "preamplifier",
-            f"The limits allow {most_pA:g} pA, but the preamplifier saturates at {ranges.current_pA:g} pA, and "
-            "feedback would then crash the tip. Lower setpoint_pA or change the preamplifier's gain.",
+            f"The limits allow {most_pA:g} pA, but the preamplifier saturates at {ranges.current_pA:g} pA, "
+            "and feedback would then crash the tip. Lower setpoint_pA or change the preamplifier's gain.",
         )
     return Finding("ok", "preamplifier", f"Its range of {ranges.current_pA:g} pA covers the limits.")

@@ -77,7 +77,7 @@ class STM(Device):
 
     @property
     def fallback(self) -> tuple[float, float] | None:
-        """The (bias_mV, setpoint_pA) that `unstage` and SIGTERM ramp to. None, as after each run, stays put."""
+        """The (bias_mV, setpoint_pA) that `unstage` and SIGTERM ramp to. Each run resets it to None: stay."""
         return self._control.fallback
 
     @fallback.setter

@@ -32,7 +32,7 @@ def number(value: Any, name: str) -> float:
 
 def pair(values: Any, name: str) -> Range:
     """Return two finite floats."""
-    if not np.iterable(values) or isinstance(values, str) or len(values) != 2:
+    if not np.iterable(values) or isinstance(values, str) or len(tuple(values)) != 2:
         raise LimitError(f"{name} must be two numbers, not {values!r}.")
     first, second = (number(value, f"Each of {name}") for value in values)
     return first, second
@@ -82,7 +82,7 @@ class Limits:
             object.__setattr__(self, item.name, self._validated(item.name, item.default))
         if self.bias_mV[1] <= 10:
             raise LimitError(f"bias_mV is {self.bias_mV}, which looks like volts. Give it in mV.")
-        if self.setpoint_pA[0] < 0.1:
+        if self.setpoint_pA[0] < 0.1 or self.setpoint_pA[1] <= 2:
             raise LimitError(f"setpoint_pA is {self.setpoint_pA}, which looks like nA or A. Give it in pA.")
         for low, high in self.excluded_bias_mV:
             if max(abs(low), abs(high)) < self.bias_mV[0]:
@@ -97,7 +97,7 @@ class Limits:
     def _validated(self, name: str, default: Any) -> Any:
         value = getattr(self, name)
         if name == "excluded_bias_mV":
-            if np.iterable(value) and all(np.iterable(item) for item in value):
+            if isinstance(value, list | tuple | np.ndarray) and all(np.iterable(item) for item in value):
                 return tuple(_range(item, name) for item in value)
             return (_range(value, name),)
         if isinstance(default, tuple):
@@ -127,6 +127,8 @@ class Limits:
                 value.items() if key.lower() == "limits" and type(value) is dict else [(key, value)]
             )
         ]
+        if not entries:
+            raise LimitError(f"{path} holds no limits. Write lines such as: bias_mV = [10, 500]")
         values: dict[str, Any] = {}
         for key, value in entries:
             if key.lower() not in names:
@@ -172,7 +174,7 @@ class Limits:
         if not self.allows(bias_mV, setpoint_pA):
             least = self.min_resistance_MOhm
             raise LimitError(
-                f"{bias_mV:g} mV at {setpoint_pA:g} pA is a junction of {1e3 * abs(bias_mV) / setpoint_pA:.3g} "
+                f"{bias_mV:g} mV at {setpoint_pA:g} pA is {1e3 * abs(bias_mV) / setpoint_pA:.3g} "
                 f"MOhm, under the limit of {least:g} (min_resistance_MOhm). Use at least "
                 f"{least * setpoint_pA / 1e3:g} mV or at most {1e3 * abs(bias_mV) / least:g} pA; "
                 "both can move at once."

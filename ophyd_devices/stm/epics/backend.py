@@ -14,6 +14,7 @@ from .link import Link
 from .pvs import IMAGE_PVS, OPTIONAL, SCAN_PVS, STATE_PVS, TIP_STATES, UNITS, WRITTEN, pv_names
 
 _ADDRESSED = re.compile(r"(?P<host>[\w.-]+):(?P<port>\d+)/(?P<prefix>.*)")
+_COMPUTING_S = 30.0
 _WRITE_ACCESS = 2  # a bit of Channel Access's rights
 
 
@@ -124,7 +125,7 @@ class EpicsBackend:
             min(channels[role].native_data_count for role in IMAGE_PVS.values()),
         )
         if scan.pixels * scan.lines > room:
-            message = f"The image PVs hold {room} values, too few for this frame. Enlarge them, or take fewer pixels."
+            message = f"The image PVs hold {room} values, too few for this frame. Enlarge them."
             findings.append(Finding("error", "images", message))
         if absent := [role for role in ("Gain", "Pulse:Fire") if role not in channels]:
             message = f"Without {' and '.join(absent)}, the device cannot offer what needs them."
@@ -173,13 +174,17 @@ class EpicsBackend:
 
     def start_scan(self) -> None:
         self._count_before = _scalars(self._link, "Image:Count")["Image:Count"]
-        self._link.write({"Scan:Start": 1})
+        unpaced = math.isinf(self.clock.speedup)  # such a simulator computes the frame before it answers
+        self._link.write({"Scan:Start": 1}, extra_s=_COMPUTING_S if unpaced else 0.0)
         for _ in range(60):  # the status may lag the start
             values = _scalars(self._link, "Scan:Running", "Image:Count")
             if values["Scan:Running"] or values["Image:Count"] != self._count_before:
                 return
             self.clock.sleep(0.05)
         raise WriteRefused("The scan had not started after 3 s. Check the controller.")
+
+    def wait_for_scan(self, duration_s: float) -> None:
+        self.clock.sleep(duration_s)
 
     def stop_scan(self) -> None:
         self._link.write({"Scan:Stop": 1})

@@ -69,7 +69,8 @@ class _Circuit:
 def _search(names: Mapping[str, str], deadline_s: float) -> dict[str, Address]:
     """Find the IOC of each PV where the EPICS environment variables say to look."""
     roles, version = list(names), ca.DEFAULT_PROTOCOL_VERSION
-    core, found = ca.Broadcaster(ca.CLIENT), {}
+    core = ca.Broadcaster(ca.CLIENT)
+    found: dict[str, Address] = {}
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as udp:
         udp.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
         while len(found) < len(roles) and time.monotonic() < deadline_s:

@@ -1,0 +1,25 @@
+"""The `stm_ioc` fixture: a fresh simulated microscope, on loopback, for each test that asks for one."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from .ioc import SimulatedIOC
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "stm_ioc(...): arguments of simulated_ioc for the stm_ioc fixture")
+
+
+@pytest.fixture
+def stm_ioc(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator["SimulatedIOC"]:
+    """A running IOC, set up by `@pytest.mark.stm_ioc(sample="oxide", ...)`. EPICS searches go only to it."""
+    from .ioc import simulated_ioc  # here, since pytest loads this plugin for every project
+
+    marker = request.node.get_closest_marker("stm_ioc")
+    with simulated_ioc(*marker.args, **marker.kwargs) if marker else simulated_ioc() as ioc:
+        for name, value in ioc.environment.items():
+            monkeypatch.setenv(name, value)
+        yield ioc

@@ -1,0 +1,160 @@
+"""One simulated instrument behind each kind of device: "direct" (no sockets), "epics" and "nanonis"."""
+
+import math
+from collections.abc import Callable
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+
+from ophyd_devices.stm import STM, EpicsSTM, Limits, LinkLost, ScanSettings, WriteRefused
+from ophyd_devices.stm.backend import Images, Ranges, State
+from ophyd_devices.stm.errors import FrameLost
+from sim_ioc import SimulatedIOC, make_instrument
+from sim_ioc.instrument import Instrument, Refused
+from sim_ioc.physics import Raster
+
+KINDS = ("direct", "epics", "nanonis")
+
+
+@dataclass
+class Rig:
+    stm: STM
+    instrument: Instrument
+    kill_link: Callable[[], None]
+    restore_link: Callable[[], None]
+
+
+@contextmanager
+def rig(kind, sample="graphene", seed=0, limits=None, *, speedup=math.inf, **microscope):
+    """The instrument's audit holds the device to the same limits that the device is given."""
+    limits = limits or Limits()
+    instrument = make_instrument(sample, seed, speedup, limits, **microscope)
+    with {"direct": _direct, "epics": _epics, "nanonis": _nanonis}[kind](instrument, limits) as parts:
+        stm, kill_link, restore_link = parts
+        try:
+            yield Rig(stm, instrument, kill_link, restore_link)
+        finally:
+            stm.destroy()
+
+
+@contextmanager
+def _direct(instrument, limits):
+    backend = DirectBackend(instrument)
+    yield STM(backend, name="stm", limits=limits), backend.kill, backend.restore
+
+
+@contextmanager
+def _epics(instrument, limits):
+    with SimulatedIOC(instrument) as ioc:
+        yield EpicsSTM(ioc.prefix, name="stm", limits=limits), ioc.kill, ioc.start
+
+
+def _nanonis(instrument, limits):
+    from tests.nanonis.rig import nanonis_rig
+
+    return nanonis_rig(instrument, limits)
+
+
+class DirectBackend:
+    """A back end, and its clock, that calls the instrument with nothing in between."""
+
+    source = "direct"
+
+    def __init__(self, instrument):
+        self._instrument, self._linked = instrument, True
+        self._count_before = None
+        self.clock, self.speedup = self, instrument.speedup
+
+    def kill(self):
+        self._linked = False
+
+    def restore(self):
+        self._linked = True
+
+    @property
+    def instrument(self):
+        if not self._linked:
+            raise LinkLost("The link is down.")
+        return self._instrument
+
+    def _command(self, name, *args):
+        try:
+            getattr(self.instrument, name)(*args)
+        except (Refused, ValueError) as error:
+            raise WriteRefused(str(error)) from error
+
+    def now_s(self):
+        return self.instrument.time_s
+
+    def sleep(self, duration_s):
+        self.instrument.dwell(duration_s)
+
+    wait_for_scan = sleep
+
+    def state(self):
+        now = self.instrument.status()
+        return State(
+            bias_mV=now.bias_mV,
+            setpoint_pA=now.setpoint_pA,
+            feedback=now.feedback,
+            z_pm=now.z_pm,
+            tip="withdrawn" if now.withdrawn else "crashed" if now.crashed else "ok",
+            scanning=now.scanning,
+            lines_done=now.lines_done,
+        )
+
+    def current_pA(self):
+        return self.instrument.status().current_pA
+
+    def ranges(self):
+        environment = self.instrument.microscope.environment
+        reach_pm = 1e3 * environment.z_range_nm
+        return Ranges(z_low_pm=-reach_pm, z_high_pm=reach_pm, current_pA=environment.preamplifier_range_pA)
+
+    def inspect(self):
+        return []
+
+    def set_bias(self, bias_mV):
+        self._command("set_bias", bias_mV)
+
+    def set_setpoint(self, setpoint_pA):
+        self._command("set_setpoint", setpoint_pA)
+
+    def set_feedback(self, on):
+        self._command("set_feedback", on)
+
+    def gain(self):
+        return self.instrument.microscope.gain
+
+    def set_gain(self, gain):
+        self._command("set_gain", gain)
+
+    def scan_settings(self):
+        return ScanSettings(**asdict(self.instrument.raster))
+
+    def set_scan(self, settings):
+        self._command("set_raster", Raster(**asdict(settings)))
+
+    def start_scan(self):
+        self._count_before = self.instrument.status().frame_count
+        self._command("start_scan")
+
+    def stop_scan(self):
+        self._command("stop_scan")
+
+    def images(self):
+        if self.instrument.status().frame_count == self._count_before:
+            raise FrameLost("The scan ended without a new frame.")
+        frame = self.instrument.frame()
+        names = ("z_pm", "retrace_pm", "current_pA", "current_retrace_pA", "line_time_s")
+        return Images(**{name: getattr(frame, name) for name in names})
+
+    def pulse(self, bias_mV, duration_s):
+        self._command("pulse", bias_mV, duration_s)
+
+    def withdraw(self):
+        self._command("withdraw")
+
+    def take_over(self):
+        pass
+
+    hand_back = close = take_over
