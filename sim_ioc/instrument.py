@@ -52,7 +52,7 @@ class Status:
 class Instrument:
     """Thread-safe. `speedup` is microscope seconds in a wall-clock second.
 
-    At infinite speed time passes only in `dwell`, `pulse` and scans, and `start_scan` returns with the frame done.
+    At infinite speed time passes only in `dwell`, `pulse` and scans; `start_scan` returns with all done.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The microscope's electronics, scanner and surroundings. Every figure is a rule of thumb, not a measurement."""
+"""Electronics, scanner and surroundings. Every figure is a rule of thumb, not a measurement."""
 
 from dataclasses import dataclass
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
+from scipy.special import expit
 
 CONTACT_MOHM = 0.012906  # 1 / G0
 _BOLTZMANN_MEV_PER_K = 0.08617
@@ -29,15 +30,16 @@ class DensityOfStates:
     dirac_meV: float = 0.0
     resonances: tuple[tuple[float, float, float], ...] = ()  # Gaussians: center and sd in meV, height
     gap_meV: tuple[float, float] | None = None
-    in_gap: float = 1e-5  # the share of rho that remains there
+    tail_meV: float = 15.0  # rho falls by e over this, into the gap (an Urbach tail)...
+    in_gap: float = 1e-6  # ...down to this share
 
     def __call__(self, energy_meV: NDArray) -> NDArray:
         rho = self.flat + self.cone_per_eV * abs(energy_meV - self.dirac_meV) / 1e3
         for center_meV, sd_meV, height in self.resonances:
             rho = rho + height * np.exp(-0.5 * ((energy_meV - center_meV) / sd_meV) ** 2)
         if self.gap_meV:
-            inside = (energy_meV > self.gap_meV[0]) & (energy_meV < self.gap_meV[1])
-            rho = np.where(inside, self.in_gap * rho, rho)
+            outside_meV = np.maximum(self.gap_meV[0] - energy_meV, energy_meV - self.gap_meV[1])
+            rho = rho * (self.in_gap + expit(outside_meV / self.tail_meV))
         return rho
 
 

@@ -19,7 +19,6 @@ from .surface import Mark, Points, Probe, marks_pm
 from .tip import Tip
 
 _BLOCK_TICKS = 1 << 15  # computed at once: few enough to stay in the processor's cache
-_HOP_BACK_HZ = 100.0  # of an atom that the sample has pulled aside
 _FIELD_MV = 2000.0  # V0: at this bias the tip changes twice as often
 
 
@@ -181,7 +180,7 @@ class Microscope:
         self._fit_tip(tips.after_crash(self.tip, self._rng))
 
     def clone(self, seed: int = 0) -> "Microscope":
-        """Return a twin that has this tip for good, and other noise: for measuring what a setting truly gives."""
+        """Return a twin with this tip for good, and other noise, to measure what a setting truly gives."""
         shared = (self.sample, self.environment, self._bands, self._drift, self.frame)
         twin = copy.deepcopy(self, {id(part): part for part in shared})
         twin.environment = replace(self.environment, tip_changes_per_hour=0.0)
@@ -364,11 +363,13 @@ class Microscope:
         following = self._feedback and not self._touching
         mean_pA = self._setpoint_pA if following else max(junction.current_pA(self._gap_nm), 1.0)
 
-        pulled_Hz = min((self.sample.hopping_MOhm / self._gap_MOhm) ** 3, _HOP_BACK_HZ)
-        out_Hz, back_Hz = pulled_Hz + self.tip.hops_Hz, self.tip.hops_Hz or _HOP_BACK_HZ
-        hopped = noise.hops(out_Hz, back_Hz, tick_s, ground_pm.size).reshape(ground_pm.shape)
-        if hopped.any():
-            ground_pm = ground_pm + self.tip.hop_pm * hopped
+        if hops_Hz := self.tip.hops_Hz:
+            hopped = noise.loose_atom.hopped(hops_Hz, hops_Hz, tick_s, ground_pm.size)
+            ground_pm = ground_pm + self.tip.hop_pm * hopped.reshape(ground_pm.shape)
+        size_pm, out_Hz, back_Hz = tips.pulled_hops(self.sample.hopping_MOhm / self._gap_MOhm)
+        if out_Hz > 1e-4:
+            hopped = noise.pulled_atom.hopped(out_Hz, back_Hz, tick_s, ground_pm.size)
+            ground_pm = ground_pm + size_pm * hopped.reshape(ground_pm.shape)
         noise_pm = noise.tones_pm(junction, mean_pA, starts_s, ticks_s)
         noise_pm += noise.random_pm(junction, mean_pA, tick_s, ground_pm.size).reshape(ground_pm.shape)
 

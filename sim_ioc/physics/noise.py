@@ -30,11 +30,11 @@ class Noise:
         strengths = rng.uniform(0.5, 1, len(_VIBRATION_HZ))
         self._vibration_pm = environment.vibration_pm * math.sqrt(2) * strengths / np.linalg.norm(strengths)
         self._flicker_state = np.zeros((len(_FLICKER_POLES_HZ) // 2, 2))
-        self._hopped = False
         self.reseed(rng)
 
     def reseed(self, rng: np.random.Generator) -> None:
-        self._white_rng, self._flicker_rng, self._hop_rng, self._reading_rng = rng.spawn(4)
+        self._white_rng, self._flicker_rng, self._reading_rng = rng.spawn(3)
+        self.loose_atom, self.pulled_atom = map(Telegraph, rng.spawn(2))
 
     def current_density(self, junction: Junction, current_pA: float) -> float:
         """Return the white noise of preamplifier, shot and bias, in pA per root Hz."""
@@ -72,10 +72,17 @@ class Noise:
     ) -> NDArray:
         return _sinusoids(np.array([size_pm]), np.array([frequency_Hz]), self._phases[-1:], starts_s, ticks_s)
 
-    def hops(self, out_Hz: float, back_Hz: float, tick_s: float, count: int) -> NDArray:
-        """Return, for the next ticks, whether the apex atom is on its other site: a two-state Markov chain."""
+
+class Telegraph:
+    """An atom that hops between two sites: a two-state Markov chain."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self._rng, self._hopped = rng, False
+
+    def hopped(self, out_Hz: float, back_Hz: float, tick_s: float, count: int) -> NDArray:
+        """Say, for each of the next ticks, whether it is on its other site."""
         mixed = -math.expm1(-(out_Hz + back_Hz) * tick_s)
-        draws = self._hop_rng.random(count, np.float32)
+        draws = self._rng.random(count, np.float32)
         events = np.flatnonzero(draws < mixed)
         states = np.append(self._hopped, draws[events] < mixed * out_Hz / (out_Hz + back_Hz))
         self._hopped = bool(states[-1])

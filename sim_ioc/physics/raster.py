@@ -81,7 +81,7 @@ class Raster:
 
 @dataclass(frozen=True, kw_only=True)
 class Frame:
-    """Images as [row, column], the retrace not mirrored, NaN where unscanned. Currents have the bias's sign."""
+    """Images as [row, column], retrace not mirrored, NaN where unscanned. Currents have the bias's sign."""
 
     raster: Raster
     z_pm: NDArray[np.float32]

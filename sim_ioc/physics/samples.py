@@ -104,7 +104,7 @@ def _oxide(vary: _Variation) -> Sample:
             terraces=vary.terraces(384),
             seed=vary.seed(2),
         ),
-        hopping_MOhm=vary(250, 1.6),
+        hopping_MOhm=vary(600, 1.6),
         changing_MOhm=vary(300),
         start_bias_mV=1000,
         start_setpoint_pA=10,
@@ -130,7 +130,7 @@ def _metal(vary: _Variation) -> Sample:
             terraces=vary.terraces(181),
             seed=vary.seed(3),
         ),
-        hopping_MOhm=vary(0.8, 1.5),
+        hopping_MOhm=vary(2, 1.5),
         changing_MOhm=4,
         start_bias_mV=200,
         start_setpoint_pA=100,
@@ -142,8 +142,8 @@ def _metal(vary: _Variation) -> Sample:
 
 def _gapped(vary: _Variation) -> Sample:
     """A semiconductor with the lattice of Bi2Se3. Best just beyond the gap, in which the tip dives."""
-    gap_meV = (-vary(120), vary(180))
-    band_edge = (gap_meV[1], vary(120), 2.0)
+    gap_meV = (-vary(200), vary(250))
+    band_edge = (1.6 * gap_meV[1], vary(100), 2.0)
     return Sample(
         name="gapped",
         surface=Crystal(
@@ -151,7 +151,7 @@ def _gapped(vary: _Variation) -> Sample:
             cell_angle_deg=60,
             rotation_deg=vary.angle_deg(8),
             sites=_HEXAGONAL_SITES,
-            wave_pm=vary(6),
+            wave_pm=vary(10),
             wave_distance_nm=0.62,
             vacancy_share=0.004,
             vacancy_pm=15,
@@ -159,25 +159,25 @@ def _gapped(vary: _Variation) -> Sample:
             seed=vary.seed(4),
         ),
         sublattices=(
-            DensityOfStates(flat=0.6, resonances=(band_edge,), gap_meV=gap_meV),
+            DensityOfStates(flat=0.5, resonances=(band_edge,), gap_meV=gap_meV),
             *2 * [DensityOfStates(flat=0.4, gap_meV=gap_meV)],
         ),
-        hopping_MOhm=vary(40, 1.5),
-        changing_MOhm=50,
-        start_bias_mV=1000,
+        hopping_MOhm=vary(600, 1.5),
+        changing_MOhm=100,
+        start_bias_mV=1500,
         start_setpoint_pA=20,
-        bias_mV=(50, 1000),
+        bias_mV=(100, 1500),
         setpoint_pA=(20, 500),
-        min_resistance_MOhm=100,
+        min_resistance_MOhm=200,
         raster=Raster(5, 5, speed_nm_per_s=30),
         gap_mV=gap_meV,
     )
 
 
 def _island(vary: _Variation) -> Sample:
-    """The lattice of NbSe2. A resonance on the top atoms gives contrast, until one on the others cancels it."""
+    """NbSe2's lattice. A resonance on the top atoms gives contrast, until one on the others cancels it."""
     center_meV = vary(100, 1.6)
-    first, second = ((factor * center_meV, 0.12 * factor * center_meV, 4 / factor) for factor in (0.8, 1.5))
+    first, second = ((factor * center_meV, 0.2 * factor * center_meV, 2.5 / factor) for factor in (0.7, 1.8))
     return Sample(
         name="island",
         surface=Crystal(
@@ -193,10 +193,10 @@ def _island(vary: _Variation) -> Sample:
             seed=vary.seed(5),
         ),
         sublattices=(
-            DensityOfStates(flat=0.55, resonances=(first,)),
+            DensityOfStates(flat=0.58, resonances=(first,)),
             *2 * [DensityOfStates(flat=0.5, resonances=(second,))],
         ),
-        hopping_MOhm=vary(70, 1.4),
+        hopping_MOhm=vary(120, 1.4),
         changing_MOhm=50,
         start_bias_mV=510,
         start_setpoint_pA=50,

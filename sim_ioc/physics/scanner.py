@@ -15,7 +15,7 @@ _CREEP_TERMS = 14
 
 
 class Drift:
-    """The sample's displacement under the tip: a steady velocity plus slow sinusoids, so it needs no state."""
+    """The sample's displacement: a steady velocity plus slow sinusoids, so that it needs no state."""
 
     def __init__(self, environment: Environment, rng: np.random.Generator) -> None:
         speed, wander = environment.drift_nm_per_min / 60, environment.drift_wander

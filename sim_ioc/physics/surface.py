@@ -63,7 +63,7 @@ class Surface(Protocol):
 
 
 def interpolate(grid: NDArray, columns: NDArray, rows: NDArray) -> NDArray:
-    """Read a grid bilinearly, at indices from 0 to under its last. Four times quicker than map_coordinates."""
+    """Read a grid bilinearly, at indices from 0 to under its last. Quicker than map_coordinates."""
     left, top = np.floor(columns), np.floor(rows)
     across, down = columns - left, rows - top
     width, flat = grid.shape[1], grid.ravel()

@@ -17,8 +17,8 @@ class Tip:
     barrier_eV: float = 4.5
     second_weight: float = 0.0  # a second apex's current, relative to the first's
     second_offset_nm: tuple[float, float] = (0.0, 0.0)
-    hop_pm: float = 30.0  # how far the apex atom moves when it hops
-    hops_Hz: float = 0.0  # by itself; the sample adds hops at low resistance
+    hop_pm: float = 0.0  # how far a loose apex atom hops...
+    hops_Hz: float = 0.0  # ...and how often
     length_pm: float = 0.0  # gained since the start
 
     @property
@@ -35,9 +35,7 @@ def make_tip(kind: str, rng: np.random.Generator) -> Tip:
     """Draw a tip that is sharp but for the named flaw."""
     if kind not in TIPS:
         raise ValueError(f"There is no {kind!r} tip. Choose one of {', '.join(TIPS)}.")
-    sharp = Tip(
-        radius_nm=rng.uniform(0.18, 0.22), barrier_eV=rng.uniform(4.2, 4.8), hop_pm=rng.uniform(20, 40)
-    )
+    sharp = Tip(radius_nm=rng.uniform(0.18, 0.22), barrier_eV=rng.uniform(4.2, 4.8))
     return sharp if kind == "sharp" else _with_flaw(sharp, kind, rng)
 
 
@@ -86,6 +84,14 @@ def after_conditioning(tip: Tip, strength: float, rng: np.random.Generator) -> T
         return tip
     harshness = min(max((strength - 1) / 1.5, 0.0), 1.0)
     return _redrawn(tip, better=0.2 + 0.2 * harshness, worse=0.2 + 0.1 * harshness, rng=rng)
+
+
+def pulled_hops(closeness: float) -> tuple[float, float, float]:
+    """A close sample pulls the apex atom aside, and it springs back. Return the size in pm and both rates in Hz.
+
+    `closeness` is the sample's hopping resistance over the junction's. The form is a modeling choice.
+    """
+    return min(max(12 * math.sqrt(closeness), 10.0), 100.0), min(closeness**3, 500.0), 500.0
 
 
 def pulse_strength(bias_mV: float, duration_s: float) -> float:
