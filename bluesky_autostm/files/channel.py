@@ -47,7 +47,7 @@ class Channel:
     def titled(cls, title: str, raw: Raw | None, unit: str, settings: Settings) -> Self:
         """A channel whose direction is part of its title, as in "Z (Backward)"."""
         direction = _DIRECTION.search(title)
-        name = _DIRECTION.sub("", title).replace("()", "").strip(" _.") or "Z"
+        name = _DIRECTION.sub("", title).replace("()", "").replace("[]", "").strip(" _.") or "Z"
         return cls(
             name=name, raw=raw, unit=unit, settings=settings, backward=bool(direction and direction[1])
         )

@@ -2,9 +2,9 @@
 
 import math
 import os
+import re
 import struct
 import warnings
-import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -36,27 +36,27 @@ from bluesky_autostm.files.units import to_si
 
 class Format(NamedTuple):
     name: str
-    signatures: tuple[bytes, ...]
-    """What the file's first bytes contain. A format that has none is known by its suffix."""
+    signature: bytes | None
+    """A pattern for the file's first bytes. A format that has none is known by its suffix."""
     suffixes: tuple[str, ...]
     read: Callable[[Path], Iterable[Channel]]
 
 
 FORMATS = (
-    Format("Nanonis", (b":NANONIS_VERSION:",), (".sxm",), nanonis.read),
-    Format("Omicron MATRIX", (omicron.SIGNATURE,), (".z_mtrx", ".i_mtrx"), omicron.read),
-    Format("RHK", ("STiMage".encode("utf-16-le"),), (".sm4",), rhk.read),
-    Format("Createc", tuple(createc.SAMPLE_TYPES), (".dat",), createc.read),
-    Format("Nanosurf", (b"[DataSet]",), (".nid",), nanosurf.read),
-    Format("WSxM", (b"SxM Image file",), (".stp", ".top"), wsxm.read),
-    Format("ISO 28600", (b"ISO/TC 201 SPM",), (".spm",), iso28600.read),
-    Format("Gwyddion", (b"GWYP",), (".gwy",), gwyddion.read_gwy),
-    Format("Gwyddion simple field", (b"Gwyddion Simple Field",), (".gsf",), gwyddion.read_gsf),
-    Format("NumPy", (b"\x93NUMPY",), (".npy",), arrays.read_npy),
-    Format("NumPy archive", (b"PK\x03\x04",), (".npz",), arrays.read_npz),
-    Format("MATLAB", (b"MATLAB ",), (".mat",), matlab.read),
-    Format("Aarhus", (), (".mul", ".flm"), aarhus.read),
-    Format("text", (), (".txt", ".csv", ".tsv", ".asc", ".dat"), text.read),
+    Format("Nanonis", rb"\s*:NANONIS_VERSION:", (".sxm",), nanonis.read),
+    Format("Omicron MATRIX", b"ONTMATRX0101", (".z_mtrx", ".i_mtrx"), omicron.read),
+    Format("RHK", b".." + "STiMage".encode("utf-16-le"), (".sm4",), rhk.read),
+    Format("Createc", rb"\[Param(eter|et32|co32)\]", (".dat",), createc.read),
+    Format("Nanosurf", rb"\[DataSet\]", (".nid",), nanosurf.read),
+    Format("WSxM", rb"(WSxM.*)?SxM Image file", (".stp", ".top"), wsxm.read),
+    Format("ISO 28600", rb".{0,3}ISO/TC 201 SPM", (".spm",), iso28600.read),
+    Format("Gwyddion", b"GWYP", (".gwy",), gwyddion.read_gwy),
+    Format("Gwyddion simple field", b"Gwyddion Simple Field", (".gsf",), gwyddion.read_gsf),
+    Format("NumPy", b"\x93NUMPY", (".npy",), arrays.read_npy),
+    Format("NumPy archive", b"PK\x03\x04", (".npz",), arrays.read_npz),
+    Format("MATLAB", b".{124}\0[\1\2]IM|.{124}[\1\2]\0MI", (".mat",), matlab.read),
+    Format("Aarhus", None, (".mul", ".flm"), aarhus.read),
+    Format("text", None, (".txt", ".csv", ".tsv", ".asc", ".dat"), text.read),
 )
 SUFFIXES = tuple(dict.fromkeys(suffix for known in FORMATS for suffix in known.suffixes))
 
@@ -67,7 +67,7 @@ _LOOKALIKES = {
     b"GWYO": "is in the format of Gwyddion 1. Save it again from a newer Gwyddion.",
 }
 # What parsing raises when a header's fields are missing, garbled or cut off.
-_DAMAGE = (ValueError, LookupError, ArithmeticError, EOFError, struct.error, zlib.error, zipfile.BadZipFile)
+_DAMAGE = (ValueError, LookupError, ArithmeticError, EOFError, struct.error, zlib.error)
 
 
 def read_scan(
@@ -149,9 +149,9 @@ def _identify(path: Path) -> Format:
     if size_bytes > MAX_FILE_BYTES:
         raise ScanFileError(f"has {size_bytes / 2**30:.1f} GiB; the limit is {MAX_FILE_BYTES >> 30} GiB.")
     with path.open("rb") as file:
-        start = file.read(80)
+        start = file.read(128)
     for known in FORMATS:
-        if any(signature in start for signature in known.signatures):
+        if known.signature and re.match(known.signature, start, re.DOTALL):
             return known
     for signature, cause in _LOOKALIKES.items():
         if start.startswith(signature):
@@ -159,6 +159,6 @@ def _identify(path: Path) -> Format:
     by_suffix = [known for known in FORMATS if path.suffix.lower() in known.suffixes]
     if not by_suffix:
         raise ScanFileError(f"is in no supported format ({' '.join(SUFFIXES)}).")
-    if by_suffix[-1].signatures:
+    if by_suffix[-1].signature:
         raise ScanFileError(f"does not begin as {by_suffix[-1].name} files do: it is damaged or misnamed.")
     return by_suffix[-1]

@@ -53,9 +53,11 @@ def select(channels: Sequence[Channel], index: int, unit: str | None) -> Scan:
 
     notes: list[str] = []
     z, z_retrace = _images(heights[index], unit, notes) if heights else (None, None)
-    current, current_retrace = None, None
-    if index < len(currents) and _same_frame(currents[index].trace, pairs[index].trace):
-        current, current_retrace = _images(currents[index], unit, notes)
+    # Of the channels that show this frame, the n-th current belongs to the n-th height.
+    shown = pairs[index].trace
+    currents = [pair for pair in currents if _same_frame(pair.trace, shown)]
+    nth = sum(_same_frame(pair.trace, shown) for pair in pairs[:index])
+    current, current_retrace = _images(currents[nth], unit, notes) if nth < len(currents) else (None, None)
 
     lost = tuple(f"{c.name} {'backward' if c.backward else 'forward'}" for c in channels if c.raw is None)
     if z is None and current is None:
@@ -66,7 +68,7 @@ def select(channels: Sequence[Channel], index: int, unit: str | None) -> Scan:
         )
     if lost:
         notes.append(f"The file is cut short; lost: {', '.join(lost)}.")
-    settings = pairs[index].trace.settings
+    settings = shown.settings
     width_nm, height_nm = settings.width_nm or 0.0, settings.height_nm or 0.0
     has_size = 0 < width_nm < math.inf and 0 < height_nm < math.inf
     return Scan(
@@ -100,7 +102,8 @@ def _kind(channel: Channel, unit: str | None) -> str | None:
 
 def _pairs(channels: list[Channel], kind: str) -> list[_Pair]:
     """Join traces to their retraces. Those with a calibration and the usual name come first."""
-    channels = [c for c in channels if not _OTHER_SIGNAL.search(c.name) or len(channels) == 1]
+    if kind == CURRENT or len(channels) > 1:  # a lone height image may have any title
+        channels = [channel for channel in channels if not _OTHER_SIGNAL.search(channel.name)]
     retraces: dict[str, deque[Channel]] = defaultdict(deque)
     for channel in channels:
         if channel.backward:

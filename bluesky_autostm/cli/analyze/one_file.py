@@ -87,6 +87,7 @@ def _analyze(path: Path, options: Options) -> Record:
         "bias_mV": scan.bias_mV,
         "setpoint_pA": scan.setpoint_pA,
         **quality.to_dict(),
+        "lost": list(scan.lost),
         "notes": list(scan.notes),
         "outputs": [],
     }

@@ -30,13 +30,16 @@ def read_npy(path: Path) -> Iterator[Channel]:
 
 def read_npz(path: Path) -> Iterator[Channel]:
     """Every image in the archive; `trace`, `retrace`, `size_nm` and `Scan`'s field names are understood."""
-    with zipfile.ZipFile(path) as archive:
-        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-        check_inflated(sum(member.file_size for member in members))
-        variables = {}
-        for member in members:
-            with archive.open(member) as file:
-                variables[member.filename.removesuffix(".npy")] = _load(file, member.file_size)
+    variables = {}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+            check_inflated(sum(member.file_size for member in members))
+            for member in members:
+                with archive.open(member) as file:
+                    variables[member.filename.removesuffix(".npy")] = _load(file, member.file_size)
+    except (zipfile.BadZipFile, RuntimeError, OSError) as error:  # damaged or encrypted
+        raise ValueError(error) from error
     return named_images(variables)
 
 
@@ -81,7 +84,7 @@ def _load(file: IO[bytes], size_bytes: int) -> Raw | None:
         shape, _, dtype = (
             np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
         )(file)
-    except (SyntaxError, TokenError) as error:
+    except (SyntaxError, TokenError, TypeError) as error:
         raise ValueError("its header is garbled") from error
     if dtype.hasobject or not (is_image_shape(shape) or math.prod(shape) <= 2):
         return None

@@ -11,7 +11,7 @@ from bluesky_autostm.files.limits import check_inflated, check_shape
 from bluesky_autostm.files.scan import ScanFileError
 from bluesky_autostm.files.units import number
 
-SAMPLE_TYPES = {b"[Parameter]": "<i2", b"[Paramet32]": "<f4", b"[Paramco32]": "<f4"}
+_SAMPLE_TYPES = {b"[Parameter]": "<i2", b"[Paramet32]": "<f4", b"[Paramco32]": "<f4"}
 _COMPRESSED = b"[Paramco32]"
 _HEADER_BYTES = 16384
 _MAX_PLANES = 64  # a 32-bit mask selects the signals, and each has two directions
@@ -22,7 +22,7 @@ def read(path: Path) -> Iterator[Channel]:
     """All forward images and then all backward ones, after one unused value."""
     data = path.read_bytes()
     version = data[: len(_COMPRESSED)]
-    dtype = np.dtype(SAMPLE_TYPES[version])
+    dtype = np.dtype(_SAMPLE_TYPES[version])
     # Editing the header moves the stream, so look for its marker and zlib's first byte.
     marker = data.find(b"\nDATAx") if version == _COMPRESSED else -1
     start = marker + len(b"\nDATA") if marker > 0 else _HEADER_BYTES

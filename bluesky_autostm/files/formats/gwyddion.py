@@ -68,13 +68,19 @@ def _values(field: dict[str, Any], mask: dict[str, Any]) -> Raw | None:
         check_shape(field["yres"], field["xres"])
     if "data" not in field:
         return None
-    values = field["data"]
-    if "data" in mask:
-        # A mask over one repeated value marks pixels never scanned; any other marks a selection.
-        masked = mask["data"] > 0
-        if masked.sum() > 1 and np.ptp(values[masked]) == 0:
-            values = np.where(masked, np.nan, values)
-    return values.reshape(field["yres"], field["xres"])
+    values = field["data"].reshape(field["yres"], field["xres"])
+    if "data" in mask and _marks_unscanned(masked := mask["data"].reshape(values.shape) > 0, values):
+        return np.where(masked, np.nan, values)
+    return values
+
+
+def _marks_unscanned(masked: Raw, values: Raw) -> bool:
+    """Tell filled-in gaps from a user's selection: they hold one value, or are the rows not reached."""
+    if masked.sum() < 2:
+        return False
+    whole_rows = masked.all(axis=1)
+    partial_rows = masked.any(axis=1) & ~whole_rows
+    return bool(np.ptp(values[masked]) == 0 or (whole_rows[0] != whole_rows[-1] and partial_rows.sum() <= 1))
 
 
 def _read_object(data: bytes, position: int, components: dict[str, Any], depth: int) -> int:

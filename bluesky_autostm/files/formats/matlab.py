@@ -1,6 +1,7 @@
 """MATLAB `.mat`: SciPy reads versions 5 to 7, and h5py version 7.3."""
 
 import io
+import math
 import struct
 import zlib
 from collections.abc import Iterator
@@ -17,15 +18,23 @@ _HEADER_BYTES = 128
 _COMPRESSED = 15
 _TAG_BYTES = 8
 _ARRAY_HEADER_BYTES = 512  # holds an array's class, shape and name
+_PLAIN_CLASSES = (1, 2, 4, *range(6, 16))  # cell, struct, text, numbers; no object, function or sparse array
+_MAX_OTHER_ITEMS = 4096  # settings, units, and lists of images
 
 
 def read(path: Path) -> Iterator[Channel]:
     """The images among the variables, and within their structs and cells."""
     with path.open("rb") as file:
-        is_hdf5 = file.read(10) == b"MATLAB 7.3"
+        is_hdf5 = file.read(_HEADER_BYTES).endswith(b"\0\2IM")
     try:
         variables, cut_short = (_read_hdf5(path), False) if is_hdf5 else _read_classic(path.read_bytes())
-    except (OSError, TypeError, RuntimeError) as error:  # how both libraries report a damaged file
+    except (
+        OSError,
+        TypeError,
+        RuntimeError,
+        MemoryError,
+        UnboundLocalError,
+    ) as error:  # how both libraries report a damaged file
         raise ValueError(error) from error
     yield from named_images(variables)
     if cut_short:
@@ -34,7 +43,7 @@ def read(path: Path) -> Iterator[Channel]:
 
 def _read_classic(data: bytes) -> tuple[dict[str, Any], bool]:
     """Inflate each variable here, because SciPy would do so without a bound."""
-    from scipy.io import loadmat, whosmat
+    from scipy.io import loadmat
 
     header = data[:_HEADER_BYTES]
     tag = struct.Struct("<II" if header.endswith(b"IM") else ">II")
@@ -50,8 +59,8 @@ def _read_classic(data: bytes) -> tuple[dict[str, Any], bool]:
         )
         if position > len(data):
             break
-        for _, shape, _ in whosmat(io.BytesIO(header + start[:_ARRAY_HEADER_BYTES])):
-            is_image_shape(shape)
+        if not _may_hold_image(start, tag.format[0]):
+            continue
         if kind == _COMPRESSED:
             size = tag.unpack_from(start)[1]
             inflated_bytes += size
@@ -63,6 +72,15 @@ def _read_classic(data: bytes) -> tuple[dict[str, Any], bool]:
     if position != len(data) and not variables:
         raise EOFError("it ends within its first variable")
     return variables, position != len(data)
+
+
+def _may_hold_image(start: bytes, byte_order: str) -> bool:
+    """Judge a variable by its class and shape, so that a cube of spectra beside an image costs nothing."""
+    flags, shape_bytes = struct.unpack_from(f"{byte_order}16xI8xI", start)
+    if flags & 0xFF not in _PLAIN_CLASSES:
+        return False
+    shape = struct.unpack_from(f"{byte_order}{shape_bytes // 4}i", start, 32)
+    return is_image_shape(shape) or math.prod(shape) <= _MAX_OTHER_ITEMS
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -88,7 +106,7 @@ def _read_hdf5(path: Path) -> dict[str, Any]:
             if isinstance(item := file[name], h5py.Dataset)
             and item.dtype.kind in "fiu"
             and not (item.external or item.is_virtual)
-            and (is_image_shape(item.shape) or item.size <= _ARRAY_HEADER_BYTES)
+            and (is_image_shape(item.shape) or item.size <= _MAX_OTHER_ITEMS)
         }
         check_inflated(sum(dataset.nbytes for dataset in datasets.values()))
         return {name: _from_hdf5(dataset) for name, dataset in datasets.items()}

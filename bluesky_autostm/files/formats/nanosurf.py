@@ -57,5 +57,5 @@ def _settings(entry: dict[str, str], info: dict[str, str]) -> Settings:
         bias_mV=quantity(info.get("Tip voltage"), "mV"),
         setpoint_pA=quantity(info.get("Setpoint") or info.get("Set point"), "pA"),
         line_time_s=quantity(info.get("Time/Line"), "s"),
-        feedback=info.get("Const.Height-Mode") != "Enabled" and info.get("Feedback mode") != "Stop",
+        feedback=info.get("Const.Height-Mode", "Disabled") == "Disabled",
     )

@@ -16,7 +16,6 @@ from bluesky_autostm.files.formats.omicron_log import Experiment, replay
 from bluesky_autostm.files.limits import check_shape
 from bluesky_autostm.files.scan import ScanFileError
 
-SIGNATURE = b"ONTMATRX0101"
 _DESCRIPTION_START = 32  # after the signature and the header of the block that holds all the rest
 
 

@@ -12,13 +12,17 @@ from bluesky_autostm.files.formats.arrays import MIN_SIDE_PX
 from bluesky_autostm.files.formats.sections import read_sections
 from bluesky_autostm.files.limits import MAX_SIDE_PX, check_shape
 from bluesky_autostm.files.scan import Image, ScanFileError
-from bluesky_autostm.files.units import quantity
+from bluesky_autostm.files.units import number, quantity
 
-_NUMBER = r"(?:[-+]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:e[-+]?\d+)?|nan)"
-_STARTS_ROW = re.compile(rf"""[\s,;|"]*(?:{_NUMBER}[\s,;|"]+){{2}}{_NUMBER}""", re.IGNORECASE)
-_MISSING = ("", "NA", "N/A", "#N/A", "null")
+_NUMBER = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+_MISSING = ("", "na", "n/a", "#n/a", "null")
 _PADDING = ' \t,;|"\n\x1a'
 _MAX_TITLE_LINES = 1000
+_MAX_LINE_CHARACTERS = 100 * MAX_SIDE_PX
+_TABLE_COLUMNS, _TABLE_ROWS = (
+    16,
+    64,
+)  # narrower and longer than this, a matrix is a table of spectra or points
 # A comma that cannot be a thousands separator: after a lone 0 or four digits, or not before three.
 _DECIMAL_COMMA = re.compile(r"(?<!\d)0,|\d{4},|,(?!\d{3}(?![\deE]))")
 
@@ -29,7 +33,7 @@ def read(path: Path) -> Iterator[Channel]:
     if "\0" in text:
         raise ScanFileError("is binary or UTF-16, not a text matrix. Save it as UTF-8 text.")
     lines = text.replace("\u2212", "-").split("\n", 4 * MAX_SIDE_PX)
-    first = next((n for n, line in enumerate(lines[:_MAX_TITLE_LINES]) if _STARTS_ROW.match(line)), None)
+    first = next((n for n, line in enumerate(lines[:_MAX_TITLE_LINES]) if _is_row(line)), None)
     if first is None:
         raise ScanFileError("holds no matrix of numbers: it is a spectrum or other text, not an image.")
     separator = _separator(lines[first])
@@ -45,6 +49,13 @@ def read(path: Path) -> Iterator[Channel]:
     )
     unit = header.get("Value units") or header.get("Z Amplitude", "").partition(" ")[2]
     yield Channel.titled(header.get("Channel", "matrix"), _without_labels(image), unit, settings)
+
+
+def _is_row(line: str) -> bool:
+    """Whether a line is mostly numbers. A first row with one bad cell must not pass for a title."""
+    words = re.findall(r'[^\s,;|"]+', line[:_MAX_LINE_CHARACTERS])
+    numbers = sum(bool(_NUMBER.fullmatch(word)) for word in words)
+    return numbers >= max(3, 0.75 * len(words)) and words[0] not in ("#", "%")
 
 
 def _separator(row: str) -> str:
@@ -68,16 +79,14 @@ def _matrix(lines: list[str], first: int, separator: str) -> Image:
     rows: dict[int, Image] = {}
     empty_rows = []
     has_comma = has_decimal_comma = False
-    for n, line in enumerate(lines[first:], start=first + 1):
+    for n, line in enumerate(lines, start=1):
         if not line.strip(_PADDING):
             empty_rows += [n] if separator != " " and separator in line else []
-        elif not line.lstrip().startswith(("#", "%")):
-            check_shape(len(rows) + 1, 1 if separator == " " else line.count(separator) or 1)
-            cells = _cells(line, separator)
+        elif n > first and not line.lstrip().startswith(("# ", "%")):
+            cells = _cells(line[:_MAX_LINE_CHARACTERS], separator)
+            _check_table(len(rows) + 1, len(cells))
             if (separator != "," or '"' in line) and "," in (joined := "\t".join(cells)):
                 has_comma, has_decimal_comma = True, has_decimal_comma or bool(_DECIMAL_COMMA.search(joined))
-                cells = joined.replace(",", ".").split("\t")
-            check_shape(1, len(cells))
             rows[n] = _row(cells, n)
     if has_comma and not has_decimal_comma:
         raise ScanFileError(
@@ -93,15 +102,23 @@ def _matrix(lines: list[str], first: int, separator: str) -> Image:
     return image
 
 
+def _check_table(rows: int, columns: int) -> None:
+    if columns < _TABLE_COLUMNS and rows > _TABLE_ROWS:
+        raise ScanFileError(
+            f"is a long table of {columns} columns: spectra or a list of points, not an image."
+        )
+    check_shape(rows, columns)
+
+
 def _row(cells: list[str], line_number: int) -> Image:
     """A row's values, with infinity for an empty cell."""
     try:
-        return np.array(cells, np.float64)
+        return np.array([cell.replace(",", ".") for cell in cells], np.float64)
     except ValueError:
         values = np.empty(len(cells))
     for column, cell in enumerate(map(str.strip, cells)):
         try:
-            values[column] = np.inf if cell in _MISSING else float(cell)
+            values[column] = np.inf if cell.lower() in _MISSING else number(cell)
         except ValueError:
             raise ScanFileError(
                 f"has {cell[:30]!r} on line {line_number}, column {column + 1}, where a number should be."
