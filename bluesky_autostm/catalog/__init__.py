@@ -1,7 +1,38 @@
 """Opening, writing and asking a catalog of runs."""
 
-from bluesky_autostm.catalog.opening import open_catalog
-from bluesky_autostm.catalog.run import StoredRun, earlier_trials
-from bluesky_autostm.catalog.writer import catalog_writer
+from bluesky_autostm.catalog.errors import CatalogBusy, CatalogError
+from bluesky_autostm.catalog.history import best_settings, earlier_trials, runs_table, tip_history
+from bluesky_autostm.catalog.opening import catalog_writer, open_catalog
+from bluesky_autostm.catalog.queries import (
+    by_date,
+    by_material,
+    by_outcome,
+    by_plan,
+    by_policy,
+    by_sample,
+    by_score,
+    by_tip,
+)
+from bluesky_autostm.catalog.rescoring import rescore
+from bluesky_autostm.catalog.run import StoredRun
 
-__all__ = ["StoredRun", "catalog_writer", "earlier_trials", "open_catalog"]
+__all__ = [
+    "CatalogBusy",
+    "CatalogError",
+    "StoredRun",
+    "best_settings",
+    "by_date",
+    "by_material",
+    "by_outcome",
+    "by_plan",
+    "by_policy",
+    "by_sample",
+    "by_score",
+    "by_tip",
+    "catalog_writer",
+    "earlier_trials",
+    "open_catalog",
+    "rescore",
+    "runs_table",
+    "tip_history",
+]

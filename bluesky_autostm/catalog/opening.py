@@ -1,31 +1,40 @@
-"""Opening a catalog."""
+"""The two ways into a catalog. Tiled takes seconds to import, so it loads on first use."""
 
-import sqlite3
-from contextlib import closing
+from collections.abc import Callable
+from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+Catalog: TypeAlias = Any  # bluesky_tiled_plugins.CatalogOfBlueskyRuns
+BlueskyRun: TypeAlias = Any  # one of its entries
 
 
-def open_catalog(location: str | Path) -> Any:
-    """Open the catalog in a folder, or on a Tiled server."""
-    from bluesky_tiled_plugins.exporters import json_seq_exporter
-    from tiled.catalog import from_uri as sql_catalog
-    from tiled.client import Context, from_context, from_uri
-    from tiled.media_type_registration import default_serialization_registry as formats
-    from tiled.server.app import build_app
+def open_catalog(
+    location: str | PathLike[str], *, api_key: str | None = None, create: bool = True
+) -> Catalog:
+    """Open the catalog in a folder, or at the URL of a Tiled server.
 
-    if str(location).startswith(("http://", "https://")):
-        return from_uri(str(location))
-    root = Path(location).expanduser().resolve()
-    (root / "arrays").mkdir(parents=True, exist_ok=True)
-    tree = sql_catalog(
-        f"sqlite:///{root}/catalog.db",
-        init_if_not_exists=True,
-        writable_storage=[root / "arrays", f"sqlite:///{root}/tables.db"],
-        specs=[{"name": "CatalogOfBlueskyRuns", "version": "3.0"}],
-    )
-    for name in ("catalog.db", "tables.db"):
-        with closing(sqlite3.connect(root / name, timeout=30)) as db:
-            db.execute("PRAGMA journal_mode=WAL")
-    formats.register("BlueskyRun", "application/json-seq", json_seq_exporter)
-    return from_context(Context.from_app(build_app(tree)))
+    A folder that holds no catalog gets a new one, unless `create` is false. A server's key comes from
+    `api_key`, from `?api_key=` in the URL, or from the variable TILED_API_KEY.
+    """
+    text = fspath(location).strip()
+    if not text:
+        raise ValueError("The catalog's location is empty. Give a folder, or the URL of a Tiled server.")
+    if "://" in text or text.lower().startswith(("http:", "https:")):
+        from bluesky_autostm.catalog.server import connect
+
+        return connect(text, api_key)
+    from bluesky_autostm.catalog.folder import Folder
+
+    return Folder(Path(location).expanduser().resolve(), create=create).catalog
+
+
+def catalog_writer(catalog: Catalog) -> Callable[[str, dict[str, Any]], None]:
+    """Return the callback that stores runs in `catalog`: `RE.subscribe(catalog_writer(catalog))`.
+
+    An event is on disk when the callback returns. If it cannot be stored the callback raises
+    `CatalogError`, which ends the plan.
+    """
+    from bluesky_autostm.catalog.writer import CatalogWriter
+
+    return CatalogWriter(catalog)

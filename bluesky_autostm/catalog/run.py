@@ -1,45 +1,260 @@
-"""A stored run, read as the objects that the plan wrote."""
+"""A stored run, read back as the objects that its plan wrote."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from bluesky_autostm.catalog.format import NOTICES, RESULT, TRIALS, Frame, Notice, Result, Trial
+import numpy as np
+from numpy.typing import NDArray
+
+from bluesky_autostm.catalog.format import (
+    FORMAT_VERSION,
+    NOTICES,
+    PRIMARY,
+    RESULT,
+    SURROGATE,
+    TRIALS,
+    Frame,
+    Notice,
+    Result,
+    Trial,
+    atoms_stream,
+    device_name,
+)
+from bluesky_autostm.catalog.opening import BlueskyRun
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+    from bluesky_autostm.analysis.atoms import Atoms
+
+ROWS = "internal"  # the table of a stream's scalars. It is written last: an event counts once it is there
+CHANNELS = ("z_pm", "retrace_pm", "current_pA", "current_retrace_pA")
+
+_BATCH_BYTES = 32_000_000  # of one request; a server refuses answers over 300 MB
 
 
 class StoredRun:
-    """A run as it stood when first read."""
+    """Any run with STM frames in it, finished or not: `StoredRun(catalog[-1])`.
 
-    def __init__(self, run: Any) -> None:
-        self.run = run.run if isinstance(run, StoredRun) else run
-        self.start = dict(self.run.metadata["start"])
+    Each part is read when first asked for and then kept. To follow a run in progress, make a new one.
+    """
+
+    def __init__(self, run: "BlueskyRun | StoredRun") -> None:
+        if isinstance(run, StoredRun):
+            self.__dict__ = run.__dict__
+            return
+        if "start" not in getattr(run, "metadata", {}):
+            raise TypeError("This takes one run of a catalog, such as catalog[-1] or catalog[uid].")
+        self.run: BlueskyRun = run
+        self.start: dict[str, Any] = dict(run.metadata["start"])
+        self.stop: dict[str, Any] | None = run.metadata.get("stop")  # None if killed, or still running
+        self.uid: str = self.start["uid"]
+        self._parts_by_stream: dict[str, dict[str, Any]] = {}
+        self._rows_by_stream: dict[str, list[dict[str, Any]]] = {}
+        check_format(self.start)
+
+    def __repr__(self) -> str:
+        return f"<StoredRun {self.start.get('plan_name', '')} {self.uid[:8]}>"
 
     @cached_property
     def trials(self) -> list[Trial]:
-        return [Trial.from_data(row) for row in self._rows(TRIALS)]
+        """Every attempt at an image, in order. Stock plans record none."""
+        return [Trial.from_data(row) for row in self.rows(TRIALS)]
+
+    @cached_property
+    def scored(self) -> list[Trial]:
+        """The trials or, for a stock plan, one for each frame as today's analysis scores it."""
+        from bluesky_autostm.catalog.rescoring import rescored_trials
+
+        return self.trials or rescored_trials(self)
 
     @cached_property
     def notices(self) -> list[Notice]:
-        return [Notice.from_data(row) for row in self._rows(NOTICES)]
+        """What happened between trials."""
+        return [Notice.from_data(row) for row in self.rows(NOTICES)]
 
     @cached_property
     def result(self) -> Result | None:
-        return next((Result.from_data(row) for row in self._rows(RESULT)), None)
+        """How the run ended; None if it was killed, is still running, or ran a stock plan."""
+        return next((Result.from_data(row) for row in self.rows(RESULT)), None)
 
-    def frame(self, stream: str, index: int) -> Frame | None:
-        parts = self.run[stream].base
-        arrays = {key: part[index] for key, part in parts.items() if key != "internal"}
-        return Frame.from_data(self._rows(stream)[index] | arrays)
+    @cached_property
+    def frame_streams(self) -> list[str]:
+        """The streams that hold frames."""
+        return [name for name, stream in self._streams.items() if device_name(stream.metadata["data_keys"])]
 
-    def _rows(self, stream: str) -> list[dict[str, Any]]:
-        try:
-            return self.run[stream].base["internal"].read().filter(regex="^(?!ts_)").to_dict("records")
-        except KeyError:
-            return []
+    def rows(self, stream: str) -> list[dict[str, Any]]:
+        """Return `time` and the scalars of each event of `stream`; none if there is no such stream."""
+        if stream not in self._rows_by_stream:
+            parts = self._parts(stream)
+            rows = []
+            if ROWS in parts:
+                table = parts[ROWS].read()
+                stamps = [f"ts_{key}" for key in self._streams[stream].metadata["data_keys"]]
+                rows = table.drop(columns=stamps, errors="ignore").to_dict("records")
+                if any(part.shape[0] < len(rows) for key, part in parts.items() if key != ROWS):
+                    del self._parts_by_stream[stream]  # the run went on between the two requests
+            self._rows_by_stream[stream] = rows
+        return self._rows_by_stream[stream]
+
+    def frame(self, stream: str = PRIMARY, index: int = -1) -> Frame:
+        """Return one frame with its read-backs; by default the last full one."""
+        self._device(stream)
+        frame = Frame.from_data(self._event(stream, index))
+        assert frame is not None
+        return frame
+
+    def frames(self, stream: str = PRIMARY) -> Iterator[Frame]:
+        """Yield the frames of `stream` in order, holding only a few in memory."""
+        device = self._device(stream)
+        rows = self.rows(stream)
+        keys = [f"{device}_{channel}" for channel in CHANNELS]
+        channels = [self.channel(channel, stream, range(len(rows))) for channel in CHANNELS]
+        for row, *images in zip(rows, *channels, strict=True):
+            if frame := Frame.from_data(row | dict(zip(keys, images, strict=True))):
+                yield frame
+
+    def channel(self, channel: str, stream: str, indices: Sequence[int]) -> Iterator[NDArray[np.floating]]:
+        """Yield one channel of the frames at the rising `indices`, reading neighbors together."""
+        if not len(indices):
+            return
+        self.rows(stream)
+        array = self._parts(stream)[f"{self._device(stream)}_{channel}"]
+        batch = max(1, _BATCH_BYTES // (array.nbytes // len(array)))
+        for neighbors in np.split(np.asarray(indices), np.flatnonzero(np.diff(indices) != 1) + 1):
+            for first in neighbors[::batch]:
+                yield from array[int(first) : int(min(first + batch, neighbors[-1] + 1))]
+
+    def size_nm(self, stream: str, index: int) -> tuple[float, float]:
+        """Return a frame's width and height without loading its images."""
+        device, row = self._device(stream), self.rows(stream)[index]
+        return row[f"{device}_scan_width"], row[f"{device}_scan_height"]
+
+    def elapsed_s(self, stream: str, index: int) -> float:
+        """Return the microscope time from the start of the run's first frame to the end of this one."""
+        return self.rows(stream)[index][f"{self._device(stream)}_time_s"] - self._first_line_s
+
+    def atoms(self, stream: str = PRIMARY, index: int = -1) -> "Atoms | None":
+        """Return the atoms stored for a frame, if it was decomposed; by default the last full one's."""
+        from bluesky_autostm.analysis.atoms import Atoms
+
+        name = atoms_stream(stream, index + len(self.rows(stream)) if index < 0 else index)
+        return Atoms.from_record(self._event(name, 0)) if self.rows(name) else None
+
+    def map(self, index: int = -1) -> "xr.Dataset | None":
+        """Return the GP's `mean`, `sd` and `allowed` over setpoint and bias; by default its last state."""
+        if not self.rows(SURROGATE):
+            return None
+        return map_dataset(self._event(SURROGATE, index)["map"], self.start["map_axes"])
+
+    def table(self) -> "pd.DataFrame":
+        """Return a row for each trial, indexed by its number."""
+        return trials_table(self.scored)
+
+    def images(self, stream: str = PRIMARY, frames: slice = slice(None)) -> "xr.Dataset":
+        """Return the four channels over `frame`, `y_nm` and `x_nm`, with each frame's setting and time.
+
+        The coordinates are those of pixel centers, from the frame's top left corner.
+        """
+        import pandas as pd
+        import xarray as xr
+
+        device = self._device(stream)
+        indices = sorted(range(len(self.rows(stream)))[frames])
+        sizes = {self.size_nm(stream, index) for index in indices}
+        if len(sizes) != 1:
+            raise ValueError(
+                f"These {len(indices)} frames of {stream!r} have {len(sizes)} sizes, so no one set of "
+                "coordinates fits them. Choose frames of one size with frames=slice(first, last)."
+            )
+        ((width_nm, height_nm),) = sizes
+        stacks = {name: np.stack(list(self.channel(name, stream, indices))) for name in CHANNELS}
+        _, lines, pixels = stacks["z_pm"].shape
+        rows = pd.DataFrame(self.rows(stream)).iloc[indices]
+        return xr.Dataset(
+            {
+                name: (("frame", "y_nm", "x_nm"), stack, {"units": name[-2:]})
+                for name, stack in stacks.items()
+            },
+            coords={
+                "frame": indices,
+                "x_nm": (np.arange(pixels) + 0.5) * width_nm / pixels,
+                "y_nm": (np.arange(lines) + 0.5) * height_nm / lines,
+                "bias_mV": ("frame", rows[f"{device}_bias"].to_numpy()),
+                "setpoint_pA": ("frame", rows[f"{device}_setpoint"].to_numpy()),
+                "time": ("frame", pd.to_datetime(rows["time"], unit="s").to_numpy()),
+            },
+        )
+
+    @cached_property
+    def _streams(self) -> dict[str, Any]:
+        return dict(self.run.base.items())
+
+    @cached_property
+    def _first_line_s(self) -> float:
+        firsts = [
+            (self._device(stream), row) for stream in self.frame_streams for row in self.rows(stream)[:1]
+        ]
+        return min(
+            row[f"{device}_time_s"] - row[f"{device}_scan_lines"] * row[f"{device}_line_time_s"]
+            for device, row in firsts
+        )
+
+    def _parts(self, stream: str) -> dict[str, Any]:
+        if stream not in self._parts_by_stream:
+            parts = self._streams[stream].base.items() if stream in self._streams else ()
+            self._parts_by_stream[stream] = dict(parts)
+        return self._parts_by_stream[stream]
+
+    def _device(self, stream: str) -> str:
+        device = device_name(self._streams[stream].metadata["data_keys"]) if stream in self._streams else None
+        if device is None:
+            raise KeyError(
+                f"Run {self.uid[:8]} has no frames in {stream!r}; it has them in {self.frame_streams}."
+            )
+        return device
+
+    def _event(self, stream: str, index: int) -> dict[str, Any]:
+        rows = self.rows(stream)
+        if not -len(rows) <= index < len(rows):
+            raise IndexError(f"The stream {stream!r} holds {len(rows)} events, so none has index {index}.")
+        declared = self._streams[stream].metadata["data_keys"]
+        return rows[index] | {
+            key: part[index % len(rows)]
+            for key, part in self._parts(stream).items()
+            if key != ROWS and "external" not in declared[key]
+        }
 
 
-def earlier_trials(catalog: Any, material: str) -> list[dict[str, Any]]:
-    """Return the trials of the latest runs on `material`, as `Tuner(history=)` takes them."""
-    from databroker.queries import Key
+def check_format(start: dict[str, Any]) -> None:
+    """Refuse a run that a later release wrote."""
+    if (version := start.get("autostm_format", FORMAT_VERSION)) > FORMAT_VERSION:
+        raise ValueError(
+            f"Run {start['uid'][:8]} is in format version {version}, and this release reads up to version "
+            f"{FORMAT_VERSION}. Upgrade bluesky-autostm to {start.get('autostm_version', 'a later release')}."
+        )
 
-    runs = catalog.search(Key("start.material") == material).values().tail(5)
-    return [trial.to_data() for run in runs for trial in StoredRun(run).trials]
+
+def trials_table(trials: Sequence[Trial]) -> "pd.DataFrame":
+    """Return `trials` as a table, indexed by their numbers."""
+    import pandas as pd
+
+    names = [item.name for item in fields(Trial) if item.name != "axes"]
+    return pd.DataFrame(
+        [trial.to_data() for trial in trials] or None, columns=None if trials else names
+    ).set_index("number")
+
+
+def map_dataset(layers: Any, axes: dict[str, list[float]]) -> "xr.Dataset":
+    """Label the layers of one event of the surrogate stream."""
+    import xarray as xr
+
+    mean, sd, allowed = np.asarray(layers, dtype=float)
+    dims = ("setpoint_pA", "bias_mV")
+    return xr.Dataset(
+        {"mean": (dims, mean), "sd": (dims, sd), "allowed": (dims, allowed > 0)},
+        coords={name: list(axes[name]) for name in dims},
+    )

@@ -1,0 +1,85 @@
+"""The two SQLite files of a catalog in a folder: making, upgrading, copying and re-addressing them.
+
+Tiled reaches tables.db through a second copy of SQLite, whose locks Python's copy cannot see. So nothing
+here opens a tables.db that this process may be serving.
+"""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from tiled.alembic_utils import upgrade
+from tiled.catalog.alembic_constants import ALEMBIC_DIR, ALEMBIC_INI_TEMPLATE_PATH
+from tiled.catalog.core import ALL_REVISIONS, REQUIRED_REVISION, initialize_catalog_database
+from tiled.utils import ensure_specified_sql_driver, ensure_uri
+
+from bluesky_autostm.catalog.errors import CatalogError
+
+INDEX = "catalog.db"  # metadata, and where everything else is
+TABLES = "tables.db"  # the scalars of every event
+ARRAYS = "arrays"  # a Zarr folder for each run, stream and key
+
+
+def sqlite_uri(path: Path) -> str:
+    return ensure_uri(f"sqlite:///{path}")
+
+
+def create(root: Path) -> None:
+    """Make an empty catalog. The index takes its name last, so one that exists is whole."""
+    with closing(sqlite3.connect(root / TABLES)) as tables:
+        tables.execute("PRAGMA journal_mode=WAL")  # lets other processes read during a run
+    draft = root / f"{INDEX}.new"
+    for leftover in root.glob(f"{draft.name}*"):
+        leftover.unlink()
+    initialize_catalog_database(f"sqlite:///{draft}")
+    draft.rename(root / INDEX)
+
+
+def bring_up_to_date(index: Path) -> None:
+    """Upgrade an index that an older Tiled made, keeping a copy of it."""
+    with closing(sqlite3.connect(index)) as database:
+        (revision,) = database.execute("SELECT version_num FROM alembic_version").fetchone()
+    if revision not in ALL_REVISIONS:
+        raise CatalogError(f"A newer Tiled wrote {index}. Upgrade it here too: pip install --upgrade tiled")
+    if revision != REQUIRED_REVISION:
+        copy(index, index.with_name(f"{INDEX}.{revision}.backup"))
+        url = ensure_specified_sql_driver(f"sqlite:///{index}")
+        upgrade(ALEMBIC_INI_TEMPLATE_PATH, ALEMBIC_DIR, url, "head")
+
+
+def copy(source: Path, target: Path) -> None:
+    """Copy a database as of one instant, without writing beside it."""
+    if Path(f"{source}-shm").exists():  # it may be in use
+        with (
+            closing(sqlite3.connect(f"{source.as_uri()}?mode=ro", uri=True)) as original,
+            closing(sqlite3.connect(target)) as duplicate,
+        ):
+            original.backup(duplicate)
+        return
+    for suffix in ("", "-wal"):
+        if Path(f"{source}{suffix}").exists():
+            shutil.copyfile(f"{source}{suffix}", f"{target}{suffix}")
+
+
+def stale_addresses(index: Path, arrays: Path) -> dict[int, str]:
+    """Find the assets that a move or a copy left pointing elsewhere: Tiled stores absolute locations."""
+    tables, prefix = sqlite_uri(index.with_name(TABLES)), f"{ensure_uri(arrays)}/"
+    with closing(sqlite3.connect(index)) as database:
+        elsewhere = database.execute(
+            "SELECT id, data_uri FROM assets WHERE data_uri != ? AND instr(data_uri, ?) != 1",
+            (tables, prefix),
+        ).fetchall()
+    return {
+        asset: tables if uri.startswith("sqlite:") else prefix + "/".join(uri.split("/")[-3:])
+        for asset, uri in elsewhere
+    }
+
+
+def readdress(index: Path, arrays: Path) -> None:
+    """Point every asset at `arrays`, or at the tables beside `index`."""
+    addresses = stale_addresses(index, arrays)
+    with closing(sqlite3.connect(index)) as database, database:
+        database.executemany(
+            "UPDATE assets SET data_uri = ? WHERE id = ?", [(uri, asset) for asset, uri in addresses.items()]
+        )

@@ -1,0 +1,120 @@
+"""Answers that span many runs. The tables come from metadata alone, and load no image."""
+
+from collections.abc import Iterator
+from dataclasses import fields
+from datetime import datetime
+from math import isfinite
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qs, urlsplit
+
+from bluesky_autostm.catalog.format import FORMAT_VERSION, Result
+from bluesky_autostm.catalog.opening import Catalog
+from bluesky_autostm.catalog.queries import by_material, by_outcome, by_plan, by_tip
+from bluesky_autostm.catalog.run import StoredRun, check_format
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LABELS = ("plan_name", "sample", "material", "tip", "policy")
+_PAGE = 300  # the most that Tiled sends at once
+_RUNS_TO_LEARN_FROM = 3
+
+
+def runs_table(catalog: Catalog) -> "pd.DataFrame":
+    """Return a row for each run of a catalog or a search, oldest first, indexed by uid.
+
+    `time` is local. `outcome` is "unfinished" for a run that was killed or still goes on, and Bluesky's exit
+    status for a stock plan.
+    """
+    import pandas as pd
+
+    rows = []
+    for start, stop in _summaries(catalog):
+        check_format(start)
+        outcome = stop["exit_status"] if stop else "unfinished"
+        labels = {key: start.get(key) for key in ("uid", *_LABELS)}
+        began = datetime.fromtimestamp(start["time"])
+        rows.append({"time": began, **labels, "outcome": outcome, **stop.get("result", {})})
+    results = [item for item in fields(Result) if item.name != "axes"]
+    columns = dict.fromkeys(["uid", "time", *_LABELS, *(item.name for item in results)])
+    table = pd.DataFrame(rows, columns=list(columns | {key: None for row in rows for key in row}))
+    numbers = {item.name: float for item in results if item.type is float}
+    return table.astype(numbers).set_index("uid").sort_values("time")
+
+
+def best_settings(catalog: Catalog, material: str) -> "pd.DataFrame":
+    """Return the setting that each successful tuning of `material` ended at, best score first."""
+    table = runs_table(_tunings(catalog, material)).dropna(subset="score")
+    columns = ["bias_mV", "setpoint_pA", *table.filter(regex="^axis_"), "score", "score_sd"]
+    return table.sort_values("score", ascending=False)[[*columns, "time", "sample", "tip"]]
+
+
+def tip_history(catalog: Catalog, tip: str) -> "pd.DataFrame":
+    """Return what each run with `tip` achieved and what befell the tip, oldest first."""
+    columns = [
+        "time",
+        "plan_name",
+        "material",
+        "sample",
+        "outcome",
+        "score",
+        "score_sd",
+        "tip_changes",
+        "pulses",
+    ]
+    return runs_table(catalog.search(by_tip(tip)))[columns]
+
+
+def earlier_trials(catalog: Catalog, material: str) -> list[dict[str, Any]]:
+    """Return the trials of the latest successful tunings of `material`, as `Tuner(history=)` takes them.
+
+    Each run gives those made with its final tip, scaled so that all runs peak where the latest does: a tip
+    changes how good the best image is, more than where it lies.
+    """
+    from databroker.queries import Key
+
+    readable = _tunings(catalog, material).search(Key("start.autostm_format") <= FORMAT_VERSION)
+    rows: list[dict[str, Any]] = []
+    latest_best = 0.0
+    for run in readable.sort(("start.time", -1)).values().head(_RUNS_TO_LEARN_FROM):
+        trials = StoredRun(run).trials
+        usable = [
+            trial
+            for trial in trials
+            if trial.tip_epoch == trials[-1].tip_epoch
+            and trial.role != "survey"
+            and isfinite(trial.score)
+            and not trial.hazard
+        ]
+        if (best := max((trial.score for trial in usable), default=0.0)) > 0:
+            latest_best = latest_best or best
+            scale = latest_best / best
+            rows += [
+                {"bias_mV": trial.bias_mV, "setpoint_pA": trial.setpoint_pA, **trial.axes}
+                | {"score": scale * trial.score, "score_sd": scale * trial.score_sd}
+                | {"effort": trial.effort, "has_lattice": trial.has_lattice}
+                for trial in usable
+            ]
+    return rows
+
+
+def _tunings(catalog: Catalog, material: str) -> Catalog:
+    return catalog.search(by_material(material)).search(by_plan("tune")).search(by_outcome("success"))
+
+
+def _summaries(catalog: Catalog) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Yield each run's start and stop. Tiled's own iterator also counts each run's streams, a query apiece."""
+    from tiled.client.utils import MSGPACK_MIME_TYPE, handle_error
+
+    url = f"{catalog.item['links']['search']}?page[limit]={_PAGE}"
+    wanted = {**catalog._queries_as_params, "fields": "metadata", "omit_links": True}
+    while url:
+        answer = catalog.context.http_client.get(
+            url, params=parse_qs(urlsplit(url).query) | wanted, headers={"Accept": MSGPACK_MIME_TYPE}
+        )
+        page = handle_error(answer).json()
+        for item in page["data"]:
+            metadata = item["attributes"]["metadata"]
+            if "start" in metadata:
+                yield metadata["start"], metadata.get("stop") or {}
+        url = page["links"]["next"]

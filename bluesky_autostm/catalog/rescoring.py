@@ -1,0 +1,100 @@
+"""Stored frames, scored by today's analysis."""
+
+import json
+from dataclasses import replace
+from math import isfinite
+from typing import TYPE_CHECKING
+
+from tqdm.auto import tqdm
+
+from bluesky_autostm.analysis import Lattice, Quality, assess
+from bluesky_autostm.catalog.format import Frame, Trial
+from bluesky_autostm.catalog.opening import BlueskyRun
+from bluesky_autostm.catalog.run import StoredRun, trials_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def rescore(run: BlueskyRun | StoredRun) -> "pd.DataFrame":
+    """Return the run's table with today's scores and diagnoses, and `stored_score` beside them.
+
+    Nothing is written: a run keeps the scores that its decisions were made on.
+    """
+    stored = StoredRun(run)
+    table = trials_table(rescored_trials(stored))
+    return table.assign(stored_score=trials_table(stored.trials)["score"].astype(float))
+
+
+def rescored_trials(run: StoredRun) -> list[Trial]:
+    """Score every frame again. A stock plan's frames each become a trial."""
+    expected = _best_lattice(run)
+    roles = {(trial.stream, trial.index): trial.role for trial in run.trials}
+    count = sum(len(run.rows(stream)) for stream in run.frame_streams)
+    scored = {}
+    with tqdm(total=count, desc="Scoring", unit="frame", delay=2, leave=False, disable=None) as progress:
+        for stream in run.frame_streams:
+            for index, frame in enumerate(run.frames(stream)):
+                lattice = None if roles.get((stream, index)) == "survey" else expected
+                scored[stream, index] = _scores(frame, lattice) | _setting(frame)
+                progress.update()
+    if run.trials:
+        return [replace(trial, **scored.get((trial.stream, trial.index), {})) for trial in run.trials]
+    places = sorted(scored, key=lambda place: run.rows(place[0])[place[1]]["time"])
+    return [
+        Trial(
+            number=number,
+            role="trial",
+            effort=1.0,
+            stream=stream,
+            index=index,
+            microscope_time_s=run.elapsed_s(stream, index),
+            objective=scored[stream, index].get("score", float("nan")),
+            **scored[stream, index],
+        )
+        for number, (stream, index) in enumerate(places, start=1)
+    ]
+
+
+def assess_frame(frame: Frame, expected: Lattice | None = None) -> Quality:
+    """Score a frame's heights or, if feedback was off, its current."""
+    trace, retrace = (
+        (frame.z_pm, frame.retrace_pm) if frame.feedback else (frame.current_pA, frame.current_retrace_pA)
+    )
+    return assess(trace, frame.size_nm, retrace, expected=expected, line_time_s=frame.line_time_s)
+
+
+def _best_lattice(run: StoredRun) -> Lattice | None:
+    """Find the lattice in the best frame, so that weak and short scans are measured at its peaks."""
+    seen = [
+        trial
+        for trial in run.trials
+        if trial.has_lattice and trial.role != "survey" and isfinite(trial.score)
+    ]
+    best = max(seen, key=lambda trial: (trial.effort, trial.score), default=None)
+    return assess_frame(run.frame(best.stream, best.index)).lattice if best else None
+
+
+def _setting(frame: Frame) -> dict:
+    return {"bias_mV": frame.bias_mV, "setpoint_pA": frame.setpoint_pA}
+
+
+def _scores(frame: Frame, expected: Lattice | None) -> dict:
+    try:
+        quality = assess_frame(frame, expected)
+    except ValueError as error:
+        nothing = dict.fromkeys(("score", "score_sd", "bragg_pm", "peak_variance"), float("nan"))
+        return nothing | {
+            "has_lattice": False,
+            "peaks_per_nm": "[]",
+            "diagnosis": f"Cannot be scored: {error}",
+        }
+    return {
+        "score": quality.score,
+        "score_sd": quality.score_sd,
+        "bragg_pm": quality.bragg_pm,
+        "peak_variance": quality.peak_variance,
+        "has_lattice": quality.has_lattice,
+        "peaks_per_nm": json.dumps(quality.peaks_per_nm.tolist()),
+        "diagnosis": quality.diagnosis,
+    }

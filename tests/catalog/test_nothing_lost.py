@@ -1,0 +1,168 @@
+import hashlib
+import os
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import bluesky.plans as bp
+import numpy as np
+import pytest
+from bluesky import RunEngine
+from ophyd import Signal
+
+from bluesky_autostm.catalog import CatalogBusy, CatalogError, StoredRun, catalog_writer, open_catalog
+from tests.catalog.documents import IMAGES, Run, lattice
+
+WRITER = [sys.executable, "-m", "tests.catalog.dying_writer"]
+
+
+def assert_whole(run, trials):
+    """The run holds `trials` trials, their very pixels, and no half of an event."""
+    stored = StoredRun(run)
+    assert len(stored.trials) in (trials, trials + 1)
+    for trial in stored.trials:
+        frame = stored.frame(trial.stream, trial.index)
+        np.testing.assert_array_equal(frame.current_retrace_pA, lattice(trial.number) + 3)
+    frames = len(stored.rows("primary"))
+    assert {len(run["primary"][f"stm_{key}"]) for key in IMAGES if frames} <= {frames}
+    events = [doc for name, doc in run.documents() if name == "event" and "stm_z_pm" in doc["data"]]
+    assert len(events) == frames
+
+
+def fingerprint(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path: hashlib.md5(path.read_bytes()).hexdigest() for path in files}
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    """A closed catalog of one run with two trials."""
+    folder = tmp_path_factory.mktemp("original")
+    catalog = open_catalog(folder)
+    run = Run(catalog_writer(catalog))
+    run.trial(), run.trial(), run.finish()
+    catalog.context.close()
+    return folder
+
+
+@pytest.fixture
+def folder(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "arrays" / "copy")
+
+
+def test_a_kill_or_a_full_disk_loses_only_the_trial_in_flight(folder, opened):
+    # A trial is eight steps: four images, their row, the trial's row, the map and its row.
+    fates = ["2", "10", "full", "12"]
+    done = subprocess.run([*WRITER, folder, *fates], capture_output=True, text=True, timeout=200)
+    reports = [line.split() for line in done.stdout.splitlines()]
+    assert [trials for _, trials, _ in reports] == ["0", "1", "2", "1"], done.stderr
+
+    catalog = opened(folder)
+    for uid, trials, _ in reports:
+        assert_whole(catalog[uid], int(trials))
+    Run(catalog_writer(catalog)).stop()
+
+
+def test_another_process_may_read_a_run_but_not_write_until_it_dies(folder, opened):
+    with subprocess.Popen([*WRITER, folder, "wait"], stdin=-1, stdout=-1, text=True) as writer:
+        uid, _, pid = writer.stdout.readline().split()
+        try:
+            catalog = opened(folder)
+            for trials in (1, 2):
+                assert_whole(catalog[uid], trials)
+                print(file=writer.stdin, flush=True)
+                assert writer.stdout.readline()
+
+            RE = RunEngine()
+            RE.subscribe(catalog_writer(catalog))
+            motor = Signal(name="motor", value=0.0)
+            with pytest.raises(CatalogBusy, match="Another writer"):
+                RE(bp.list_scan([], motor, [1.0]))
+            assert motor.get() == 0
+        finally:
+            os.kill(int(pid), signal.SIGKILL)
+    RE(bp.list_scan([], motor, [1.0]))
+    assert len(catalog) == 3
+
+
+def test_a_copy_neither_reads_nor_writes_its_original(original, folder, opened):
+    before = fingerprint(original)
+    hidden = original.rename(original.with_name("hidden"))
+    try:
+        assert_whole(opened(folder)[-1], 2)
+    finally:
+        hidden.rename(original)
+    second = opened(shutil.copytree(original, folder.with_name("second")))
+    run = Run(catalog_writer(second))
+    run.trial(), run.finish()
+    assert_whole(second[-1], 1)
+    assert fingerprint(original) == before
+
+
+def test_a_read_only_folder_opens_untouched_and_refuses_runs(folder, opened, monkeypatch):
+    access = os.access  # permissions do not bind root, who runs most containers
+    monkeypatch.setattr(os, "access", lambda path, mode: folder.name not in str(path) and access(path, mode))
+    before = fingerprint(folder)
+    catalog = opened(folder)
+    assert_whole(catalog[-1], 2)
+    with pytest.raises(CatalogError, match="only to read"):
+        Run(catalog_writer(catalog))
+    assert fingerprint(folder) == before
+
+
+def test_a_nearly_full_disk_refuses_a_frame_while_the_ending_still_fits(folder, opened, monkeypatch):
+    catalog = opened(folder)
+    run = Run(catalog_writer(catalog))
+    run.trial()
+    usage = shutil.disk_usage(folder)._replace(free=1_000_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(CatalogError, match="is full"):
+        run.trial()
+    run.finish(outcome="fault")
+    assert StoredRun(catalog[-1]).result.outcome == "fault"
+
+
+def test_a_folder_deleted_while_open_is_refused_and_can_be_made_anew(folder, opened):
+    write = catalog_writer(stale := opened(folder))
+    assert_whole(stale[-1], 2)
+    shutil.rmtree(folder)
+    with pytest.raises(CatalogError, match="moved or deleted"):
+        Run(write)
+    run = Run(catalog_writer(catalog := opened(folder)))
+    run.trial(), run.finish()
+    assert list(catalog) == [run.uid]
+    assert_whole(opened(shutil.copytree(folder, folder.with_name("proof")))[-1], 1)
+
+
+def test_an_index_from_an_older_tiled_is_upgraded_and_a_newer_one_refused(folder, opened):
+    from tiled.alembic_utils import downgrade
+    from tiled.catalog.alembic_constants import ALEMBIC_DIR, ALEMBIC_INI_TEMPLATE_PATH
+
+    newer = shutil.copytree(folder, folder.with_name("newer"))
+    downgrade(ALEMBIC_INI_TEMPLATE_PATH, ALEMBIC_DIR, f"sqlite+aiosqlite:///{folder}/catalog.db", "-2")
+    assert_whole(opened(folder)[-1], 2)
+    assert len(list(folder.glob("*.backup"))) == 1
+
+    with closing(sqlite3.connect(newer / "catalog.db")) as index, index:
+        index.execute("UPDATE alembic_version SET version_num = 'future'")
+    with pytest.raises(CatalogError, match="newer Tiled"):
+        open_catalog(newer)
+
+
+def test_bad_locations_are_refused_with_the_cure(folder, tmp_path):
+    with pytest.raises(FileNotFoundError, match="no catalog"):
+        open_catalog(tmp_path / "typo", create=False)
+    assert not (tmp_path / "typo").exists()
+    with pytest.raises(NotADirectoryError, match="Give the folder"):
+        open_catalog(folder / "catalog.db")
+    with pytest.raises(ValueError, match="Rename the folder"):
+        open_catalog(tmp_path / "sample #3")
+    (folder / "catalog.db").write_text("not a database" * 100)
+    with pytest.raises(CatalogError, match="Restore it"):
+        open_catalog(folder)
+    (folder / "catalog.db").unlink()
+    with pytest.raises(CatalogError, match="is gone"):
+        open_catalog(folder)

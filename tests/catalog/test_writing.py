@@ -1,0 +1,161 @@
+import datetime
+import math
+from pathlib import Path
+
+import bluesky.plan_stubs as bps
+import bluesky.plans as bp
+import bluesky.preprocessors as bpp
+import numpy as np
+import pytest
+from bluesky import RunEngine
+from databroker.queries import Key
+from ophyd import Signal
+
+from bluesky_autostm.catalog import CatalogError, StoredRun, catalog_writer
+from bluesky_autostm.catalog.direct import _Array
+from bluesky_autostm.catalog.format import FORMAT_VERSION, NOTICES, PRIMARY, Notice
+from tests.catalog.documents import Run, frame_data, lattice
+
+
+@pytest.fixture
+def catalog(shared_catalog):
+    return shared_catalog
+
+
+def test_a_run_reads_back_as_an_ordinary_bluesky_run(catalog):
+    run = Run(catalog_writer(catalog), tip="W-1")
+    for score in (1.0, math.nan, 3.0):
+        run.trial(score=score)
+    run.finish(score=3.5, score_sd=math.nan)
+
+    stored = catalog[-1]
+    np.testing.assert_array_equal(stored["primary"]["stm_z_pm"][2], lattice(3))
+    assert stored["primary"]["stm_z_pm"].dtype == np.float32
+    assert list(stored["primary"]["stm_bias"].read()) == [10, 20, 30]
+    names = [name for name, _ in stored.documents()]
+    assert (names[0], names.count("event"), names[-1]) == ("start", 10, "stop")
+    assert list(catalog.search(Key("stop.result.score") == 3.5)) == [run.uid]
+    assert stored.stop["result"]["score_sd"] is None
+    np.testing.assert_array_equal([trial.score for trial in StoredRun(stored).trials], [1, np.nan, 3])
+
+
+def test_replaying_a_killed_run_copies_it_and_frees_the_folder(catalog, opened, tmp_path):
+    run = Run(catalog_writer(source := opened(tmp_path)))
+    run.trial(score=math.nan)
+    write = catalog_writer(catalog)
+    for name, doc in source[-1].documents():
+        write(name, doc)
+
+    copy = StoredRun(catalog[run.uid])
+    assert copy.stop is None
+    assert math.isnan(copy.trials[0].score)
+    np.testing.assert_array_equal(copy.frame().z_pm, lattice(1))
+    Run(catalog_writer(catalog)).stop()
+
+
+def test_odd_metadata_is_stored_as_json(catalog):
+    odd = {
+        "path": Path("/data/x"),
+        "day": datetime.date(2026, 3, 1),
+        "numbers": [np.float32(0.5), np.arange(2), math.nan, math.inf, 2**70],
+        "tags": {"a"},
+        "text": "µ\0\ud800</script>",
+        "other": 1 + 2j,
+    }
+    RE = RunEngine()
+    RE.subscribe(catalog_writer(catalog))
+    RE(bp.count([Signal(name="signal", value=1.5)], md={"odd": odd}))
+
+    assert catalog[-1].start["odd"] == {
+        "path": "/data/x",
+        "day": "2026-03-01",
+        "numbers": [0.5, [0, 1], None, "inf", str(2**70)],
+        "tags": ["a"],
+        "text": "µ\\x00\\ud800</script>",
+        "other": "(1+2j)",
+    }
+
+
+def test_a_number_that_starts_whole_may_turn_fractional(catalog):
+    class Meter(Signal):
+        def describe(self):
+            return {self.name: {"source": "test", "dtype": "number", "shape": []}}
+
+    RE = RunEngine()
+    RE.subscribe(catalog_writer(catalog))
+    RE(bp.list_scan([], Meter(name="meter"), [1, 1.5]))
+    assert list(catalog[-1]["primary"]["meter"].read()) == [1, 1.5]
+
+
+def test_small_and_empty_arrays_do_not_fail_a_run(catalog):
+    run = Run(catalog_writer(catalog))
+    run.emit("points", {"few": np.ones((2, 2)), "none": np.empty((0, 2)), "count": 0})
+    run.stop()
+    np.testing.assert_array_equal(catalog[-1]["points"]["few"][0], np.ones((2, 2)))
+
+
+@pytest.mark.parametrize("shape", [(16, 32), (48, 48)])
+def test_a_frame_of_another_shape_is_kept_apart_and_ends_the_plan(catalog, shape):
+    run = Run(catalog_writer(catalog))
+    run.trial()
+    misfit = lattice(7, shape[1], shape[0])
+    with pytest.raises(ValueError, match=r"changed shape from \(32, 32\).*primary_misfit_2"):
+        run.emit(PRIMARY, frame_data(misfit))
+    run.stop(exit_status="fail")
+
+    assert catalog[-1]["primary"]["stm_z_pm"].shape == (1, 32, 32)
+    np.testing.assert_array_equal(StoredRun(catalog[-1]).frame("primary_misfit_2").z_pm, misfit)
+
+
+def test_a_writer_subscribed_twice_stores_each_run_once(catalog):
+    RE = RunEngine()
+    RE.subscribe(catalog_writer(catalog))
+    RE.subscribe(catalog_writer(catalog))
+    uids = [RE(bp.count([Signal(name="signal", value=1.5)], 2))[0] for _ in range(2)]
+    assert [len(catalog[uid]["primary"]["signal"]) for uid in uids] == [2, 2]
+
+
+def test_nested_runs_share_the_folder(catalog):
+    signal = Signal(name="signal", value=1.5)
+
+    @bpp.run_decorator()
+    def outer():
+        yield from bpp.set_run_key_wrapper(bp.count([signal]), "inner")
+        yield from bps.trigger_and_read([signal])
+
+    RE = RunEngine()
+    RE.subscribe(catalog_writer(catalog))
+    assert [catalog[uid].stop["exit_status"] for uid in RE(outer())] == ["success"] * 2
+
+
+def test_after_a_failure_last_words_are_stored_and_frames_refused(catalog, monkeypatch):
+    run = Run(catalog_writer(catalog))
+    run.trial()
+    patch, calls = _Array.patch, iter(range(99))
+
+    def fail_on_the_third_array(*args, **kwargs):
+        if next(calls) == 2:
+            raise OSError(28, "No space left on device")
+        patch(*args, **kwargs)
+
+    monkeypatch.setattr(_Array, "patch", fail_on_the_third_array)
+    with pytest.raises(CatalogError, match="No space left"):
+        run.trial()
+    with pytest.raises(CatalogError):
+        run.emit("scan_16x16", frame_data(lattice(0, 16)))
+    run.emit(NOTICES, Notice(kind="info", message="safe", microscope_time_s=1.0).to_data())
+    run.finish(outcome="fault")
+
+    stored = catalog[-1]
+    assert stored.stop["result"]["outcome"] == "fault"
+    assert StoredRun(stored).notices[0].message == "safe"
+    assert {len(stored["primary"][f"stm_{key}"]) for key in ("z_pm", "retrace_pm", "current_pA", "bias")} == {
+        1
+    }
+
+
+def test_a_newer_format_is_refused_with_the_cure(opened, tmp_path):
+    catalog = opened(tmp_path)
+    Run(catalog_writer(catalog), autostm_format=FORMAT_VERSION + 1, autostm_version="9.0").stop()
+    with pytest.raises(ValueError, match=r"format version 2.*Upgrade bluesky-autostm to 9\.0"):
+        StoredRun(catalog[-1])
