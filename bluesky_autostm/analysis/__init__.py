@@ -1,18 +1,29 @@
 """Arrays in, frozen results out: lattices, image quality, atoms."""
 
+from .atoms import Atoms, DecompositionError, find_atoms, l1vm
+from .blobs import find_atoms_fft_log
+from .finding import Finding
 from .lattice import Lattice
 from .leveling import level
-from .quality import Finding, Quality, assess, find_lattice
+from .materials import LATTICE_CONSTANTS_NM, lattice_constant_nm
+from .quality import Quality, assess, find_lattice
 from .spectrum import amplitude_spectrum
 from .stability import classify_stability
 
 __all__ = [
+    "LATTICE_CONSTANTS_NM",
+    "Atoms",
+    "DecompositionError",
     "Finding",
     "Lattice",
     "Quality",
     "amplitude_spectrum",
     "assess",
     "classify_stability",
+    "find_atoms",
+    "find_atoms_fft_log",
     "find_lattice",
+    "l1vm",
+    "lattice_constant_nm",
     "level",
 ]

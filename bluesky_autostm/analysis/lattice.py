@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 # Piezo calibration and mild drift bend a real lattice by this much without hiding its symmetry.
-_LENGTH_TOLERANCE = 0.12
+_HEXAGONAL_TOLERANCE = 1.3
+_SQUARE_TOLERANCE = 1.15
 _ANGLE_TOLERANCE_DEG = 7.0
 
 
@@ -70,13 +71,28 @@ class Lattice:
         return float(np.degrees(np.arctan2(y, x)) % 180)
 
     @property
+    def distortion(self) -> float:
+        """The stretch that makes this lattice of a regular one: hexagonal for three peaks, square for two."""
+        first, second = self.peaks_per_nm[:2]
+        ideal = np.eye(2)
+        if len(self.peaks_per_nm) == 3:
+            third = self.peaks_per_nm[2]
+            is_difference = min(np.hypot(*(first - second - sign * third)) for sign in (1, -1))
+            is_sum = min(np.hypot(*(first + second - sign * third)) for sign in (1, -1))
+            ideal[1] = 0.5 if is_difference < is_sum else -0.5, np.sqrt(0.75)
+        return float(np.linalg.cond(np.linalg.solve(ideal, [first, second])))
+
+    @property
     def kind(self) -> str:
         """One of "hexagonal", "square", "rectangular" and "oblique", which is what strong drift leaves."""
-        short, long = self.constants_nm
-        equal_sides = long / short < 1 + _LENGTH_TOLERANCE
+        if len(self.peaks_per_nm) == 3:
+            return "hexagonal" if self.distortion < _HEXAGONAL_TOLERANCE else "oblique"
+        if self.distortion < _SQUARE_TOLERANCE:
+            return "square"
         if self.angle_deg > 90 - _ANGLE_TOLERANCE_DEG:
-            return "square" if equal_sides else "rectangular"
-        return "hexagonal" if equal_sides and self.angle_deg < 60 + 1.5 * _ANGLE_TOLERANCE_DEG else "oblique"
+            return "rectangular"
+        short, long = self.constants_nm
+        return "hexagonal" if self.angle_deg < 60 + _ANGLE_TOLERANCE_DEG and long < 1.1 * short else "oblique"
 
     def __str__(self) -> str:
         short, long = self.constants_nm

@@ -1,17 +1,69 @@
-"""Removing tilt and line offsets."""
+"""Removing tilt, line offsets, steps and spikes."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+# Neither a wave nor Gaussian noise reaches this multiple of its own 90th percentile (4.1 sd for the noise).
+_STEEP = 2.5
+_SAMPLES = 8000
+
+
+def as_image(image: ArrayLike, name: str = "image") -> NDArray[np.float64]:
+    """The image as a new float array, with NaN for whatever is masked or not finite."""
+    try:
+        heights = np.ma.filled(np.ma.asarray(image).astype(float, casting="same_kind"), np.nan)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The {name} must be a 2-D array of real numbers, [row, column]: {error}") from None
+    if heights.ndim != 2 or heights.size == 0:
+        raise ValueError(
+            f"The {name} has shape {heights.shape}. Give one frame: a 2-D array, [row, column], that is not empty."
+        )
+    heights[np.isinf(heights)] = np.nan
+    return heights
+
 
 def level(image: ArrayLike) -> NDArray[np.float64]:
-    """The image less its tilt and the offset of each line. NaN stays NaN."""
-    heights = np.array(image, dtype=float)
-    known = np.isfinite(heights)
+    """The image less its tilt and the offset of each line. NaN stays NaN.
+
+    Outliers count for less, so that an adsorbate casts little shadow along its line. Rows of atoms that run
+    exactly along the lines go with the offsets.
+    """
+    heights = as_image(image)
+    known = ~np.isnan(heights)
+    if not known.any():
+        return heights
     heights[~known] = 0
+    count = np.maximum(known.sum(axis=1, keepdims=True), 1)
     x = np.arange(heights.shape[1]) * known
-    count = np.maximum(known.sum(1, keepdims=True), 1)
-    x = (x - x.sum(1, keepdims=True) / count) * known
-    heights -= heights.sum(1, keepdims=True) / count
-    heights -= x * (x * heights).sum() / max((x * x).sum(), 1)
-    return np.where(known, heights, np.nan)
+    x = (x - x.sum(axis=1, keepdims=True) / count) * known
+    limit = np.inf
+    for _ in range(3):
+        fitted = np.clip(heights, -limit, limit)
+        heights -= known * fitted.sum(axis=1, keepdims=True) / count
+        heights -= x * np.vdot(x, fitted) / max(np.vdot(x, x), 1)
+        limit = 3 * float(np.median(abs(heights[known][:: 1 + known.size // _SAMPLES]))) or np.inf
+    heights[~known] = np.nan
+    return heights
+
+
+def steep_limit(slopes: NDArray) -> float:
+    """The size past which a slope belongs to a step, a spike or a hop, and not to atoms or their noise."""
+    sample = np.abs(slopes[:: max(1, slopes.size // _SAMPLES)] if slopes.ndim == 2 else slopes)
+    rank = int(0.9 * sample.size)
+    return _STEEP * float(np.partition(sample, rank, axis=None)[rank])
+
+
+def integrate_slopes(slopes: NDArray) -> NDArray:
+    """Heights from the slopes along the last axis, each line about its own mean."""
+    heights = np.zeros((*slopes.shape[:-1], slopes.shape[-1] + 1), slopes.dtype)
+    np.cumsum(slopes, axis=-1, out=heights[..., 1:])
+    heights -= heights.mean(axis=-1, keepdims=True)
+    return heights
+
+
+def without_steps(heights: NDArray) -> NDArray:
+    """Lines with their steps and spikes cut down, which would otherwise streak across the spectrum."""
+    slopes = np.diff(heights)
+    limit = steep_limit(slopes) or np.inf
+    np.clip(slopes, -limit, limit, out=slopes)
+    return integrate_slopes(slopes - slopes.mean())

@@ -1,29 +1,45 @@
-"""How good an image is."""
+"""How good an image is, and what is wrong with it."""
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .disagreement import disagree
+from .double_tip import double_tip
+from .evidence import CLEAR, on_lattice
+from .finding import Finding
+from .frame import UnusableFrame, prepare
+from .interference import interference
+from .jumps import tip_faults
 from .lattice import Lattice
-from .spectrum import amplitude_spectrum
+from .materials import lattice_constant_nm
+from .peaks import PeakMap
+from .score import Estimate, score
+from .search import Found, matches_spacing, search
+from .stability import published_figures
 
-
-@dataclass(frozen=True)
-class Finding:
-    kind: str
-    message: str
-    line: int | None = None
-    frequency_Hz: float | None = None
+# No crystal has rows of atoms further apart, even with a scanner that reads half as much again.
+_WIDEST_ROWS_NM = 1.3
 
 
 @dataclass(frozen=True, kw_only=True)
 class Quality:
+    """What `assess` found. Heights are in the image's own unit.
+
+    score: the RMS height of the atomic lattice over the RMS of the noise; 0 without a lattice.
+    score_sd: its standard error; without a lattice, the score that might have gone unseen.
+    bragg_pm: the published objective, the mean amplitude of the first-order waves.
+    peak_variance: the published stability figure, the main wave's variance over five strips, in pm^2.
+    reason: the lattice in words, or why there is none.
+    """
+
     score: float
     score_sd: float
-    bragg_pm: float
-    peak_variance: float
+    bragg_pm: float = 0.0
+    peak_variance: float = 0.0
     lattice: Lattice | None = None
     superstructure: Lattice | None = None
     reason: str = ""
@@ -34,7 +50,8 @@ class Quality:
         return self.lattice is not None
 
     @property
-    def peaks_per_nm(self) -> NDArray:
+    def peaks_per_nm(self) -> NDArray[np.float64]:
+        """(n, 2): the first-order atomic peaks (kx, ky) in cycles/nm, one of each +/- pair."""
         return self.lattice.peaks_per_nm if self.lattice else np.empty((0, 2))
 
     @property
@@ -58,24 +75,11 @@ class Quality:
 
 
 def find_lattice(image: ArrayLike, size_nm: ArrayLike, retrace: ArrayLike | None = None) -> Lattice | None:
-    from scipy.ndimage import maximum_filter, uniform_filter
-
-    amplitude, kx, ky = amplitude_spectrum(image, size_nm)
-    ratio = amplitude / np.exp(uniform_filter(np.log(amplitude + 1e-6 * amplitude.max() + 1e-30), (15, 5)))
-    rows, columns = np.nonzero((amplitude == maximum_filter(amplitude, 3)) & (ratio > 5) & (kx >= 0))
-    peaks: list[NDArray] = []
-    for i in np.argsort(-amplitude[rows, columns]):
-        near = np.s_[max(rows[i] - 1, 0) : rows[i] + 2, max(columns[i] - 1, 0) : columns[i] + 2]
-        weight = amplitude[near] ** 2 / (amplitude[near] ** 2).sum()
-        k = np.array([weight.sum(0) @ kx[near[1]], weight.sum(1) @ ky[near[0]]])
-        if np.hypot(*(k * size_nm)) < 2.5:
-            continue
-        if not peaks:
-            peaks.append(k)
-        elif abs(np.linalg.det([peaks[0], k])) > 0.5 * max(k @ k, peaks[0] @ peaks[0]):
-            third = min(k - peaks[0], k + peaks[0], key=lambda v: v @ v)
-            return Lattice([peaks[0], k, third][: 3 if third @ third < 1.5 * k @ k else 2])
-    return None
+    """The finest true lattice in the image, of any spacing: `size_nm` may be in any unit, such as pixels."""
+    try:
+        return search(PeakMap(prepare(image, size_nm, retrace))).atoms
+    except UnusableFrame:
+        return None
 
 
 def assess(
@@ -88,19 +92,109 @@ def assess(
     material: str | None = None,
     line_time_s: float | None = None,
 ) -> Quality:
-    found = find_lattice(z_pm, size_nm, retrace_pm)
-    lattice = expected or found
-    if lattice is None:
-        return Quality(score=0.0, score_sd=0.1, bragg_pm=0.0, peak_variance=0.0, reason="no lattice")
-    amplitude, kx, ky = amplitude_spectrum(z_pm, size_nm)
-    peaks = np.array([amplitude[abs(ky - y).argmin(), abs(kx - x).argmin()] for x, y in lattice.peaks_per_nm])
-    noise = np.median(amplitude) * np.sqrt(amplitude.size) / 2 + 1e-3 * peaks.max() + 1e-30
-    score = float(np.sqrt((peaks**2).sum() / 2) / noise)
+    """Find the lattice in a scan, score it, and say what is wrong with it.
+
+    z_pm: heights or currents, [row, column], with NaN where unscanned. Rows are the scan's lines.
+    size_nm: (width, height), or one number for a square frame.
+    retrace_pm: the backward pass in the same orientation. It tells hum from atoms, and noise from defects.
+    expected: the lattice of an earlier scan at the same angle. The score is then measured at its peaks
+        even where they are too faint to find, and falls smoothly to zero.
+    spacing_nm: a lattice constant that you vouch for, to 15%. No other lattice is accepted.
+    material: a name from `LATTICE_CONSTANTS_NM`. Its spacing is preferred, and a mismatch reported.
+    line_time_s: from the start of one line to the start of the next; gives hum and ringing in Hz.
+    """
+    if expected is not None and not isinstance(expected, Lattice):
+        raise ValueError(
+            f"expected is a {type(expected).__name__}. Give an earlier Quality's .lattice, or None."
+        )
+    if spacing_nm is not None and not 0.01 < spacing_nm < math.inf:
+        raise ValueError(f"spacing_nm is {spacing_nm}. Give the lattice constant in nm, such as 0.246.")
+    if line_time_s is not None and not 0 < line_time_s < math.inf:
+        line_time_s = None  # How files and controllers say that they do not know.
+    handbook_nm = lattice_constant_nm(material) if material else None
+    try:
+        frame = prepare(z_pm, size_nm, retrace_pm)
+    except UnusableFrame as why:
+        return Quality(score=0.0, score_sd=1.0, reason=f"no lattice: {why}")
+
+    peak_map = PeakMap(frame)
+    found, reason = _identify(peak_map, expected, spacing_nm, handbook_nm)
+    measured = found.atoms or expected
+    bins = measured.peaks_per_nm * frame.size_nm if measured else None
+    if bins is not None and np.hypot(*bins.T).min() < 1.5:
+        bins, reason = None, "no lattice: the frame is too small to hold the expected one"
+    disagreement = disagree(frame, bins)
+    if bins is None:
+        # About the score at which a blind search begins to succeed, over two.
+        estimate, bragg_pm, peak_variance = Estimate(0.0, 10 / math.sqrt(math.prod(frame.shape))), 0.0, 0.0
+    else:
+        estimate = score(frame, peak_map, bins, disagreement)
+        bragg_pm, peak_variance = published_figures(frame, bins)
+
+    bases = [one.peaks_per_nm[:2] * frame.size_nm for one in (found.atoms, found.superstructure) if one]
+    findings = [
+        *tip_faults(frame, disagreement),
+        *double_tip(frame, bins),
+        *interference(frame, disagreement, bases, line_time_s),
+    ]
+    if found.atoms and handbook_nm and not matches_spacing(found.atoms, handbook_nm):
+        findings.append(
+            Finding("calibration", f"{material} has {handbook_nm} nm: check the scanner's calibration")
+        )
     return Quality(
-        score=score,
-        score_sd=0.05 + 0.05 * score,
-        bragg_pm=float(peaks.mean()),
-        peak_variance=0.0,
-        lattice=found and lattice,
-        reason=str(lattice) if found else "no lattice",
+        score=estimate.value,
+        score_sd=estimate.sd,
+        bragg_pm=bragg_pm,
+        peak_variance=peak_variance,
+        lattice=found.atoms,
+        superstructure=found.superstructure,
+        reason=reason,
+        findings=tuple(findings),
     )
+
+
+def _identify(
+    peak_map: PeakMap, expected: Lattice | None, spacing_nm: float | None, handbook_nm: float | None
+) -> tuple[Found, str]:
+    """The atoms and the superstructure, and both in words."""
+    known_nm = spacing_nm or handbook_nm
+    found = search(peak_map, known_nm, expected)
+    atoms = found.atoms
+    if atoms is None:
+        return found, f"no lattice: {_why_none(peak_map, expected)}"
+    vouched = found.as_expected or (known_nm and matches_spacing(atoms, known_nm))
+    if not vouched:
+        coarser_than_expected = expected and _cell_nm2(atoms) > 2 * _cell_nm2(expected)
+        if coarser_than_expected or not _has_atomic_detail(peak_map, atoms):
+            return Found(None, atoms), f"no atomic lattice, only a superstructure: {atoms}"
+        if spacing_nm:
+            return Found(), f"no lattice of {spacing_nm:g} nm; the image has another: {atoms}"
+    return found, f"{atoms}" + (f"; superstructure: {found.superstructure}" if found.superstructure else "")
+
+
+def _cell_nm2(lattice: Lattice) -> float:
+    return float(abs(np.linalg.det(lattice.vectors_nm)))
+
+
+def _has_atomic_detail(peak_map: PeakMap, lattice: Lattice) -> bool:
+    """Whether the lattice's power is mostly in waves as short as atoms make. A moire's is not; Si 7x7's is."""
+    size_nm = peak_map.frame.size_nm
+    if np.hypot(*lattice.peaks_per_nm.T).min() > 1 / _WIDEST_ROWS_NM:
+        return True
+    peaks = peak_map.peaks[peak_map.peaks.contrast > CLEAR]
+    peaks = peaks[on_lattice(peaks.bins, lattice.peaks_per_nm[:2] * size_nm)]
+    fine = np.hypot(*(peaks.bins / size_nm).T) > 1 / _WIDEST_ROWS_NM
+    return bool(peaks.power[fine].sum() > peaks.power[~fine].sum())
+
+
+def _why_none(peak_map: PeakMap, expected: Lattice | None) -> str:
+    frame = peak_map.frame
+    pixel_nm = (frame.size_nm / frame.shape[::-1]).max()
+    clear = np.count_nonzero(peak_map.peaks.contrast > 2 * CLEAR)
+    if expected:
+        return "the expected peaks do not stand out of the noise"
+    if pixel_nm > 0.2:
+        return f"none shows, and pixels of {pixel_nm:.2g} nm are too coarse for most atoms"
+    if clear == 1:
+        return "the image is periodic in one direction only"
+    return f"its {clear} peaks do not form one" if clear else "no peak stands out of the noise"

@@ -1,17 +1,93 @@
-"""Windowed Fourier spectra."""
+"""Windowed Fourier spectra. Wave vectors here are in bins, which are cycles per frame."""
+
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import fft
 
-from .leveling import level
+from .leveling import as_image, level
+
+# The Hann window spreads a wave's power over this many times its peak bin (1.5 an axis).
+WINDOW_BINS = 2.25
+# Exponentially distributed power has this median, for a mean of one.
+MEDIAN_POWER = float(np.log(2))
+# Gaussian noise has this median magnitude, for a standard deviation of one.
+MEDIAN_MAGNITUDE = 0.6745
+
+
+def hann(length: int) -> NDArray[np.float32]:
+    """A window with a sum of one, symmetric so that flipping an image only mirrors its spectrum."""
+    return (np.sin(np.pi * (np.arange(length) + 0.5) / length) ** 2 * 2 / length).astype(np.float32)
+
+
+def quantile(values: NDArray, share: float = 0.5) -> NDArray:
+    """Along the last axis, without interpolation; several times quicker than numpy's on small arrays."""
+    return np.sort(values)[..., int(share * values.shape[-1])]
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """A cosine of amplitude A peaks at A / 2.
+
+    Line offsets bury the ky axis in noise, but a row of atoms along the lines shows nowhere else. So `half`
+    (kx >= 0) is the spectrum without the offsets, `axis` is theirs, and each use puts back what it needs.
+    """
+
+    half: NDArray[np.complex64]
+    axis: NDArray[np.complex64]
+    columns: int
+
+    @classmethod
+    def of(cls, lines: NDArray, offsets: NDArray) -> "Spectrum":
+        rows, columns = lines.shape
+        windowed = lines * hann(columns)
+        windowed *= hann(rows)[:, None]
+        return cls(fft.rfft2(windowed), fft.fft(offsets * hann(rows)), columns)
+
+    def at(self, kx: NDArray, ky: NDArray, *, with_offsets: bool) -> NDArray[np.complex64]:
+        """The values at whole bins anywhere in the plane; past the edge they alias, as the scan does."""
+        values = self.half[self.fold(kx, ky)]
+        values = np.where(kx % self.columns > self.columns // 2, values.conj(), values)
+        if with_offsets:
+            values = values + self.axis[ky % len(self.axis)] * fft.fft(hann(self.columns))[kx % self.columns]
+        return values
+
+    def fold(self, kx: NDArray, ky: NDArray) -> tuple[NDArray, NDArray]:
+        """The index into `half` of the bin that has the same power."""
+        kx = kx % self.columns
+        mirrored = kx > self.columns // 2
+        return np.where(mirrored, -ky, ky) % len(self.half), np.where(mirrored, self.columns - kx, kx)
+
+    @cached_property
+    def axis_noise(self) -> NDArray:
+        """The power of the line offsets' noise at each ky."""
+        power = np.abs(self.axis) ** 2
+        ky = np.abs(fft.fftfreq(len(power), 1 / len(power)))[:, None]
+        reach = np.r_[-8:-1, 2:9] * np.maximum(1, ky / 30)
+        return quantile(power[np.rint(ky + reach).astype(int) % len(power)]) / MEDIAN_POWER
+
+    @cached_property
+    def axis_waves(self) -> NDArray[np.bool_]:
+        """The ky at or next to which a wave stands out of the offsets' noise."""
+        wave = np.abs(self.axis) ** 2 > 5 * self.axis_noise
+        return wave | np.roll(wave, 1) | np.roll(wave, -1)
+
+    @cached_property
+    def power(self) -> NDArray[np.float32]:
+        """Of `half`, with the offsets put back only at `axis_waves`."""
+        power = self.half.real**2 + self.half.imag**2
+        ky = np.flatnonzero(self.axis_waves)
+        power[ky, :2] = np.abs(self.at(np.arange(2), ky[:, None], with_offsets=True)) ** 2
+        return power
 
 
 def amplitude_spectrum(image: ArrayLike, size_nm: ArrayLike) -> tuple[NDArray, NDArray, NDArray]:
     """`(amplitude[ky, kx], kx_per_nm, ky_per_nm)`, zero at the center. A cosine's peak is its amplitude."""
-    heights = np.nan_to_num(level(image))
+    heights = np.nan_to_num(level(as_image(image)))
     rows, columns = heights.shape
     width, height = np.broadcast_to(size_nm, 2)
-    window = np.outer(np.hanning(rows + 2)[1:-1], np.hanning(columns + 2)[1:-1])
-    amplitude = np.abs(np.fft.fftshift(np.fft.fft2(heights * window))) * 2 / window.sum()
-    kx = np.fft.fftshift(np.fft.fftfreq(columns, width / columns))
-    return amplitude, kx, np.fft.fftshift(np.fft.fftfreq(rows, height / rows))
+    amplitude = 2 * np.abs(fft.fftshift(fft.fft2(heights * hann(columns) * hann(rows)[:, None])))
+    kx, ky = fft.fftfreq(columns, width / columns), fft.fftfreq(rows, height / rows)
+    return amplitude, fft.fftshift(kx), fft.fftshift(ky)

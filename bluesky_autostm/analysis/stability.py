@@ -3,6 +3,26 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .frame import Frame
+from .spectrum import hann
+
+_STRIPS = 5
+
+
+def published_figures(frame: Frame, bins: NDArray) -> tuple[float, float]:
+    """The mean first-order peak, as a wave's amplitude, and the variance of the main peak over five strips.
+
+    Peaks are read at their exact positions, so that neither figure depends on the frame's size.
+    """
+    rows, columns = frame.shape
+    waves = hann(columns)[:, None] * np.exp(-2j * np.pi * np.outer(np.arange(columns) / columns, bins[:, 0]))
+    by_line = (frame.trace.lines @ waves.astype(np.complex64)).astype(complex)
+    by_line += np.outer(frame.trace.offsets, waves.sum(axis=0) * (abs(bins[:, 0]) < 1))
+    by_line *= 2 * frame.unit * np.exp(-2j * np.pi * np.outer(np.arange(rows) / rows, bins[:, 1]))
+    peaks = abs(hann(rows) @ by_line)
+    strips = [abs(hann(len(strip)) @ strip) for strip in np.array_split(by_line[:, peaks.argmax()], _STRIPS)]
+    return float(peaks.mean()), float(np.var(strips))
+
 
 def classify_stability(bragg_pm: ArrayLike, peak_variance: ArrayLike) -> NDArray[np.bool_]:
     """Which of a run's frames are good, by two-class k-means on (peak, strip variance)."""

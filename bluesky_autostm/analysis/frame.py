@@ -1,0 +1,133 @@
+"""A scan checked, cut to its scanned part and made ready for measurement."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .leveling import as_image, without_steps
+from .spectrum import Spectrum
+
+MIN_PIXELS = 8
+
+
+class UnusableFrame(Exception):
+    """A well-formed image with nothing in it to measure; the message says why."""
+
+
+@dataclass(frozen=True)
+class Pass:
+    """The trace or the retrace, less its tilt: `lines` about their own means, and those `offsets`."""
+
+    lines: NDArray[np.float32]
+    offsets: NDArray[np.float32]
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        return Spectrum.of(without_steps(self.lines), without_steps(self.offsets))
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Heights are in multiples of `unit`, so that single precision serves for meters and picometers alike."""
+
+    trace: Pass
+    retrace: Pass | None
+    size_nm: NDArray[np.float64]
+    unit: float
+    first_line: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.trace.lines.shape
+
+    @property
+    def passes(self) -> tuple[Pass, ...]:
+        return (self.trace, self.retrace) if self.retrace else (self.trace,)
+
+
+def as_size(size_nm: ArrayLike) -> NDArray[np.float64]:
+    """(width, height) from one number or two."""
+    try:
+        size = np.broadcast_to(np.asarray(size_nm, dtype=float), 2)
+    except (TypeError, ValueError):
+        size = np.full(2, np.nan)
+    if not (np.isfinite(size) & (size > 0)).all():
+        raise ValueError(
+            f"size_nm is {size_nm!r}. Give the frame's (width, height) in nm, or one positive number."
+        )
+    if size.max() < 1e-3:
+        raise ValueError(f"size_nm is {size_nm!r}, which looks like meters. Give it in nm.")
+    return size
+
+
+def prepare(image: ArrayLike, size_nm: ArrayLike, retrace: ArrayLike | None) -> Frame:
+    """Raises ValueError for malformed input, and UnusableFrame for an image that is blank or tiny."""
+    forward, size = as_image(image), as_size(size_nm)
+    backward = None if retrace is None else as_image(retrace, "retrace")
+    if backward is not None and backward.shape != forward.shape:
+        raise ValueError(
+            f"The retrace has shape {backward.shape} and the image {forward.shape}. "
+            "Give both passes of one frame, in the same orientation."
+        )
+    rows = _scanned(forward)
+    columns = _span(~np.isnan(forward[rows]).all(axis=0))
+    shape = forward[rows, columns].shape
+    if min(shape) < MIN_PIXELS:
+        raise UnusableFrame(f"only {shape[0]} lines of {shape[1]} pixels were scanned")
+    size = size * shape[::-1] / forward.shape[::-1]
+    forward = forward[rows, columns]
+    magnitude = max(np.nanmax(forward), -np.nanmin(forward))
+    lines, offsets = _split(forward / magnitude)
+    spread = float(lines.std())
+    # Below this the lines hold only the rounding of single precision, in which most scans are stored.
+    if spread < 5e-8:
+        raise UnusableFrame("the image is flat along its lines")
+
+    def scaled(lines: NDArray, offsets: NDArray) -> Pass:
+        return Pass((lines / spread).astype(np.float32), (offsets / spread).astype(np.float32))
+
+    trace, back = scaled(lines, offsets), None
+    if backward is not None:
+        backward = backward[rows, columns]
+        # A retrace that is blank, or a copy of the trace, is no second look.
+        if _varies(backward).mean() > 0.5 * _varies(forward).mean():
+            back = scaled(*_split(backward / magnitude))
+            back = None if np.array_equal(back.lines, trace.lines) else back
+    return Frame(trace, back, size, float(magnitude * spread), rows.start)
+
+
+def _varies(image: NDArray) -> NDArray[np.bool_]:
+    return np.fmax.reduce(image, axis=1) > np.fmin.reduce(image, axis=1)
+
+
+def _span(used: NDArray[np.bool_]) -> slice:
+    return slice(int(used.argmax()), len(used) - int(used[::-1].argmax()))
+
+
+def _scanned(image: NDArray) -> slice:
+    """Controllers fill the rows that they never reached with NaN or with one value."""
+    varies = _varies(image)
+    if not varies.any():
+        raise UnusableFrame(
+            "no pixel was scanned" if np.isnan(image).all() else "the image is flat along its lines"
+        )
+    return _span(varies)
+
+
+def _split(image: NDArray) -> tuple[NDArray, NDArray]:
+    """Lines and offsets, less the plane. Gaps are bridged, since an edge would streak across the spectrum."""
+    rows, columns = image.shape
+    gaps = np.isnan(image)
+    x, y = np.arange(columns) - (columns - 1) / 2, np.arange(rows) - (rows - 1) / 2
+    scanned = ~gaps.all(axis=1)
+    for row in np.flatnonzero(gaps.any(axis=1) & scanned):
+        image[row] = np.interp(x, x[~gaps[row]], image[row, ~gaps[row]])
+    offsets = image.mean(axis=1)
+    image -= offsets[:, None]
+    image[~scanned] = 0
+    image -= x * (image.sum(axis=0) @ x / (x @ x * scanned.sum()))
+    image[~scanned] = 0
+    offsets = np.interp(y, y[scanned], offsets[scanned])
+    return image, offsets - offsets.mean() - y * (offsets @ y / (y @ y))

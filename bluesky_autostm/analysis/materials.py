@@ -1,0 +1,39 @@
+"""Handbook lattice constants of surfaces, as an STM shows them."""
+
+import re
+
+LATTICE_CONSTANTS_NM = {
+    "graphene": 0.246,
+    "graphite": 0.246,
+    "HOPG": 0.246,
+    "hBN": 0.250,
+    "Cu(111)": 0.255,
+    "Cu(100)": 0.255,
+    "Pt(111)": 0.277,
+    "Au(111)": 0.288,
+    "Ag(111)": 0.289,
+    "MoS2": 0.316,
+    "NbSe2": 0.344,
+    "Pb(111)": 0.350,
+    "FeSe": 0.377,
+    "BSCCO": 0.383,
+    "Bi2Se3": 0.414,
+    "Bi2Te3": 0.438,
+    "SrVO3": 0.543,
+    "Si(111)-7x7": 2.69,
+}
+
+
+def _plain(name: str) -> str:
+    return re.sub("[^a-z0-9]", "", name.lower())
+
+
+def lattice_constant_nm(material: str) -> float:
+    """Case and punctuation do not matter: "au111" is "Au(111)"."""
+    for name, constant_nm in LATTICE_CONSTANTS_NM.items():
+        if _plain(material) in (_plain(name), _plain(name) + "001"):
+            return constant_nm
+    raise ValueError(
+        f"The material {material!r} is not one of {', '.join(LATTICE_CONSTANTS_NM)}. "
+        "Give its lattice constant as spacing_nm, or leave both out."
+    )

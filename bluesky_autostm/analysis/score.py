@@ -1,0 +1,153 @@
+"""The score: the RMS height of the lattice over the RMS of the noise.
+
+Both are densities, so that neither depends on how much of the surface a scan covers.
+"""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+
+from .disagreement import Disagreement
+from .evidence import CLEAR, on_lattice
+from .frame import Frame
+from .lattice import reduced_basis
+from .peaks import PeakMap
+from .spectrum import MEDIAN_POWER, WINDOW_BINS, Spectrum, quantile
+
+# A noiseless lattice scores about this.
+MAX_SCORE = 200.0
+# Noise that is this much slower than the atoms does not move them, and counts half.
+_SLOW = 0.3
+# Creep and hysteresis spread a peak over this share of its distance from the center.
+_PEAK_RADIUS = 0.2
+# Scatter that no single scan reveals: which defects it holds, and how its peaks sit among the bins.
+_RELATIVE_SD = 0.03
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    sd: float
+
+
+def score(frame: Frame, peak_map: PeakMap, bins: NDArray, disagreement: Disagreement | None) -> Estimate:
+    """Of the lattice with first orders at `bins`, whether or not it shows."""
+    slow_bins = _SLOW * np.hypot(*(bins / frame.size_nm).T).min() * frame.size_nm[0]
+    if disagreement:
+        signal = _lattice_power(frame, disagreement.retrace.spectrum, bins)
+        noise = _noise_from_retrace(disagreement.lines, slow_bins / frame.shape[1])
+    else:
+        signal = _lattice_power(frame, None, bins)
+        noise = _noise_from_trace(peak_map, bins, slow_bins)
+    floor = noise.value + max(signal.value, 0) / MAX_SCORE**2 + 1e-12
+    ratio, ratio_sd = max(signal.value, 0) / floor, signal.sd / floor
+    value = np.sqrt(ratio)
+    # The root of a power known to +/- s is known to s / (2 root) when large, and to root(s) / 2 near zero.
+    variance = ratio_sd**2 / (4 * (ratio + ratio_sd) + 1e-30) + ratio * (
+        (noise.sd / floor / 2) ** 2 + _RELATIVE_SD**2
+    )
+    return Estimate(float(value), float(np.sqrt(variance + 1e-6)))
+
+
+def _lattice_power(frame: Frame, retrace: Spectrum | None, bins: NDArray) -> Estimate:
+    """The variance of an even lattice that would locate atoms as well as this one's first orders do.
+
+    Atoms need two directions, so peaks enter as products of pairs: one alone, as hum might fake, gives zero.
+    """
+    power, null_variance, noise = np.array([_peak_power(frame, retrace, bins, peak) for peak in bins]).T
+    variance = null_variance + np.maximum(power, 0) * noise + 1e-30
+    # A peak under the line offsets' noise says little, and borrows from the others.
+    typical = max(np.average(power, weights=1 / (null_variance + 1e-30)), 0)
+    trust = 1 / (1 + (variance - variance.min()) / ((typical / 2) ** 2 + 4 * variance.min()))
+    power = trust * power + (1 - trust) * typical
+    variance = trust * variance + (1 - trust) * variance.min()
+    # Fitting the retrace's shift finds some match in pure noise too; half a standard error takes it back.
+    power = np.maximum(power - 0.5 * np.sqrt(null_variance.min()), 0)
+    even = np.sqrt(np.mean([a * b for a, b in combinations(power, 2)]))
+    # An uneven lattice leans on its weaker peaks.
+    leverage = np.mean((even**2 + variance) / (power**2 + variance) * variance)
+    return Estimate(len(bins) * even, np.sqrt(len(bins) * leverage))
+
+
+def _peak_power(
+    frame: Frame, retrace: Spectrum | None, bins: NDArray, peak: NDArray
+) -> tuple[float, float, float]:
+    """One wave's variance; the variance of that were there no wave; and what each unit of wave adds to it."""
+    rows, columns = frame.shape
+    basis = reduced_basis(*(bins[:2] / frame.size_nm))
+    cell_bins = np.hypot(*basis[0]) * frame.size_nm
+    radius = np.minimum(
+        np.clip(1.9, _PEAK_RADIUS * cell_bins, np.maximum(0.5 * cell_bins, 1.2)), (columns / 4, rows / 4)
+    )
+    reach = np.ceil(np.maximum(radius + 3, 2 * radius)).astype(int)
+    kx = round(peak[0]) + np.arange(-reach[0], reach[0] + 1)
+    ky = round(peak[1]) + np.arange(-reach[1], reach[1] + 1)[:, None]
+    on_axis = abs(peak[0]) < 1
+    forward = frame.trace.spectrum.at(kx, ky, with_offsets=on_axis)
+    backward = retrace.at(kx, ky, with_offsets=on_axis) if retrace else forward
+    common = (forward * backward.conj()).real.astype(float)
+    inside = np.hypot((kx - peak[0]) / radius[0], (ky - peak[1]) / radius[1]) < 1
+
+    grid = np.stack(np.broadcast_arrays(kx, ky), axis=-1)
+    fraction = grid @ np.linalg.inv(basis * frame.size_nm)
+    to_nearest = (fraction - np.rint(fraction)) @ (basis * frame.size_nm)
+    between = np.linalg.norm(to_nearest / radius, axis=-1) > 1
+    # What defects and steps leave under the peak; without a retrace, noise as well.
+    background = max(quantile(common[between]), 0) / MEDIAN_POWER if between.sum() > 5 else 0.0
+    # Noise in time is even along ky, so each column of the spectrum has its own level.
+    stray = frame.trace.spectrum.at(kx[:, None], np.arange(0, rows, max(1, rows // 48)), with_offsets=False)
+    level = np.broadcast_to(quantile(abs(stray) ** 2, 0.35) / 0.43, inside.shape).astype(float)
+    shared = np.full(inside.shape, background)
+    if on_axis:
+        offsets = frame.trace.spectrum.axis_noise[round(peak[1]) % rows]
+        shared += offsets * np.select([kx == 0, abs(kx) == 1], [1, 0.25])
+    shared, level = shared[inside], level[inside]
+    if retrace is None:
+        shared, level = np.maximum(shared, level), 0 * level
+    scale = 2 / WINDOW_BINS
+    power = scale * (common[inside].sum() - shared.sum())
+    # Neighboring bins are correlated: 3.8 of them make one independent sample.
+    null_variance = 3.8 * scale**2 * np.sum(shared**2 + shared * level + level**2 / 2)
+    return power, null_variance, 3.8 * scale * np.mean(2 * shared + level)
+
+
+def _noise_from_retrace(difference: NDArray, slow_per_px: float) -> Estimate:
+    """Half the variance of trace less retrace: all that is real, defects included, has cancelled."""
+    rows, columns = difference.shape
+    frequency = np.arange(columns) / (2 * columns)
+    weight = (frequency**2 / (frequency**2 + slow_per_px**2) / (2 * columns)).astype(np.float32)
+    by_line = fft.dct(difference, norm="ortho") ** 2 @ weight
+    return Estimate(float(by_line.mean()), float(by_line.std() / np.sqrt(rows)))
+
+
+def _noise_from_trace(peak_map: PeakMap, bins: NDArray, slow_bins: float) -> Estimate:
+    """The floor of each column of the spectrum, which the surface fills only in part, plus hum's peaks."""
+    rows, columns = peak_map.frame.shape
+    spectrum = peak_map.frame.trace.spectrum
+    kx = np.arange(columns // 2 + 1)
+    weight = kx**2 / (kx**2 + slow_bins**2) * 2 / WINDOW_BINS
+    floor = weight * _column_floor(spectrum.power, bins, peak_map.frame.size_nm) * rows
+    peaks = peak_map.peaks[peak_map.peaks.contrast > 2 * CLEAR]
+    hum = peaks[~on_lattice(peaks.bins, bins[:2])]
+    hum_power = 2 * hum.power @ (hum.bins[:, 0] ** 2 / (hum.bins[:, 0] ** 2 + slow_bins**2))
+    return Estimate(float(floor.sum() + hum_power), float(np.sqrt(8 * np.sum(floor**2) / rows)))
+
+
+def _column_floor(power: NDArray, bins: NDArray, size_nm: NDArray) -> NDArray:
+    """The median of each column over the bins that lie between the lattice's points."""
+    rows = len(power)
+    ky = fft.fftfreq(rows, 1 / rows)[:: max(1, rows // 128)]
+    power = power[ky.astype(int)].T.copy()
+    basis = reduced_basis(*(bins[:2] / size_nm)) * size_nm
+    orders = np.mgrid[-3:4, -3:4].reshape(2, -1).T
+    for x, y in (
+        orders[np.hypot(*(orders @ basis / size_nm).T) < 2.2 * np.hypot(*(basis[1] / size_nm))] @ basis
+    ):
+        near = abs((ky - y + rows / 2) % rows - rows / 2) < 2
+        power[max(0, int(np.ceil(x - 2))) : max(0, int(x + 3)), near] = np.inf
+    power.sort()
+    free = np.isfinite(power).sum(axis=1)
+    return np.where(free > 0, power[np.arange(len(power)), free // 2], 0) / MEDIAN_POWER
