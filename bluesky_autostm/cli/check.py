@@ -1,0 +1,144 @@
+"""`autostm check`: inspect an instrument without changing anything."""
+
+import argparse
+import json
+import shutil
+import textwrap
+import time
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ophyd_devices.stm import Finding, Limits
+
+_WITHIN_S = 7.5  # imports included, which leaves a margin on the 10 s that are promised
+_LEAST_S = 3.0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    instrument = parser.add_mutually_exclusive_group(required=True)
+    instrument.add_argument("--nanonis", metavar="HOST:PORT[,PORT]", help="a Nanonis controller")
+    instrument.add_argument("--epics", metavar="PREFIX", help="an IOC, such as SIM:STM:")
+    parser.add_argument("--limits", type=Path, metavar="FILE", help="the TOML limits to check against")
+    nanonis = add_nanonis_arguments(parser)
+    nanonis.add_argument(
+        "--sxm", type=Path, metavar="FILE", help="the last scan's file, to check orientation"
+    )
+    nanonis.add_argument(
+        "--save",
+        type=Path,
+        metavar="FILE",
+        help="where to save the exchange (default: autostm-check-TIME.json)",
+    )
+
+
+def add_nanonis_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    """Add the options that `nanonis_conventions` reads, and return their group."""
+    group = parser.add_argument_group("with --nanonis")
+    group.add_argument(
+        "--bias-on",
+        choices=("sample", "tip"),
+        default="sample",
+        help="the biased electrode (default: sample)",
+    )
+    group.add_argument(
+        "--row-order",
+        choices=("as_scanned", "top_first", "bottom_first"),
+        default="as_scanned",
+        help="how the controller sends a frame's lines (default: as_scanned)",
+    )
+    group.add_argument(
+        "--backward-mirrored",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="whether it sends backward lines right to left (default: it does)",
+    )
+    return group
+
+
+def nanonis_conventions(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the keyword arguments that tell `NanonisSTM` how the instrument is set up."""
+    return {name: getattr(args, name) for name in ("bias_on", "row_order", "backward_mirrored")}
+
+
+def run(args: argparse.Namespace) -> int:
+    began_s = time.monotonic()
+    from ophyd_devices.stm import Limits, check_epics
+
+    limits = Limits.from_file(args.limits) if args.limits else Limits()
+    if args.nanonis is not None:
+        findings, note = _check_nanonis(args, limits, began_s)
+    elif args.sxm or args.save:
+        raise ValueError("--sxm and --save belong to --nanonis. Leave them out.")
+    else:
+        findings, note = check_epics(args.epics, limits), ""
+    _print(findings)
+    errors, warnings = (sum(item.level == level for item in findings) for level in ("error", "warning"))
+    against = f"the limits in {args.limits}" if args.limits else "the default limits"
+    verdict = "NOT READY" if errors else "Ready"
+    print(f"\n{verdict} for a run within {against}. Errors: {errors}, warnings: {warnings}.{note}")
+    return 1 if errors else 0
+
+
+def _check_nanonis(args: argparse.Namespace, limits: "Limits", began_s: float) -> tuple[list["Finding"], str]:
+    from ophyd_devices.stm import STMError
+    from ophyd_devices.stm.nanonis import Conventions, check_nanonis
+
+    exchange: list[dict[str, Any]] = []
+
+    def record(port: int, direction: str, data: bytes) -> None:
+        exchange.append({"time_s": round(time.monotonic() - began_s, 6), "port": port, direction: data.hex()})
+
+    report = {"version": version("bluesky-autostm"), "address": args.nanonis, "limits": asdict(limits)}
+    saved = _saved_frame(args.sxm) if args.sxm else None
+    try:
+        findings = check_nanonis(
+            args.nanonis,
+            limits,
+            conventions=Conventions(**nanonis_conventions(args)),
+            saved=saved,
+            record=record,
+            timeout_s=max(_WITHIN_S - (time.monotonic() - began_s), _LEAST_S),
+        )
+    except STMError as error:
+        note = _save(args.save, report | {"error": str(error), "exchange": exchange}) if exchange else ""
+        raise STMError(f"{error}{note}") from error
+    return findings, _save(
+        args.save, report | {"findings": list(map(asdict, findings)), "exchange": exchange}
+    )
+
+
+def _saved_frame(path: Path) -> tuple[Any, Any]:
+    from bluesky_autostm.files import read_scan
+
+    scan = read_scan(path)
+    if scan.z_pm is None:
+        raise ValueError(f"{path} holds no Z image. Record Z, and scan again.")
+    return scan.z_pm, scan.retrace_pm
+
+
+def _save(path: Path | None, report: dict[str, Any]) -> str:
+    """Write the report, and return a sentence on where. A full disk must not cost the findings."""
+    path = path or Path(time.strftime("autostm-check-%Y%m%d-%H%M%S.json"))
+    try:
+        path.write_text(json.dumps(report, indent=1))
+    except OSError as error:
+        return (
+            f" The exchange could not be saved in {path} ({error.strerror}): name another file with --save."
+        )
+    return f" The exchange is saved in {path}."
+
+
+def _print(findings: list["Finding"]) -> None:
+    topic_width = max(len(finding.topic) for finding in findings)
+    width = shutil.get_terminal_size(fallback=(10_000, 0)).columns  # in a log, a finding is one line
+    for finding in findings:
+        label = f"{finding.level.upper() if finding.level == 'error' else finding.level:<8} "
+        label += f"{finding.topic:<{topic_width}}  "
+        print(
+            textwrap.fill(
+                finding.message, max(width, 70), initial_indent=label, subsequent_indent=" " * len(label)
+            )
+        )

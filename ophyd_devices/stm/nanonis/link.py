@@ -1,0 +1,115 @@
+"""One TCP port of the controller: one request at a time, each under one deadline."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..errors import LinkLost
+from .commands import Command
+from .protocol import HEADER_BYTES, body_size
+
+Recorder = Callable[[int, str, bytes], None]  # port, "sent" or "received", the bytes
+
+_CHUNK_BYTES = 1 << 18
+_DRAIN_S = 0.1
+
+
+class Unreachable(LinkLost):
+    """No connection could be made, so the request was certainly not sent."""
+
+
+class Link:
+    """A connection that opens when needed, and is dropped after any fault.
+
+    It must be dropped: a reply that came late would otherwise answer the next request.
+    """
+
+    def __init__(self, host: str, port: int, record: Recorder | None = None) -> None:
+        self.host, self.port = host, port
+        self._record = record
+        self._socket: socket.socket | None = None
+        self._lock = threading.Lock()
+
+    def exchange(self, command: Command, request: bytes, timeout_s: float) -> bytes:
+        """Send a request once, and return the body of its reply."""
+        deadline = time.monotonic() + timeout_s
+        if not self._lock.acquire(timeout=timeout_s):
+            raise Unreachable(f"it was busy with another request for {timeout_s:.2g} s")
+        try:
+            connection = self._connect(deadline)
+            self._note("sent", request)
+            connection.settimeout(_remaining_s(deadline))
+            connection.sendall(request)
+            header = self._receive(connection, HEADER_BYTES, deadline)
+            return self._receive(connection, body_size(command, header), deadline)
+        except BaseException as error:  # Ctrl-C, too, leaves a reply on its way
+            self._drop()
+            if isinstance(error, TimeoutError):
+                raise LinkLost(f"it gave no whole answer to {command.name} in {timeout_s:.2g} s") from None
+            if isinstance(error, OSError):
+                raise LinkLost(f"it hung up during {command.name}") from None
+            raise
+        finally:
+            self._lock.release()
+
+    def close(self) -> None:
+        with self._lock:
+            self._drop()
+
+    def _connect(self, deadline: float) -> socket.socket:
+        if self._socket is not None and not _is_quiet(self._socket):
+            self._drop()
+        if self._socket is None:
+            try:
+                self._socket = socket.create_connection((self.host, self.port), _remaining_s(deadline))
+            except OSError as error:
+                raise Unreachable(f"cannot connect ({error.strerror or error})") from None
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return self._socket
+
+    def _receive(self, connection: socket.socket, size: int, deadline: float) -> bytes:
+        received = bytearray()  # grows with what arrives, not with what the header claims
+        try:
+            while len(received) < size:
+                connection.settimeout(_remaining_s(deadline))
+                if not (chunk := connection.recv(min(size - len(received), _CHUNK_BYTES))):
+                    raise ConnectionError
+                received += chunk
+        finally:
+            self._note("received", bytes(received))
+        return bytes(received)
+
+    def _note(self, direction: str, data: bytes) -> None:
+        if self._record and data:
+            self._record(self.port, direction, data)
+
+    def _drop(self) -> None:
+        """Close politely: unread bytes would make the close a reset, which can wedge a Nanonis port."""
+        connection, self._socket = self._socket, None
+        if connection is None:
+            return
+        deadline = time.monotonic() + _DRAIN_S
+        with connection, suppress(OSError):
+            connection.shutdown(socket.SHUT_WR)
+            while True:
+                connection.settimeout(_remaining_s(deadline))
+                if not connection.recv(_CHUNK_BYTES):
+                    return
+
+
+def _remaining_s(deadline: float) -> float:
+    if (remaining_s := deadline - time.monotonic()) <= 0:
+        raise TimeoutError("timed out")
+    return remaining_s
+
+
+def _is_quiet(connection: socket.socket) -> bool:
+    """Whether an idle connection is still open and holds no stray bytes. A write gets no second try."""
+    connection.setblocking(False)
+    try:
+        connection.recv(1, socket.MSG_PEEK)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

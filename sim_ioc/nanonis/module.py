@@ -1,0 +1,39 @@
+"""What the simulated software's modules have in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..instrument import Instrument
+from .quirks import release
+
+DATA_FOLDER = "C:\\Simulated"  # only a name: no file is written
+CURRENT_SIGNAL, BIAS_SIGNAL, Z_SIGNAL = 0, 24, 30
+SIGNALS = [f"Signal {index} (V)" for index in range(128)]
+SIGNALS[CURRENT_SIGNAL], SIGNALS[BIAS_SIGNAL], SIGNALS[Z_SIGNAL] = "Current (A)", "Bias (V)", "Z (m)"
+SLOTS = [*range(8), *range(24, 32), *range(80, 88)]  # the signal in each; Z is in slot 14
+
+
+@dataclass(frozen=True)
+class Handler:
+    """The layouts of a command, as `wire` writes them, and what carries it out."""
+
+    arguments: str
+    returns: str
+    run: Callable[..., Any]  # gives a tuple, or None if nothing is returned
+
+
+class Module:
+    """A group of commands, in SI units."""
+
+    def __init__(self, instrument: Instrument, quirks: frozenset[str]) -> None:
+        self.instrument, self.quirks = instrument, quirks
+        self.release = release(quirks)
+        self.bias_sign = -1 if "tip_bias" in quirks else 1
+        self.current_sign = -1 if "negative_current" in quirks else 1
+
+    def handlers(self) -> dict[str, Handler]:
+        raise NotImplementedError
+
+    def tick(self) -> None:
+        """Note a request. Delays count these, since an unpaced instrument's time stands still."""
