@@ -21,12 +21,10 @@ _ERROR_CODE = 7
 
 
 class Server:
-    """Serves on loopback. It can be stopped as if killed, and started again on the same ports."""
+    """It can be stopped as if killed, and started again on the same ports."""
 
-    host = "127.0.0.1"  # the protocol has no authentication
-
-    def __init__(self, instrument: Instrument, port: int = 0, quirks: Iterable[str] = ()) -> None:
-        self.quirks = known_quirks(quirks)
+    def __init__(self, instrument: Instrument, port: int, quirks: Iterable[str], interface: str) -> None:
+        self.host, self.quirks = interface, known_quirks(quirks)
         if not 0 <= port < 65535:
             raise ValueError(f"The port must be from 1 to 65534, or 0 for any free one, not {port}.")
         self.ports: tuple[int, ...] = (port,) if "one_port" in self.quirks else (port, port and port + 1)
@@ -121,9 +119,11 @@ class Server:
 
 
 @contextmanager
-def serve(instrument: Instrument, port: int = 0, quirks: Iterable[str] = ()) -> Iterator[Server]:
+def serve(
+    instrument: Instrument, port: int = 0, quirks: Iterable[str] = (), interface: str = "127.0.0.1"
+) -> Iterator[Server]:
     """Serve an instrument on `port` and the next one, or with 0 on any two. For `quirks`, see `QUIRKS`."""
-    server = Server(instrument, port, quirks)
+    server = Server(instrument, port, quirks, interface)
     server.start()
     try:
         yield server

@@ -24,7 +24,8 @@ class Refused(WriteRefused):
 
     def __init__(self, command: Command, words: str) -> None:
         cure = " Open that module in the Nanonis software." if "NeedModule" in words else ""
-        super().__init__(f"The controller refused {command.name}: {printable(words) or 'no reason'!r}.{cure}")
+        words = printable(words).rstrip(".") or "no reason given"
+        super().__init__(f'The controller refused {command.name}: "{words}".{cure}')
 
 
 class Misfit(LinkLost):
