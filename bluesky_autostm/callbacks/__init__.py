@@ -1,1 +1,5 @@
-"""Callbacks: documents in, scores, atoms, pictures and messages out."""
+"""Documents in; scores, atoms, pictures and messages out. Each callback loads at its first use."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,8 +1,8 @@
 """What a run holds: the one definition that plans write and every reader follows.
 
 The start document has `autostm_format`, `autostm_version`, `plan_name`, `plan_args`, `limits`, `seed`,
-`policy` (its name), `sample`, `material`, `tip`, `resumed_from` and, where a GP map is recorded,
-`map_axes` (`bias_mV` and `setpoint_pA`).
+`policy` (its name), `resumed_from`, `expected_time_s`, `map_axes` (`bias_mV` and `setpoint_pA`) where a
+GP map is recorded, and `sample`, `material` and `tip` where the user named them.
 """
 
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ _AXIS_PREFIX = "axis_"
 
 Role = Literal["trial", "reference", "confirm", "track", "survey"]
 Hazard = Literal["", "unstable", "z_dive", "tip_change", "crash"]
-NoticeKind = Literal["info", "tip_change", "hazard", "pulse", "drift", "retune", "lost_frame", "unsafe"]
+NoticeKind = Literal["info", "tip_change", "hazard", "pulse", "drift", "retune"]
 Outcome = Literal[
     "success", "no_lattice", "needs_conditioning", "manual_change", "crash", "interrupted", "fault"
 ]
@@ -53,6 +53,7 @@ class _Row:
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Self:
+        data = {key: nan if value is None else value for key, value in data.items()}  # JSON has no NaN
         known = {item.name: data[item.name] for item in fields(cls) if item.name in data}
         axes = {key.removeprefix(_AXIS_PREFIX): data[key] for key in data if key.startswith(_AXIS_PREFIX)}
         return cls(**known, **({"axes": axes} if axes else {}))
@@ -142,10 +143,10 @@ class Frame:
             return None
         own = {key.removeprefix(f"{device}_"): value for key, value in data.items()}
         return cls(
-            z_pm=np.asarray(own["z_pm"]),
-            retrace_pm=np.asarray(own["retrace_pm"]),
-            current_pA=np.asarray(own["current_pA"]),
-            current_retrace_pA=np.asarray(own["current_retrace_pA"]),
+            z_pm=np.asarray(own["z_pm"], np.float32),
+            retrace_pm=np.asarray(own["retrace_pm"], np.float32),
+            current_pA=np.asarray(own["current_pA"], np.float32),
+            current_retrace_pA=np.asarray(own["current_retrace_pA"], np.float32),
             size_nm=(float(own["scan_width"]), float(own["scan_height"])),
             center_nm=(float(own["scan_center_x"]), float(own["scan_center_y"])),
             angle_deg=float(own["scan_angle"]),

@@ -1,0 +1,11 @@
+from .callbacks import AtomsCallback as AtomsCallback
+from .callbacks import LiveView as LiveView
+from .callbacks import Notifier as Notifier
+from .callbacks import QualityCallback as QualityCallback
+from .catalog import StoredRun as StoredRun
+from .catalog import catalog_writer as catalog_writer
+from .catalog import open_catalog as open_catalog
+from .plans import Conditioning as Conditioning
+from .plans import condition_tip as condition_tip
+from .plans import track as track
+from .plans import tune as tune

@@ -1,0 +1,95 @@
+"""Tell someone who is not at the microscope how a run ended."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from event_model import DocumentRouter
+
+from bluesky_autostm.catalog.format import RESULT, Result
+from bluesky_autostm.extras import require
+
+from .words import headline, summary
+
+logger = logging.getLogger(__name__)
+
+Target = Callable[[str], object] | str | Sequence[str]
+
+_DEADLINE_S = 30.0  # how long a message on its way may keep the program from exiting
+
+
+class Notifier(DocumentRouter):
+    """Sends one message when a run finishes, fails or needs help.
+
+    `target` is a function of the message's text, or one or more Apprise URLs for e-mail and chat.
+    Sending happens in the background, and its failure is only logged.
+    """
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self._deliver = target if callable(target) else _by_apprise(target)
+        self._deliveries: list[threading.Thread] = []
+        self._start: Mapping[str, Any] = {}
+        self._result_descriptor = ""
+        self._told = True
+
+    def start(self, doc: Any) -> None:
+        self._start, self._told = doc, False
+
+    def descriptor(self, doc: Any) -> None:
+        if doc["name"] == RESULT and "autostm_format" in self._start:
+            self._result_descriptor = doc["uid"]
+
+    def event(self, doc: Any) -> Any:
+        if doc["descriptor"] == self._result_descriptor:
+            self.tell(self._start, Result.from_data(doc["data"]))
+
+    def stop(self, doc: Any) -> None:
+        if not self._told:
+            self._send(self._start, f"ended with status {doc['exit_status']}", doc.get("reason", ""))
+
+    def tell(self, start: Mapping[str, Any], result: Result) -> None:
+        """Send the result of the run with this start document."""
+        self._send(start, headline(result), summary(result))
+
+    def wait(self) -> None:
+        """Wait, for a bounded time, until the messages so far have been delivered."""
+        for delivery in self._deliveries:
+            delivery.join()
+
+    def _send(self, start: Mapping[str, Any], outcome: str, body: str) -> None:
+        self._told = True
+        sample = f" on {start['sample']}" if start.get("sample") else ""
+        title = " ".join(f"{start.get('plan_name', 'A run')}{sample}: {outcome}".split())
+        text = f"{title}\n{body}\nRun: {start.get('uid', 'not stored')}"
+        # The sender may hang for ever; the thread that waits for it holds the program open only so long.
+        sender = threading.Thread(target=self._attempt, args=(text,), daemon=True)
+        waiter = threading.Thread(target=sender.join, args=(_DEADLINE_S,), daemon=False)
+        sender.start()
+        waiter.start()
+        self._deliveries = [*filter(threading.Thread.is_alive, self._deliveries), waiter]
+
+    def _attempt(self, text: str) -> None:
+        try:
+            self._deliver(text)
+        except Exception as error:
+            logger.warning("A notification was not delivered: %s", error)
+
+
+def _by_apprise(urls: str | Sequence[str]) -> Callable[[str], None]:
+    apprise = require("apprise", "notify")
+    services = apprise.Apprise()
+    for number, url in enumerate([urls] if isinstance(urls, str) else urls, start=1):
+        if not services.add(url):  # a URL holds a password or token, so the message does not repeat it
+            raise ValueError(
+                f"Notification URL {number} is not one that Apprise knows. "
+                "Use a form such as mailtos://USER:PASSWORD@HOST or slack://TOKEN, or give a function."
+            )
+
+    def deliver(text: str) -> None:
+        title, _, body = text.partition("\n")
+        if not services.notify(title=title, body=body, body_format=apprise.NotifyFormat.TEXT):
+            raise OSError("the service refused it, or could not be reached")
+
+    return deliver

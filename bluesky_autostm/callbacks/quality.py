@@ -1,0 +1,105 @@
+"""Score every STM frame of a run, live or replayed."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from event_model import DocumentRouter
+
+from bluesky_autostm.analysis import Lattice, Quality
+from bluesky_autostm.catalog.format import Frame
+from bluesky_autostm.catalog.rescoring import assess_frame
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoredFrame:
+    """The quality of frame `index`, from 0, of a run's `stream`."""
+
+    run_uid: str
+    stream: str
+    index: int
+    quality: Quality
+
+
+class QualityCallback(DocumentRouter):
+    """Scores frames in a thread of its own, so the RunEngine does not wait.
+
+    The clearest lattice of a run so far tells `assess` where to measure later frames, which may be too
+    weak or too short to show it by themselves.
+
+    Parameters
+    ----------
+    on_score
+        Called with each `ScoredFrame`, in the scoring thread.
+    lattice
+        The lattice to expect from the start of each run.
+    keep
+        How many of the latest results to keep.
+    """
+
+    def __init__(
+        self,
+        on_score: Callable[[ScoredFrame], object] | None = None,
+        *,
+        lattice: Lattice | None = None,
+        keep: int = 10_000,
+    ) -> None:
+        super().__init__()
+        self._on_score = on_score
+        self._first_lattice = lattice
+        self._pool = ThreadPoolExecutor(1, thread_name_prefix="autostm-quality")
+        self._jobs: deque[Future[ScoredFrame]] = deque(maxlen=keep)
+        self._streams: dict[str, tuple[str, str]] = {}
+        self._clearest: dict[float, tuple[float, Lattice]] = {}  # score and lattice, by scan angle
+        self.frame: Frame | None = None  # the latest
+
+    @property
+    def latest(self) -> Future[ScoredFrame]:
+        """The latest frame's result, which may still be on its way."""
+        return self._jobs[-1]
+
+    @property
+    def results(self) -> list[ScoredFrame]:
+        """Wait for the frames seen so far, and return those that could be scored."""
+        return [job.result() for job in tuple(self._jobs) if job.exception() is None]
+
+    def start(self, doc: Any) -> None:
+        self._streams, self._clearest = {}, {}
+
+    def descriptor(self, doc: Any) -> None:
+        self._streams[doc["uid"]] = doc["run_start"], doc["name"]
+
+    def event(self, doc: Any) -> Any:
+        if doc["descriptor"] in self._streams and (frame := Frame.from_data(doc["data"])):
+            self.frame = frame
+            place = (*self._streams[doc["descriptor"]], doc["seq_num"] - 1)
+            self._jobs.append(self._pool.submit(self._score, frame, self._clearest, *place))
+
+    def _score(
+        self,
+        frame: Frame,
+        clearest: dict[float, tuple[float, Lattice]],
+        run_uid: str,
+        stream: str,
+        index: int,
+    ) -> ScoredFrame:
+        best_score, expected = clearest.get(frame.angle_deg, (0.0, self._first_lattice))
+        try:
+            quality = assess_frame(frame, expected)
+        except Exception:
+            logger.exception("Frame %d of %s could not be scored", index, stream)
+            raise
+        if quality.lattice and (least_score := quality.score - quality.score_sd) > best_score:
+            clearest[frame.angle_deg] = least_score, quality.lattice
+        scored = ScoredFrame(run_uid=run_uid, stream=stream, index=index, quality=quality)
+        if self._on_score:
+            try:
+                self._on_score(scored)
+            except Exception:
+                logger.exception("on_score failed")
+        return scored

@@ -1,0 +1,8 @@
+"""Bluesky plans that tune, track and care for the tip."""
+
+from ._condition_tip import condition_tip
+from ._tip_care import Conditioning
+from ._track import track
+from ._tune import tune
+
+__all__ = ["Conditioning", "condition_tip", "track", "tune"]

@@ -1,0 +1,37 @@
+"""Checks on the arguments that the plans share. All run before anything moves."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from bluesky_autostm.callbacks import Notifier
+from ophyd_devices.stm import STM
+
+from ._session import Session
+from ._tip_care import Conditioning, TipCare
+
+
+def require_stm(stm: Any) -> None:
+    if not isinstance(stm, STM):
+        raise TypeError(f"The first argument must be the microscope, an EpicsSTM or NanonisSTM, not {stm!r}.")
+
+
+def require_positive(**arguments: Any) -> None:
+    """Refuse whichever of the arguments are given, but are not numbers above 0."""
+    for name, value in arguments.items():
+        if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
+            raise ValueError(f"{name} must be a number above 0, not {value!r}.")
+
+
+def notifier_for(notify: Any) -> Notifier | None:
+    return notify if isinstance(notify, Notifier | None) else Notifier(notify)
+
+
+def care_for(session: Session, bounds: Conditioning | None) -> TipCare | None:
+    return TipCare(session, bounds) if bounds else None
+
+
+def stored_ranges(arguments: Mapping[str, Any]) -> dict[str, list[float] | None]:
+    ranges = {name: arguments[name] for name in ("bias_mV", "setpoint_pA")}
+    return {name: None if ends is None else [float(end) for end in ends] for name, ends in ranges.items()}

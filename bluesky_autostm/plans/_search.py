@@ -1,0 +1,224 @@
+"""The one loop that serves every policy: try, learn, watch the tip, confirm."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from bluesky.utils import MsgGenerator
+
+from bluesky_autostm.analysis.tip import differs, flaw, shortfall
+from bluesky_autostm.catalog import format as stored
+from bluesky_autostm.catalog.format import Trial
+from bluesky_autostm.optimization import Tuner
+
+from ._history import harmed_tip, is_clean, outcome_of, resistance_MOhm, setting_of
+from ._lifecycle import Ending
+from ._optimizers import Foreign
+from ._session import Session
+from ._stubs import Record, in_thread
+from ._tip_care import TipCare
+
+Optimizer = Tuner | Foreign
+# Given earlier outcomes as hints and a setting to start from, if there is a better one than the user's.
+MakeOptimizer = Callable[[Sequence[Mapping[str, Any]], Mapping[str, float] | None], Optimizer]
+
+_REFERENCE_EVERY = 12  # trials
+_REFERENCE_EFFORT = 1 / 8
+_MOST_FRESH_STARTS = 6
+_WORN_SHARE = 0.5  # a tip that keeps less of its score through a change needs conditioning
+
+
+class _TipChanged(Exception):
+    """Scores so far belong to another tip. `complaint` says what is wrong with the new one, if anything."""
+
+    def __init__(self, complaint: str = "") -> None:
+        self.complaint = complaint
+
+
+class Search:
+    """Finds the best setting for the session's tip, and conditions the tip if `care` allows it.
+
+    The optimizer is rebuilt from the session's trials whenever the tip changes, so a resumed run and a
+    live one know exactly the same.
+    """
+
+    def __init__(
+        self, session: Session, make_optimizer: MakeOptimizer, care: TipCare | None, max_trials: int
+    ) -> None:
+        self._session = session
+        self._make_optimizer = make_optimizer
+        self._care = care
+        self._max_trials = max_trials
+        self._map_record = Record(stored.SURROGATE)
+        self._optimizer: Optimizer
+        self._by_id: dict[Any, Trial] = {}
+        self._trials_left = 0
+        self.best_score = 0.0  # that any tip of this run has been seen to reach
+
+    def run(self, start: Mapping[str, float] | None = None) -> MsgGenerator[Ending]:
+        """Search, and end with a full frame at the best setting, or with the reason why there is none."""
+        self._trials_left = self._max_trials
+        for _ in range(_MOST_FRESH_STARTS):
+            yield from in_thread(self._rebuild, start)
+            try:
+                ending = yield from self._confirm((yield from self._explore()))
+            except _TipChanged as change:
+                ending = Ending("needs_conditioning", change.complaint) if change.complaint else None
+            if ending and ending.outcome not in ("needs_conditioning", "no_lattice"):
+                return ending
+            start = yield from in_thread(self._promising_setting)
+            if ending and (failed := (yield from self._mend(ending, start))):
+                return failed
+        return Ending(
+            "needs_conditioning", "the tip keeps changing; condition it, or raise the least resistance"
+        )
+
+    @property
+    def _least_score(self) -> float:
+        """What a tip must score at its best setting, not to need conditioning."""
+        return max(self._care.bounds.good_score if self._care else 0.0, _WORN_SHARE * self.best_score)
+
+    def _mend(self, ending: Ending, setting: Mapping[str, float] | None) -> MsgGenerator[Ending | None]:
+        """Condition a tip that `ending` complains of. Return how the run ends if the tip stays bad."""
+        if self._care is None or setting is None:
+            cure = "" if self._care else "; run condition_tip, or pass conditioning=True"
+            if ending.outcome == "no_lattice":
+                return replace(
+                    ending, reason=f"{ending.reason}. If there is one, the tip needs conditioning{cure}"
+                )
+            return replace(ending, reason=f"the tip needs conditioning: {ending.reason}{cure}")
+        yield from self._session.notice("info", f"Conditioning the tip: {ending.reason}.")
+        gave_up = yield from self._care.condition(setting, self._least_score)
+        return replace(ending, reason=f"{ending.reason}, and {gave_up}") if gave_up else None
+
+    def _rebuild(self, start: Mapping[str, float] | None) -> None:
+        trials, epoch = self._session.trials, self._session.tip_epoch
+        scored = [trial for trial in trials if is_clean(trial) and trial.role in ("trial", "confirm")]
+        hints = [outcome_of(trial) for trial in scored if trial.tip_epoch != epoch]
+        self._optimizer = optimizer = self._make_optimizer(hints[-self._max_trials :], start)
+        self._by_id = {}
+        if isinstance(optimizer, Tuner):
+            optimizer.forget_scores()  # a Tuner of the user's own outlives the tip
+            self._by_id = {f"stored {n}": t for n, t in enumerate(scored) if t.tip_epoch == epoch}
+            optimizer.ingest([outcome_of(trial) | {"_id": _id} for _id, trial in self._by_id.items()])
+            for trial in trials:
+                if trial.hazard and harmed_tip(trial, trials):
+                    optimizer.forbid(setting_of(trial), trial.hazard)
+
+    def _explore(self) -> MsgGenerator[str]:
+        """Take trials until there is a reason to stop, and return it."""
+        session, since_reference = self._session, 0
+        if self._by_id:
+            yield from self._check_reference("since the run that this one resumes")
+        while True:
+            if reason := (yield from in_thread(lambda: self._optimizer.stop_reason)):
+                return reason
+            if self._trials_left <= 0:
+                return f"it took {self._max_trials} trials, the most allowed"
+            (point,) = yield from in_thread(self._optimizer.suggest, 1)
+            scan = session.scan_for(point, point["effort"])
+            if not session.affords(scan, session.scan_for(point)):
+                return "the budget of microscope time is spent"
+            decision = self._optimizer.explain(point["_id"])
+            trial = (yield from session.measure(point, scan, "trial", decision)).trial
+            self._trials_left -= 1
+            since_reference += 1
+            yield from self._learn(point["_id"], trial)
+            if trial.hazard in ("tip_change", "unstable") or since_reference >= _REFERENCE_EVERY:
+                since_reference = 0
+                yield from self._check_reference(
+                    f"by trial {trial.number}", seen=trial.hazard == "tip_change"
+                )
+
+    def _learn(self, _id: Any, trial: Trial) -> MsgGenerator[None]:
+        session = self._session
+        # With nothing gentler to compare with, one bad frame may be chance; two in a row are not.
+        twice = all(recent.hazard for recent in session.trials[-2:]) and len(session.trials) > 1
+        blamed = bool(trial.hazard) and (twice or harmed_tip(trial, session.trials))
+        self._by_id[_id] = trial
+        outcome = outcome_of(trial) | {"_id": _id, "hazard": trial.hazard if blamed else ""}
+        yield from in_thread(self._optimizer.ingest, [outcome])
+        if blamed:
+            place = f"{trial.bias_mV:.4g} mV and {trial.setpoint_pA:.4g} pA"
+            yield from session.notice(
+                "hazard", f"Keeping away from {place}: {trial.hazard.replace('_', ' ')}."
+            )
+        if isinstance(self._optimizer, Tuner):
+            surface = yield from in_thread(self._optimizer.map)
+            layers = np.array([surface.mean, surface.sd, surface.allowed], np.float32)
+            yield from self._map_record.emit({"map": layers})
+
+    def _check_reference(self, when: str, *, seen: bool = False) -> MsgGenerator[None]:
+        """Measure the best setting so far again, and raise `_TipChanged` if the tip is not what it was."""
+        session = self._session
+        reference = yield from in_thread(self._reference)
+        if reference is None:
+            if seen:
+                yield from session.tip_changed(f"an image shows it, {when}")
+                raise _TipChanged
+            return
+        setting = setting_of(reference)
+        scan = session.scan_for(setting, min(reference.effort, _REFERENCE_EFFORT))
+        for _ in range(2):  # one odd frame is no proof
+            if not session.affords(scan, session.scan_for(setting)):
+                return
+            trial, _, quality = yield from session.measure_whole(setting, scan, "reference")
+            if not (trial.hazard or differs(reference, trial)):
+                return
+        self.best_score = max(self.best_score, reference.score)
+        scores = f"the reference setting scored {reference.score:.2f}, and now {trial.score:.2f}"
+        yield from session.tip_changed(f"{scores} ({when})")
+        raise _TipChanged(flaw(quality) or (scores if trial.score < _WORN_SHARE * reference.score else ""))
+
+    def _confirm(self, reason: str) -> MsgGenerator[Ending]:
+        session = self._session
+        points = yield from in_thread(self._optimizer.get_best_points)
+        tried = list(self._by_id.values())
+        if not points or not any(trial.has_lattice and is_clean(trial) for trial in tried):
+            if any(trial.hazard == "unstable" for trial in tried) and not any(map(is_clean, tried)):
+                return Ending("needs_conditioning", "it is unstable at every setting tried")
+            if not points:
+                return Ending("fault", f"no setting could be scored: {reason}")
+            if not session.has_own_objective:
+                return Ending("no_lattice", f"no lattice showed in {len(tried)} trials")
+        ((_, setting, _), *_) = points
+        reference = yield from in_thread(self._reference)
+        confidence = yield from in_thread(lambda: self._optimizer.confidence)
+        scan = session.scan_for(setting)
+        if not session.affords(scan):
+            return Ending("success", f"{reason}; no time was left to confirm it", reference, confidence)
+        trial, frame, quality = yield from session.measure_whole(setting, scan, "confirm")
+        if trial.hazard or (reference and differs(reference, trial)):
+            yield from self._check_reference("by the confirming frame")
+        if trial.hazard and self._trials_left > 0 and session.affords(scan, scan):
+            self._trials_left -= 1
+            yield from self._learn(f"confirm {trial.number}", trial)
+            return (yield from self._confirm((yield from self._explore())))
+        if complaint := shortfall(quality, self._least_score) if self._least_score else flaw(quality):
+            return Ending("needs_conditioning", f"at its best setting {complaint}")
+        self.best_score = max(self.best_score, trial.score)
+        return Ending("success", reason, trial, confidence, frame)
+
+    def _reference(self) -> Trial | None:
+        """Return the best trial so far, if it shows a lattice."""
+        if not any(trial.has_lattice and is_clean(trial) for trial in self._by_id.values()):
+            return None
+        best = [self._by_id.get(_id) for _id, _, _ in self._optimizer.get_best_points()]
+        return next((trial for trial in best if trial and trial.has_lattice), None)
+
+    def _promising_setting(self) -> dict[str, float] | None:
+        """Return the setting at which a good tip is likeliest to show a lattice, of those known safe."""
+        if reference := self._reference():
+            return setting_of(reference)
+        trials = self._session.trials
+        harmful = [
+            resistance_MOhm(t) for t in trials if t.hazard not in ("", "z_dive") and harmed_tip(t, trials)
+        ]
+        safe = [t for t in trials if math.isfinite(t.score) and resistance_MOhm(t) > max(harmful, default=0)]
+        if not safe:
+            return None
+        if any(trial.has_lattice for trial in safe):
+            return setting_of(max(safe, key=lambda trial: trial.score))
+        return setting_of(min(safe, key=resistance_MOhm))
