@@ -11,6 +11,7 @@ from bluesky_autostm.files.limits import check_shape
 
 Raw = NDArray[Any]
 
+_UNKNOWN = "?"
 _DIRECTION = re.compile(r"(backward|bwd|retrace|\bleft\b)|forward|fwd|trace|\bright\b", re.IGNORECASE)
 
 
@@ -42,6 +43,20 @@ class Channel:
     offset: float = 0.0
     zero_filled: bool = False
     """Whether the instrument leaves zeros in the rows that it did not reach."""
+
+    @property
+    def label(self) -> str:
+        """The name and direction, for messages."""
+        return (
+            self.name
+            if self.unit == _UNKNOWN
+            else f"{self.name} {'backward' if self.backward else 'forward'}"
+        )
+
+    @classmethod
+    def unreadable(cls, name: str) -> Self:
+        """A part of a file that is cut off before it says what it holds."""
+        return cls(name=name, raw=None, unit=_UNKNOWN, settings=Settings())
 
     @classmethod
     def titled(cls, title: str, raw: Raw | None, unit: str, settings: Settings) -> Self:

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 Image = NDArray[np.float64]
 
+NO_WHOLE_IMAGE = "is cut short, and no whole image is left. Copy it again from its source."
+
 
 class ScanFileError(ValueError):
     """A file gives no usable image. The message names the file and the cause."""
@@ -32,7 +34,7 @@ class Scan:
     bias_mV: float | None = None
     setpoint_pA: float | None = None
     line_time_s: float | None = None
-    """Time that the tip takes to cross one row in one direction."""
+    """From the start of one row to the start of the next, so trace and retrace together."""
     feedback: bool | None = None
     image_names: tuple[str, ...] = ()
     """Every image or pass in the file, in the order that `read_scan`'s `index` counts them."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bluesky_autostm.files.channel import Channel
-from bluesky_autostm.files.scan import Image, Scan, ScanFileError
+from bluesky_autostm.files.scan import NO_WHOLE_IMAGE, Image, Scan, ScanFileError
 from bluesky_autostm.files.units import to_si
 
 HEIGHT, CURRENT = "m", "A"
@@ -42,6 +42,9 @@ def select(channels: Sequence[Channel], index: int, unit: str | None) -> Scan:
         for kind in (HEIGHT, CURRENT)
     )
     pairs = heights or currents
+    lost = tuple(channel.label for channel in channels if channel.raw is None)
+    if lost and not pairs:
+        raise ScanFileError(NO_WHOLE_IMAGE)
     if not pairs:
         found = ", ".join(dict.fromkeys(f"{c.name} [{c.unit}]" for c in channels[:12]))
         raise ScanFileError(
@@ -59,12 +62,9 @@ def select(channels: Sequence[Channel], index: int, unit: str | None) -> Scan:
     nth = sum(_same_frame(pair.trace, shown) for pair in pairs[:index])
     current, current_retrace = _images(currents[nth], unit, notes) if nth < len(currents) else (None, None)
 
-    lost = tuple(f"{c.name} {'backward' if c.backward else 'forward'}" for c in channels if c.raw is None)
     if z is None and current is None:
         raise ScanFileError(
-            "is cut short, and no whole image is left. Copy it again from its source."
-            if lost
-            else "holds an image with no scanned pixel: every value is NaN."
+            NO_WHOLE_IMAGE if lost else "holds an image with no scanned pixel: every value is NaN."
         )
     if lost:
         notes.append(f"The file is cut short; lost: {', '.join(lost)}.")

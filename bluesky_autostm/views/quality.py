@@ -14,8 +14,8 @@ from bluesky_autostm.analysis import Quality, amplitude_spectrum, level
 from bluesky_autostm.views.image import add_color_bar, draw_image
 
 _LATTICE_COLOR, _SUPERSTRUCTURE_COLOR = "#ff5c39", "#21c7e8"
-_VIEW_IN_PEAK_RADII = 2.3  # takes in the second orders
-_LARGEST_VIEW_PER_NM = 12.0  # twice the frequency of the closest atomic rows
+_ATOMIC_VIEW_PER_NM = 7.0  # takes in the first orders of any atomic lattice
+_VIEW_IN_PEAK_RADII = (2.3, 7.0)  # from just past the second orders, to where the rings would overlap
 
 
 def draw_spectrum(
@@ -34,13 +34,15 @@ def draw_spectrum(
     amplitude, kx, ky = amplitude_spectrum(image, size_nm)
     peaks = np.reshape(peaks_per_nm, (-1, 2))
     half_x, half_y = (kx[1] - kx[0]) / 2, (ky[1] - ky[0]) / 2
-    reach = _VIEW_IN_PEAK_RADII * np.hypot(*peaks.T).max() if len(peaks) else _LARGEST_VIEW_PER_NM
+    reach = _ATOMIC_VIEW_PER_NM
+    if len(peaks):
+        reach = np.clip(reach, *np.multiply(_VIEW_IN_PEAK_RADII, np.hypot(*peaks.T).max()))
     reach = min(max(reach, 24 * min(half_x, half_y)), max(kx[-1], ky[-1]))
     rows, columns = np.abs(ky) <= reach + 2 * half_y, np.abs(kx) <= reach + 2 * half_x
     shown, kx, ky = amplitude[np.ix_(rows, columns)], kx[columns], ky[rows]
 
     high = float(shown.max()) or 1.0
-    low = float(np.clip(np.median(shown), 1e-4 * high, 0.1 * high))
+    low = float(np.clip(np.median(shown), 1e-4 * high, 0.05 * high))
     artist = ax.imshow(
         np.maximum(shown, low),
         extent=(kx[0] - half_x, kx[-1] + half_x, ky[-1] + half_y, ky[0] - half_y),
@@ -52,6 +54,7 @@ def draw_spectrum(
     ax.set(xlim=(-reach, reach), ylim=(reach, -reach))
     ax.set_xlabel("kx (cycles/nm)", fontsize=9)
     ax.set_ylabel("ky (cycles/nm)", fontsize=9)
+    ax.locator_params(nbins=5)
     ax.tick_params(labelsize=8, length=2)
     if title:
         ax.set_title(title, loc="left", fontsize=10, parse_math=False)

@@ -93,7 +93,9 @@ def test_size_is_needed_by_a_bare_array_and_leaves_other_files_alone(analyze, tm
     assert "--size is not used" in stated["notes"][0]
 
 
-@pytest.mark.parametrize("option", [["--size", "3e-9"], ["--unit", "furlong"], ["--jobs", "0"]])
+@pytest.mark.parametrize(
+    "option", [["--size", "3e-9"], ["--unit", "furlong"], ["--material", "cheese"], ["--jobs", "0"]]
+)
 def test_bad_option_stops_before_any_file(analyze, archive, option):
     assert analyze(archive, *option) == (1, [])
 
@@ -105,6 +107,11 @@ def test_current_is_used_with_feedback_off_or_when_asked(analyze, tmp_path, feed
     _, (record,) = analyze(scan_file(tmp_path / "a.sxm", 0.3, -lattice(0.4), feedback), *option)
     assert spacing_nm(record) == pytest.approx(expected_nm, rel=0.02)
     assert record["signal"] == ("height" if expected_nm == 0.3 else "current")
+
+
+def test_stated_spacing_rules_out_another_lattice(analyze, tmp_path):
+    path = scan_file(tmp_path / "a.sxm", 0.3)
+    assert [analyze(path, "--spacing-nm", nm)[1][0]["has_lattice"] for nm in (0.3, 0.5)] == [True, False]
 
 
 def test_table_and_csv_show_results_and_errors(analyze, archive, capsys):

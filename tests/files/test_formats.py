@@ -53,7 +53,7 @@ def test_nanonis_upward_scan_with_channels_of_one_direction(tmp_path):
     same(scan.z_pm, Z)
     same(scan.retrace_pm, Z_BACK)
     same(scan.current_pA, CURRENT_BACK)
-    assert scan.line_time_s == 0.25
+    assert scan.line_time_s == pytest.approx(0.25 + 0.1)
 
 
 def test_nanonis_passes_keep_their_own_currents(tmp_path):
@@ -107,7 +107,7 @@ def test_rows_that_createc_did_not_reach_are_nan(tmp_path):
 def test_new_nanosurf_files_have_32_bits_and_utf8(tmp_path):
     scan = read_scan(writers.nid(tmp_path / "a.nid", bits=32, encoding="utf-8"))
     same(scan.z_pm, Z)
-    assert (scan.setpoint_pA, scan.line_time_s) == pytest.approx((SETPOINT_PA, 0.25))
+    assert (scan.setpoint_pA, scan.line_time_s) == pytest.approx((SETPOINT_PA, 2 * 0.25))
 
 
 @pytest.mark.parametrize(("x_sign", "y_sign"), [(1, 1), (1, -1), (-1, 1)])

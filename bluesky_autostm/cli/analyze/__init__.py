@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--index", type=int, default=0, metavar="N", help="which of a file's images or passes (default: 0)"
     )
     reading.add_argument("--material", help="the surface, such as graphite: helps to find a weak lattice")
+    reading.add_argument("--spacing-nm", type=float, metavar="NM", help="accept only this lattice constant")
 
     output = parser.add_argument_group("output")
     style = output.add_mutually_exclusive_group()
@@ -63,6 +64,7 @@ def run(args: argparse.Namespace) -> int:
         index=args.index,
         current=args.current,
         material=args.material,
+        spacing_nm=args.spacing_nm,
         pictures=args.pictures,
         atoms=args.atoms,
         gwy=args.gwy,

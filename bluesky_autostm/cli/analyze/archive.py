@@ -45,12 +45,7 @@ def analyze_all(
     # A log gets a line now and then; a terminal, a live bar.
     interval_s = 0.1 if sys.stderr.isatty() else 10.0
     progress = tqdm(
-        total=len(files),
-        initial=len(done),
-        unit="file",
-        leave=False,
-        mininterval=interval_s,
-        delay=interval_s,
+        total=len(files), initial=len(done), unit="file", mininterval=interval_s, disable=len(files) < 2
     )
     with progress, closing(results):
         for path, file in zip(paths, files, strict=True):

@@ -1,6 +1,7 @@
 """The analysis of one file, which runs the same here, in another process and on a cluster."""
 
 import hashlib
+import multiprocessing
 import os
 import warnings
 from dataclasses import dataclass, replace
@@ -8,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
-from bluesky_autostm.analysis import assess
+from bluesky_autostm.analysis import Atoms, DecompositionError, assess, find_atoms, lattice_constant_nm
 from bluesky_autostm.files import (
     Scan,
     ScanFileError,
@@ -38,6 +40,7 @@ class Options:
     index: int
     current: bool
     material: str | None
+    spacing_nm: float | None
     pictures: bool
     atoms: bool
     gwy: bool
@@ -48,10 +51,20 @@ class Options:
             frame_size(self.size_nm)
         if self.unit:
             value_unit(self.unit)
+        if self.material:
+            lattice_constant_nm(self.material)
 
     def output_name(self, path: Path) -> str:
         """The start of a file's output names. Namesakes, and other readings of one file, get their own."""
-        reading = (path.resolve(), self.size_nm, self.unit, self.index, self.current, self.material)
+        reading = (
+            path.resolve(),
+            self.size_nm,
+            self.unit,
+            self.index,
+            self.current,
+            self.material,
+            self.spacing_nm,
+        )
         tag = hashlib.sha256(os.fsencode("\0".join(map(str, reading)))).hexdigest()[:TAG_DIGITS]
         return f"{path.name[-60:]}-{tag}"
 
@@ -78,7 +91,14 @@ def has_failed(record: Record) -> bool:
 def _analyze(path: Path, options: Options) -> Record:
     scan, size_nm = _read(path, options)
     image, retrace, unit = _signal(path, scan, options.current)
-    quality = assess(image, size_nm, retrace, material=options.material, line_time_s=scan.line_time_s)
+    quality = assess(
+        image,
+        size_nm,
+        retrace,
+        material=options.material,
+        spacing_nm=options.spacing_nm,
+        line_time_s=scan.line_time_s,
+    )
     record: Record = {
         "signal": "height" if unit == "pm" else "current",
         "pixels": image.shape[1],
@@ -104,11 +124,10 @@ def _analyze(path: Path, options: Options) -> Record:
 
         quality_figure(image, size_nm, quality, unit=unit, title=path.name).savefig(output("png"))
     if options.atoms:
-        from bluesky_autostm.analysis.atoms import DecompositionError, find_atoms
         from bluesky_autostm.views.atoms import atoms_figure
 
         try:
-            atoms = find_atoms(image, size_nm)
+            atoms = _find_atoms(image, size_nm)
         except DecompositionError as error:
             return record | {"atoms_error": f"{path}: {error}"}
         table = atoms.table()
@@ -117,6 +136,18 @@ def _analyze(path: Path, options: Options) -> Record:
         atoms_figure(image, size_nm, atoms, unit=unit).savefig(output("atoms.png"))
         record |= {"atoms": len(atoms.xy_px), "vacancies": len(atoms.vacancies_px)}
     return record
+
+
+def _find_atoms(image: Image, size_nm: tuple[float, float]) -> Atoms:
+    """Find atoms, with a bar of its own if that takes long and this process has the terminal."""
+    in_worker = multiprocessing.parent_process() is not None
+    with tqdm(desc="atoms", delay=1, leave=False, disable=in_worker or None) as bar:
+
+        def advance(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        return find_atoms(image, size_nm, progress=advance)
 
 
 def _read(path: Path, options: Options) -> tuple[Scan, tuple[float, float]]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from bluesky_autostm.files.channel import Channel, Raw, Settings
 from bluesky_autostm.files.limits import check_inflated, check_shape
-from bluesky_autostm.files.scan import ScanFileError
+from bluesky_autostm.files.scan import NO_WHOLE_IMAGE, ScanFileError
 
 MIN_SIDE_PX = 4  # narrower arrays are spectra or lists of points
 _SCAN_FIELDS = {
@@ -89,7 +89,7 @@ def _load(file: IO[bytes], size_bytes: int) -> Raw | None:
     if dtype.hasobject or not (is_image_shape(shape) or math.prod(shape) <= 2):
         return None
     if math.prod(shape) * dtype.itemsize > size_bytes - file.tell():
-        raise ScanFileError("is cut short, and no whole image is left. Copy it again from its source.")
+        raise ScanFileError(NO_WHOLE_IMAGE)
     file.seek(0)
     return np.lib.format.read_array(file, allow_pickle=False)
 

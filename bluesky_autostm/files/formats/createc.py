@@ -99,6 +99,6 @@ def _settings(header: dict[str, str], volts_per_count: float) -> Settings:
         height_nm=side_nm("y"),
         bias_mV=value("biasvoltage"),
         setpoint_pA=value("fblogiset") if on_current else None,
-        line_time_s=value("sec/line:"),
+        line_time_s=(value("sec/image:") or 0) / int(header["num.y"]),
         feedback=not (value("chmode") or value("fboff")),
     )

@@ -46,7 +46,7 @@ def read_gwy(path: Path) -> Iterator[Channel]:
         unit = field.get("si_unit_z", {}).get("unitstr", "")
         yield Channel.titled(root.get(f"/{n}/data/title", f"channel {n}"), raw, unit, settings)
     if cut_short:
-        yield Channel(name="the rest", raw=None, unit="?", settings=Settings())
+        yield Channel.unreadable("whatever followed")
 
 
 def read_gsf(path: Path) -> Iterator[Channel]:
@@ -78,7 +78,7 @@ def _marks_unscanned(masked: Raw, values: Raw) -> bool:
     """Tell filled-in gaps from a user's selection: they hold one value, or are the rows not reached."""
     if masked.sum() < 2:
         return False
-    whole_rows = masked.all(axis=1)
+    whole_rows = np.asarray(masked.all(axis=1))
     partial_rows = masked.any(axis=1) & ~whole_rows
     return bool(np.ptp(values[masked]) == 0 or (whole_rows[0] != whole_rows[-1] and partial_rows.sum() <= 1))
 

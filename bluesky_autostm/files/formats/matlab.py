@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bluesky_autostm.files.channel import Channel, Settings
+from bluesky_autostm.files.channel import Channel
 from bluesky_autostm.files.formats.arrays import is_image_shape, named_images
 from bluesky_autostm.files.limits import check_inflated
 
@@ -38,7 +38,7 @@ def read(path: Path) -> Iterator[Channel]:
         raise ValueError(error) from error
     yield from named_images(variables)
     if cut_short:
-        yield Channel(name="the last variables", raw=None, unit="?", settings=Settings())
+        yield Channel.unreadable("the last variables")
 
 
 def _read_classic(data: bytes) -> tuple[dict[str, Any], bool]:

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from bluesky_autostm.files.channel import Channel, Raw, Settings, image_at
-from bluesky_autostm.files.scan import ScanFileError
 from bluesky_autostm.files.units import number, quantity
 
 _DIRECTIONS = {"both": (False, True), "backward": (True,), "bwd": (True,)}  # whether each image is backward
@@ -19,7 +18,7 @@ def read(path: Path) -> Iterator[Channel]:
     header_end = data.find(b":SCANIT_END:")
     start = data.find(b"\x1a\x04", header_end) + 2
     if header_end < 0 or start < 2:
-        raise ScanFileError("is cut short within its header. Copy it again from its source.")
+        raise EOFError("it ends within its header")
     parts = re.split(r"^:(.*):\r?$", data[:header_end].decode("latin-1"), flags=re.MULTILINE)
     header = {key: value.strip("\r\n\0") for key, value in zip(parts[1::2], parts[2::2], strict=True)}
 
@@ -52,13 +51,12 @@ def _is_nonsense(raw: Raw, unit: str) -> bool:
 def _settings(header: dict[str, str]) -> Settings:
     width_m, height_m = map(number, header["SCAN_RANGE"].split())
     controller = next(iter(_table(header.get("Z-CONTROLLER", ""))), {})
-    line_times_s = header.get("SCAN_TIME", "").split()
     return Settings(
         width_nm=width_m * 1e9,
         height_nm=height_m * 1e9,
         bias_mV=quantity(header.get("BIAS", "") + " V", "mV"),
         setpoint_pA=quantity(controller.get("Setpoint"), "pA"),
-        line_time_s=number(line_times_s[0]) if line_times_s else None,
+        line_time_s=sum(map(number, header.get("SCAN_TIME", "").split())),
         feedback={"0": False, "1": True}.get(controller.get("on", "")),
     )
 

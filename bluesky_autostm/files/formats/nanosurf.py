@@ -8,7 +8,6 @@ import numpy as np
 
 from bluesky_autostm.files.channel import Channel, Settings, image_at
 from bluesky_autostm.files.formats.sections import read_sections
-from bluesky_autostm.files.scan import ScanFileError
 from bluesky_autostm.files.units import convert, number, quantity
 
 
@@ -17,7 +16,7 @@ def read(path: Path) -> Iterator[Channel]:
     data = path.read_bytes()
     marker = re.search(rb"\n#!", data)
     if not marker:
-        raise ScanFileError("is cut short within its header. Copy it again from its source.")
+        raise EOFError("it ends within its header")
     sections = read_sections(data[: marker.start()].decode("latin-1"), "=")
     entries = {
         (int(match[1]), int(match[2])): section
@@ -56,6 +55,6 @@ def _settings(entry: dict[str, str], info: dict[str, str]) -> Settings:
         height_nm=height_nm,
         bias_mV=quantity(info.get("Tip voltage"), "mV"),
         setpoint_pA=quantity(info.get("Setpoint") or info.get("Set point"), "pA"),
-        line_time_s=quantity(info.get("Time/Line"), "s"),
+        line_time_s=2 * (quantity(info.get("Time/Line"), "s") or 0),
         feedback=info.get("Const.Height-Mode", "Disabled") == "Disabled",
     )

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bluesky_autostm.files.channel import Channel, Settings
+from bluesky_autostm.files.channel import Channel
 from bluesky_autostm.files.formats.omicron_log import Experiment, replay
 from bluesky_autostm.files.limits import check_shape
 from bluesky_autostm.files.scan import ScanFileError
@@ -32,7 +32,7 @@ def read(path: Path) -> Iterator[Channel]:
         try:
             yield from _passes(current, "I", experiment)
         except (ValueError, LookupError, struct.error):  # the heights are good without it
-            yield Channel(name=current.name, raw=None, unit="?", settings=Settings())
+            yield Channel.unreadable(current.name)
 
 
 def is_read_with_height(path: Path) -> bool:

@@ -42,12 +42,14 @@ class Experiment:
         value = self.parameters
         bias_V = value.get("GapVoltageControl.Voltage")
         on_current = self.units.get("Regulator.Setpoint_1") == "Ampere"
+        forth_s = value.get("XYScanner.Raster_Time", 0)
+        back_s = forth_s if value["XYScanner.X_Retrace"] else value.get("XYScanner.Move_Raster_Time", forth_s)
         return Settings(
             width_nm=value["XYScanner.Width"] * 1e9,
             height_nm=value["XYScanner.Height"] * 1e9,
             bias_mV=None if bias_V is None else bias_V * 1e3,
             setpoint_pA=value["Regulator.Setpoint_1"] * 1e12 if on_current else None,
-            line_time_s=value.get("XYScanner.Raster_Time", 0) * value["XYScanner.Points"],
+            line_time_s=(forth_s + back_s) * value["XYScanner.Points"],
             feedback=bool(value.get("Regulator.Feedback_Loop_Enabled", True)),
         )
 
@@ -75,6 +77,7 @@ def replay(chain: Iterable[Path], image_name: str) -> Experiment:
     # Run, scan and signal identify the file, even if the whole experiment was renamed.
     wanted = image_name.rpartition("--")[2].lower()
     data = b"".join(path.read_bytes()[_SIGNATURE_BYTES:] for path in chain)
+    blocks: list[tuple[bytes, bytes]] = []
     position = 0
     while position + 8 <= len(data):
         tag, length = struct.unpack_from("<4sI", data, position)
@@ -85,8 +88,12 @@ def replay(chain: Iterable[Path], image_name: str) -> Experiment:
         if tag == b"FERB" and _Cursor(data, start + 4).text().rpartition("--")[2].lower() == wanted:
             experiment.names_the_image = True
             break
+        if tag == b"APEE":  # a list of all parameters outdates the lists and changes before it
+            blocks = [block for block in blocks if block[0] == b"YSCC"]
         if tag in _BLOCK_READERS:
-            _BLOCK_READERS[tag](_Cursor(data[start:position], 4), experiment)
+            blocks.append((tag, data[start:position]))
+    for tag, content in blocks:
+        _BLOCK_READERS[tag](_Cursor(content, 4), experiment)
     if not experiment.parameters:
         raise ScanFileError("has a companion .mtrx file that is cut short. Copy it again from its source.")
     return experiment

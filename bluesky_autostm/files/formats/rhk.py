@@ -34,7 +34,7 @@ def read(path: Path) -> Iterator[Channel]:
         try:
             yield _page(data, objects[_PAGE_HEADER], objects[_PAGE_DATA])
         except struct.error:  # the file ends before this page says what it holds
-            yield Channel(name=f"page {page}", raw=None, unit="?", settings=Settings())
+            yield Channel.unreadable(f"page {page}")
 
 
 def _page(data: bytes, header_start: int, data_start: int) -> Channel:
@@ -46,7 +46,7 @@ def _page(data: bytes, header_start: int, data_start: int) -> Channel:
         height_nm=convert(abs(y_step) * rows, strings.get(_Y_UNIT) or "m", "nm"),
         bias_mV=bias_V * 1e3,
         setpoint_pA=convert(setpoint, strings.get(_SETPOINT_UNIT) or "A", "pA"),
-        line_time_s=pixel_time_s * columns,
+        line_time_s=2 * pixel_time_s * columns,
     )
     return Channel(
         name=strings.get(_LABEL) or _PAGE_NAMES.get(page_type, f"type {page_type}"),

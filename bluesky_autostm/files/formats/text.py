@@ -94,11 +94,13 @@ def _matrix(lines: list[str], first: int, separator: str) -> Image:
             "Save it with decimal points and no thousands separator."
         )
     image = _stack(rows)
-    # Lines of bare separators are a spreadsheet's padding, unless they complete a square frame.
+    # Lines of bare separators are a spreadsheet's padding, unless at one end they complete a square frame.
     if empty_rows and len(rows) + len(empty_rows) == image.shape[1]:
-        square = np.full((image.shape[1],) * 2, np.nan)
-        square[np.isin(sorted([*rows, *empty_rows]), list(rows))] = image
-        return square
+        unscanned = np.full((len(empty_rows), image.shape[1]), np.nan)
+        if empty_rows[-1] < min(rows):
+            return np.vstack([unscanned, image])
+        if empty_rows[0] > max(rows):
+            return np.vstack([image, unscanned])
     return image
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from bluesky_autostm.files.channel import Channel, Settings, image_at
 from bluesky_autostm.files.formats.sections import read_sections
-from bluesky_autostm.files.scan import ScanFileError
 from bluesky_autostm.files.units import number, quantity
 
 _SAMPLE_TYPES = {"short": "<i2", "integer": "<i2", "simple": "<f4", "float": "<f4", "double": "<f8"}
@@ -17,7 +16,7 @@ def read(path: Path) -> Iterator[Channel]:
     data = path.read_bytes()
     marker = re.search(rb"\[Header end\]\r?\n", data)
     if not marker:
-        raise ScanFileError("is cut short within its header. Copy it again from its source.")
+        raise EOFError("it ends within its header")
     sections = read_sections(data[: marker.start()].decode("latin-1"), ":")
     info, control = sections["General Info"], sections.get("Control", {})
     shape = int(info["Number of rows"]), int(info["Number of columns"])
@@ -35,7 +34,7 @@ def read(path: Path) -> Iterator[Channel]:
         height_nm=quantity(control.get("Y Amplitude"), "nm") or width_nm,
         bias_mV=quantity(control.get("Topography Bias") or control.get("Bias"), "mV"),
         setpoint_pA=quantity(control.get("Set Point"), "pA"),
-        line_time_s=0.5 / number(lines_per_s) if number(lines_per_s) else None,
+        line_time_s=1 / number(lines_per_s) if number(lines_per_s) else None,
     )
     name = info.get("Acquisition channel", "Topography")
     yield Channel(name=name, raw=raw, unit=unit, settings=settings, scale=scale)
