@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
         from ophyd_devices.stm import Limits
 
         limits = Limits.from_file(args.limits)
-    sample = _real_surface(args.surface, args.size_nm) if args.surface else args.sample
+    sample = real_surface(args.surface, args.size_nm) if args.surface else args.sample
     instrument = make_instrument(sample, args.seed, args.speedup, limits, tip=args.tip)
 
     stop = threading.Event()
@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _real_surface(path: str, size_nm: list[float] | None) -> "Sample":
+def real_surface(path: str, size_nm: list[float] | None) -> "Sample":
     from bluesky_autostm.files import read_scan
     from sim_ioc.physics import sample_from_image
 
@@ -95,7 +95,7 @@ def _serve(servers: ExitStack, instrument: "Instrument", args: argparse.Namespac
         if args.port is None and error.errno == errno.EADDRINUSE:
             return f"Port {usual} is taken, so this is another. {start(servers, instrument, args, 0)}"
         raise OSError(
-            f"Cannot listen on {args.interface}:{port} ({error.strerror}). Choose another --port or --interface."
+            f"Cannot listen on {args.interface}:{port} ({error.strerror}). Change --port or --interface."
         ) from error
 
 

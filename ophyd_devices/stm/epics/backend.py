@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..backend import Finding, Images, Ranges, ScanSettings, State, WallClock
-from ..errors import FrameLost, LinkLost, STMError, WriteRefused
+from ..errors import FrameLost, LinkLost, STMError
 from .link import Link
 from .pvs import IMAGE_PVS, OPTIONAL, SCAN_PVS, STATE_PVS, TIP_STATES, UNITS, WRITTEN, pv_names
 
@@ -181,7 +181,7 @@ class EpicsBackend:
             if values["Scan:Running"] or values["Image:Count"] != self._count_before:
                 return
             self.clock.sleep(0.05)
-        raise WriteRefused("The scan had not started after 3 s. Check the controller.")
+        raise FrameLost("No scan and no new frame showed within 3 s of the start. Check the controller.")
 
     def wait_for_scan(self, duration_s: float) -> None:
         self.clock.sleep(duration_s)

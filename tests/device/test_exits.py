@@ -1,0 +1,172 @@
+import signal
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from bluesky import Msg, RunEngineInterrupted
+from bluesky import plan_stubs as bps
+from bluesky import plans as bp
+from bluesky import preprocessors as bpp
+
+from ophyd_devices.stm import Limits, LinkLost
+from sim_ioc import simulated_ioc
+from tests.device.helpers import WAIT_S, after, eventually, setting
+
+START = (510, 50, True)
+
+
+def stuck_scan(make, action):
+    """A rig whose next scan hangs, and has `action` done to it from another thread."""
+    r = make(speedup=2)
+    r.instrument.inject("frozen_scan", 0.0)
+    after(r, "start_scan", threading.Thread(target=action).start)
+    return r
+
+
+def test_a_pause_stops_the_scan_and_resuming_scans_again(make, RE):
+    r, frames = stuck_scan(make, RE.request_pause), []
+    with pytest.raises(RunEngineInterrupted):
+        RE(bp.count([r.stm]), {"event": lambda name, doc: frames.append(doc["data"]["stm_z_pm"])})
+    assert not r.instrument.status().scanning
+    RE.resume()
+    assert len(frames) == 1
+    assert np.isfinite(frames[0]).all()
+
+
+def test_a_suspender_stops_the_scan_and_it_is_taken_again(make, RE):
+    scanning, frames = [], []
+
+    async def look():
+        scanning.append(r.instrument.status().scanning)
+
+    r = stuck_scan(make, lambda: RE.request_suspend(look))
+    RE(bp.count([r.stm]), {"event": lambda name, doc: frames.append(doc["data"]["stm_z_pm"])})
+    assert scanning == [False]
+    assert len(frames) == 1
+    assert np.isfinite(frames[0]).all()
+
+
+@pytest.mark.parametrize("ending", ["abort", "halt", "stop"])
+def test_each_ending_stops_the_scan_and_restores_the_settings(make, RE, ending):
+    r = stuck_scan(make, getattr(RE, ending))
+    r.stm.fallback = (450, 50)
+    with pytest.raises(RunEngineInterrupted):
+        RE(bp.list_scan([r.stm], r.stm.scan.width, [2]))
+    assert not r.instrument.status().scanning
+    assert (setting(r), r.instrument.raster.width_nm) == ((450, 50, True), pytest.approx(3))
+    assert r.stm.safe_state.confirmed
+
+
+def test_an_exception_with_feedback_off_leaves_it_on(r, RE):
+    def plan():
+        yield from bps.mv(r.stm.feedback, False, r.stm.bias, 0)
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        RE(bpp.stage_wrapper(plan(), [r.stm]))
+    assert setting(r) == START
+
+
+def test_a_pause_closes_an_open_loop_and_resuming_opens_it_again(r, RE):
+    def plan():
+        yield from bps.mv(r.stm.feedback, False, r.stm.bias, 5)
+        yield from bps.checkpoint()
+        yield from bps.pause()
+
+    with pytest.raises(RunEngineInterrupted):
+        RE(plan())
+    assert setting(r) == START
+    RE.resume()
+    assert setting(r) == (5, 50, False)
+
+
+def test_resuming_does_not_repeat_a_pulse(r, RE):
+    pulses, fire = [], r.stm.backend.pulse
+    r.stm.backend.pulse = lambda *pulse: (pulses.append(pulse), fire(*pulse))
+
+    def plan():
+        yield Msg("checkpoint")
+        yield from bps.mv(r.stm.pulse, (2500, 0.05))
+        yield from bps.pause()
+        yield from bps.mv(r.stm.pulse, (2500, 0.05))
+
+    with pytest.raises(RunEngineInterrupted):
+        RE(plan())
+    RE.resume()
+    assert len(pulses) == 2
+
+
+def test_a_lost_link_is_reported_and_made_good_when_it_returns(r, caplog):
+    r.stm.stage()
+    after(r, "set_bias", r.kill_link, when=lambda bias: abs(bias) < 20)
+    with pytest.raises(LinkLost):
+        r.stm.bias.put(-510)
+    safe = r.stm.secure((400, 50))
+    assert not safe.confirmed
+    assert "could not confirm that the feedback is back on" in caplog.text
+    r.restore_link()
+    assert r.stm.secure((400, 50)).confirmed
+    assert setting(r) == (400, 50, True)
+
+
+def test_a_scan_left_running_by_a_lost_link_is_stopped_later(r):
+    r.instrument.inject("frozen_scan")
+    after(r, "start_scan", r.kill_link)
+    with pytest.raises(LinkLost):
+        r.stm.trigger().wait(WAIT_S)
+    assert "scan has stopped" in r.stm.secure().unconfirmed[0]
+    r.restore_link()
+    assert r.stm.secure().confirmed
+    assert not r.instrument.status().scanning
+
+
+def test_secure_outlasts_refused_writes_and_bad_arguments(r):
+    for _ in range(2):
+        r.instrument.inject("refused_write")
+    assert r.stm.secure((400, 50)).confirmed
+    for bad in [(0, 50), "start", (np.nan, 50)]:
+        assert not r.stm.secure(bad).confirmed
+    assert setting(r) == (400, 50, True)
+
+
+def test_a_loop_that_will_not_close_ends_with_the_tip_withdrawn(r):
+    r.stm.feedback.put(False)
+    r.stm.backend.set_feedback = lambda on: None
+    assert r.stm.secure().withdrawn
+    assert r.instrument.status().withdrawn
+
+
+SCRIPT = """
+import sys
+from bluesky import RunEngine, plans
+from ophyd_devices.stm import EpicsSTM
+
+stm = EpicsSTM(sys.argv[1], name="stm")
+stm.fallback = (450, 50)
+if sys.argv[2] == "exit":
+    stm.stage()
+    stm.feedback.put(False)
+else:
+    RunEngine()(plans.list_scan([stm], stm.scan.width, [2]), {"stop": lambda *_: print("closed", flush=True)})
+"""
+
+
+@pytest.mark.parametrize("ending", ["sigterm", "exit"])
+def test_a_program_that_ends_leaves_the_microscope_safe(ending):
+    with simulated_ioc(speedup=1, limits=Limits()) as ioc:
+        instrument = ioc.instrument
+        instrument.raster = replace(instrument.raster, pixels=16)
+        command = [sys.executable, "-c", SCRIPT, ioc.prefix, ending]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+            if ending == "sigterm":
+                eventually(lambda: instrument.status().scanning)
+                process.terminate()
+            output, errors = process.communicate(timeout=WAIT_S)
+        expected = (-signal.SIGTERM, "closed\n") if ending == "sigterm" else (0, "")
+        assert (process.returncode, output) == expected, errors
+        now = instrument.status()
+        assert (now.scanning, now.feedback, now.bias_mV, instrument.raster.width_nm) == (False, True, 450, 3)
+        assert instrument.violations == []
