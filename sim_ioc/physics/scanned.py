@@ -89,11 +89,10 @@ def _leveled(z_pm: NDArray) -> NDArray:
     return np.clip(z_pm, -5 * z_pm.std(), 5 * z_pm.std())
 
 
-def _pixels_needed(z_pm: NDArray) -> int:
-    """Return the scan's own pixels a row, or 256 if that leaves five a period for nearly all of its power."""
+def _thinning(z_pm: NDArray) -> float:
+    """Return by how much to thin the pixels: to 256 a row, if that leaves five a period for most detail."""
     power = (abs(fft.rfft(z_pm)) ** 2).sum(0)
-    own = max(128, 16 * round(z_pm.shape[1] / 16))
-    return own if power[256 // 5 :].sum() > 0.1 * power.sum() else min(own, 256)
+    return 1.0 if power[256 // 5 :].sum() > 0.1 * power.sum() else max(z_pm.shape[1] / 256, 1.0)
 
 
 def sample_from_image(z_pm: ArrayLike, size_nm: ArrayLike) -> Sample:
@@ -122,7 +121,8 @@ def sample_from_image(z_pm: ArrayLike, size_nm: ArrayLike) -> Sample:
         raise ValueError("The scan is flat, so there is nothing to image. Choose another scan or channel.")
 
     size = pitch_nm * image.shape[::-1]
-    lines, pixels = _pixels_needed(leveled.T), _pixels_needed(leveled)
+    thinning = _thinning(leveled)
+    lines, pixels = (max(128, 16 * round(side / thinning / 16)) for side in image.shape)
     speed_nm_per_s = min(size[0] / pixels / Raster().pixel_time_s, 400.0)
     return Sample(
         name="scan",

@@ -1,0 +1,159 @@
+"""How far the surface moved between two frames, from its defects: a lattice tells it only modulo one cell.
+
+The thresholds were set on simulated frames.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import fft, ndimage
+
+_LEAST_PIXELS = 16
+_GRID = 128  # larger images are binned to about this many pixels a side
+_BAND_CYCLES = (2.5, 13.0)  # per frame: below lie bow and tilt, above lies mostly noise
+_SHARP = 6.0  # a spectral peak this far over its ring's power is a lattice or hum
+_FAINTEST = 0.35  # the strongest defect's height, as a share of the whole image's rms
+_REACH = 0.4  # the largest shift sought, as a share of the frame
+_PEAK_RADIUS = 0.07  # a match must fall off within this share of the frame; along a step it does not
+_LEAST_LEAD = 1.6  # of the best match over the next
+_LEAST_CORRELATION = 0.45
+_MOST_ELONGATION = 4.0  # ratio of the match's curvatures; beyond it a step, which can slide, dominates
+_SHEAR = 0.025  # of one frame against the other, as under a wandering drift of 0.3 nm/min
+
+
+@dataclass(frozen=True)
+class Shift:
+    """Where features lie in the image, less where they lay in the reference; x along a row, y down the rows."""
+
+    x_nm: float
+    y_nm: float
+    stderr_nm: float
+
+
+def estimate_shift(reference_pm: ArrayLike, image_pm: ArrayLike, size_nm: ArrayLike) -> Shift | None:
+    """Return the shift between two frames of one size, or None unless one shift clearly fits best.
+
+    None comes of a bare lattice, noise, a lone straight step, or a shift beyond 0.4 of the frame.
+    `size_nm` is (width, height) or one number. Unscanned pixels may be NaN.
+    """
+    reference, image = np.asarray(reference_pm, float), np.asarray(image_pm, float)
+    size = np.asarray(size_nm, float)
+    if reference.ndim != 2 or reference.shape != image.shape or min(image.shape) < _LEAST_PIXELS:
+        raise ValueError(
+            f"Images of shapes {reference.shape} and {image.shape} cannot be compared. "
+            f"Give two frames with the same pixels and lines, {_LEAST_PIXELS} or more of each."
+        )
+    if size.shape not in ((), (2,)) or not (np.isfinite(size) & (size > 0)).all():
+        raise ValueError(f"size_nm must be (width, height) or one number, above 0; got {size_nm!r}.")
+
+    binning = np.maximum(np.array(image.shape) // _GRID, 1)
+    before, after = (_defects(_slopes(frame, binning)) for frame in (reference, image))
+    match = _best_match(before, after)
+    if match is None:
+        return None
+    pitch_nm = binning * np.broadcast_to(size, 2)[::-1] / image.shape
+    (y_nm, x_nm), errors_nm = match[0] * pitch_nm, match[1] * pitch_nm
+    return Shift(float(x_nm), float(y_nm), float(errors_nm.max()))
+
+
+def _slopes(z_pm: NDArray, binning: NDArray) -> NDArray:
+    """Return the slope along each row, which has no line offsets.
+
+    A tip change or hop is a spike in one row's slope, which a median over three rows removes.
+    """
+    slopes = np.diff(np.where(np.isfinite(z_pm), z_pm, np.nan), axis=1).astype(np.float32)
+    scanned = np.isfinite(slopes)
+    if not scanned.any():
+        return np.zeros((np.array(slopes.shape) // binning).tolist(), np.float32)
+    slopes = np.pad(np.where(scanned, slopes - np.median(slopes[scanned]), 0), ((1, 1), (0, 0)), "reflect")
+    above, here, below = slopes[:-2], slopes[1:-1], slopes[2:]
+    slopes = np.clip(here, np.minimum(above, below), np.maximum(above, below))
+    limit = 3 * np.percentile(abs(slopes[scanned]), 90)  # or one step would outweigh every vacancy
+    slopes = np.clip(slopes, -limit, limit)
+    rows, columns = slopes.shape // binning
+    return (
+        slopes[: rows * binning[0], : columns * binning[1]]
+        .reshape(rows, binning[0], columns, -1)
+        .mean((1, 3))
+    )
+
+
+def _defects(slopes: NDArray) -> NDArray:
+    """Return band-passed heights without what is periodic."""
+    shape = _padded(slopes.shape)
+    spectrum = fft.rfft2(_unbowed(slopes) * np.outer(*map(_taper, slopes.shape)), shape)
+    ky, kx = fft.fftfreq(shape[0])[:, None] * slopes.shape[0], fft.rfftfreq(shape[1]) * slopes.shape[1]
+    k = np.hypot(kx, ky)
+    spectrum = spectrum * (-1j / np.hypot(kx, _BAND_CYCLES[0]))
+    power = ndimage.uniform_filter(abs(spectrum) ** 2, 3, mode=("wrap", "mirror"))
+    power = np.maximum(power, 1e-12 * power.max() + 1e-100)
+    rings = (k / 2).astype(int)
+    typical = np.exp(np.bincount(rings.ravel(), np.log(power).ravel()) / np.bincount(rings.ravel()).clip(1))
+    excess = ndimage.maximum_filter(power / typical[rings], 3, mode=("wrap", "mirror")) / _SHARP
+    band = -np.expm1(-((k / _BAND_CYCLES[0]) ** 2) / 2) * np.exp(-((k / _BAND_CYCLES[1]) ** 2) / 2)
+    defects = fft.irfft2(spectrum * band / (1 + excess**2), shape)[: slopes.shape[0], : slopes.shape[1]]
+    # Of a clean, bare lattice a faint trace is left, which would match itself.
+    rms = math.sqrt(2 * power.sum() / math.prod(shape) / slopes.size)
+    return defects * (abs(defects).max() > _FAINTEST * rms)
+
+
+def _unbowed(slopes: NDArray) -> NDArray:
+    """Remove a quadratic from the slopes: smooth relief, cut off by the frame, would match at no shift."""
+    down, across = (np.linalg.qr(np.vander(np.linspace(-1, 1, side), 3))[0] for side in slopes.shape)
+    return slopes - down @ (down.T @ slopes @ across) @ across.T
+
+
+def _best_match(before: NDArray, after: NDArray) -> tuple[NDArray, NDArray] | None:
+    """Return the shift and its standard error, each as (rows, columns)."""
+    shape, reach = _padded(before.shape), (_REACH * np.array(before.shape)).astype(int)
+    products = fft.irfft2(fft.rfft2(after, shape) * fft.rfft2(before, shape).conj(), shape)
+    products = products[np.ix_(*(np.arange(-steps, steps + 1) for steps in reach))]
+    peak = np.array(np.unravel_index(products.argmax(), products.shape))
+    best = products.max()
+    if best <= 0 or (abs(peak - reach) == reach).any():
+        return None
+
+    rivals = products == ndimage.maximum_filter(products, 3)
+    rows, columns = np.indices(products.shape, sparse=True)
+    rivals |= (
+        np.hypot((rows - peak[0]) / before.shape[0], (columns - peak[1]) / before.shape[1]) > _PEAK_RADIUS
+    )
+    rivals[tuple(peak)] = False
+    if best < _LEAST_LEAD * products[rivals].max(initial=0):
+        return None
+
+    shift = peak - reach
+    old, new = _overlap(before, -shift), _overlap(after, shift)
+    correlation = best / math.sqrt((old**2).sum() * (new**2).sum())
+    near = products[peak[0] - 1 : peak[0] + 2, peak[1] - 1 : peak[1] + 2] / best
+    slope = np.array([near[2, 1] - near[0, 1], near[1, 2] - near[1, 0]]) / 2
+    twist = (near[0, 2] + near[2, 0] - near[0, 0] - near[2, 2]) / 4
+    curvature = np.array([[2 - near[::2, 1].sum(), twist], [twist, 2 - near[1, ::2].sum()]])
+    softest, stiffest = np.linalg.eigvalsh(curvature)
+    if correlation < _LEAST_CORRELATION or softest <= stiffest / _MOST_ELONGATION:
+        return None
+
+    # What does not match is taken as noise with the features' own correlation area.
+    spread = np.linalg.inv(curvature)
+    patches = old.size / (math.pi * math.sqrt(np.linalg.det(spread)))
+    mismatch = max(1 / correlation**2 - 1, 1e-3)
+    # Drift that differs between the frames shears one, which tells the more as the defects lie off center.
+    lever = (old * new).sum(1) @ (np.arange(len(old)) - (len(old) - 1) / 2) / best
+    variance = spread.diagonal() * mismatch / patches + (_SHEAR * lever) ** 2
+    return shift + np.clip(spread @ slope, -1, 1), np.sqrt(variance)
+
+
+def _overlap(image: NDArray, shift: NDArray) -> NDArray:
+    rows, columns = (slice(steps, None) if steps >= 0 else slice(steps) for steps in shift)
+    return image[rows, columns]
+
+
+def _padded(shape: tuple[int, ...]) -> list[int]:
+    return [fft.next_fast_len(math.ceil((1 + _REACH) * side) + 1, real=True) for side in shape]
+
+
+def _taper(count: int) -> NDArray:
+    from_edge = np.minimum(np.arange(count), np.arange(count)[::-1]) + 0.5
+    return np.sin(math.pi / 2 * np.minimum(from_edge / (0.12 * count), 1)) ** 2
