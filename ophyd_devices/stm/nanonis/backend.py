@@ -40,7 +40,7 @@ class NanonisBackend:
         self._options = ScanOptions(self.controller)
         self._ranges: Ranges | None = None
         self._ports: Finding | None = None
-        self._withdrew = False
+        self._withdrew = self._feedback_was_on = False
         self._regulates_current = False
 
     def state(self) -> State:
@@ -178,7 +178,9 @@ class NanonisBackend:
     def _tip(self, feedback: bool, z_pm: float) -> Tip:
         ranges = self._ranges or self.ranges()
         (status,) = self.client.ask(commands.Z_STATUS_GET) or (None,)
-        self._withdrew &= not feedback
+        if feedback and not self._feedback_was_on:  # not merely still on: it switches off with a delay
+            self._withdrew = False
+        self._feedback_was_on = feedback
         span_pm = ranges.z_high_pm - ranges.z_low_pm
         at_top = z_pm >= ranges.z_high_pm - _AT_TOP * span_pm if math.isfinite(span_pm) else self._withdrew
         # Safe tip lifts the tip itself, and must not then pass for an orderly withdrawal.

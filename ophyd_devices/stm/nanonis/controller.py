@@ -56,10 +56,6 @@ class Controller:
         """The real-time engine's release, by which layouts are told apart."""
         return (self._version[3] or self._version[2]) if self._version else None
 
-    @property
-    def simulated(self) -> bool:
-        return self.product.startswith(commands.SIMULATOR)
-
     @cached_property
     def _version(self) -> list | None:
         return self.client.ask(commands.VERSION_GET)
@@ -109,11 +105,15 @@ class ControllerClock:
         self._controller = controller
 
     @cached_property
+    def _simulated(self) -> bool:
+        return self._controller.product.startswith(commands.SIMULATOR)
+
+    @cached_property
     def speedup(self) -> float:
-        return self._controller.client.call(commands.SIM_CLOCK_GET)[1] if self._controller.simulated else 1.0
+        return self._controller.client.call(commands.SIM_CLOCK_GET)[1] if self._simulated else 1.0
 
     def now_s(self) -> float:
-        if self._controller.simulated:
+        if self._simulated:
             return self._controller.client.call(commands.SIM_CLOCK_GET)[0]
         return time.monotonic()
 

@@ -14,6 +14,7 @@ from .frames import Frames, saturated_axes
 from .protocol import printable
 
 _NAMES_CURRENT = re.compile(r"curr|tunnel|\bstm\b|\b(log|abs)\W*it?\b", re.IGNORECASE)
+_NAMES_MAGNITUDE = re.compile("log|abs", re.IGNORECASE)
 _MOST_SETPOINT_A = 1e-5  # far above any tunneling current, and far below a frequency shift in Hz
 _WATCH_BUFFER_S = 2.0
 
@@ -73,6 +74,9 @@ def regulated_signal(client: Client) -> Finding:
         return Finding("error", "Z controller", message)
     if not name:
         return Finding("warning", "Z controller", "It gives no name. Confirm that it regulates the current.")
+    if not _NAMES_MAGNITUDE.search(name):
+        message = f"{name!r} may regulate the signed current. If so, the other polarity would crash the tip."
+        return Finding("warning", "Z controller", message)
     return Finding("ok", "Z controller", f"{name!r} regulates the current.")
 
 

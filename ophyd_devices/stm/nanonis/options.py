@@ -7,6 +7,7 @@ from ..errors import WriteRefused
 from . import commands
 from .commands import LEAVE, OFF, ON
 from .controller import Controller
+from .conventions import from_si
 from .protocol import Misfit, Reader, Refused
 
 _SAVES_NEXT, _SAVE_NEXT = 1, 2  # autosave of the next frame only, as read and as written
@@ -60,7 +61,7 @@ class ScanOptions:
 
     def write_speed(self, forward_m_per_s: float, ratio: float) -> None:
         """Write speeds, line times and ratio that agree, since the manual does not say which of them win."""
-        width_m = self._client.call(commands.FRAME_GET)[2]
+        width_m = from_si(self._client.call(commands.FRAME_GET)[2], 0)
         speeds = forward_m_per_s, forward_m_per_s * ratio
         self._client.call(commands.SPEED_SET, *speeds, *(width_m / speed for speed in speeds), LEAVE, ratio)
 

@@ -127,7 +127,7 @@ def _encode(kind: str, value: Any) -> bytes:
 
 def _trailer(body: bytes, offset: int) -> tuple[int, str] | None:
     """Return status and text, if an error trailer fills the body exactly from `offset` on."""
-    for start in (offset + 8, offset + 12):  # some releases are said to put a code after the status
+    for start in (offset + 12, offset + 8):  # some releases are said to put a code after the status
         if start <= len(body) and struct.unpack_from(">i", body, start - 4)[0] == len(body) - start:
             return struct.unpack_from(">I", body, offset)[0], body[start:].decode(_ENCODING)
     return None
