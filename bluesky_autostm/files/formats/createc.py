@@ -1,4 +1,4 @@
-"""Createc `.dat`, in its three versions. No library reads it without the vendor's software."""
+"""Createc `.dat`, in its three versions. Parsed here so that its compressed stream is bounded."""
 
 import zlib
 from collections.abc import Iterator

@@ -1,7 +1,7 @@
 """Gwyddion `.gwy` and `.gsf`.
 
-gwyfile loses untitled channels, gives nothing from a file cut short, and never returns from some
-damaged ones; gsffile allocates whatever a header claims.
+gwyfile loses untitled channels, gives nothing from a file cut short, and can loop forever on a
+damaged one; gsffile allocates whatever a header claims.
 """
 
 import re

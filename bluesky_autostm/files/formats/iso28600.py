@@ -1,4 +1,4 @@
-"""ISO 28600 text (`.spm`), which has no reader on PyPI."""
+"""ISO 28600 text, which shares the suffix `.spm` with an unrelated format of Bruker."""
 
 from collections.abc import Iterator
 from itertools import islice

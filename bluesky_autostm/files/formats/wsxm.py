@@ -1,4 +1,4 @@
-"""WSxM `.stp` and `.top`, which have no maintained reader."""
+"""WSxM `.stp` and `.top`: a text header and one image."""
 
 import re
 from collections.abc import Iterator
