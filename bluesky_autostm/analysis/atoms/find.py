@@ -1,43 +1,101 @@
 """Every atom in an image, with no parameter to choose."""
 
-from collections.abc import Callable
-
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy import ndimage
+from numpy.typing import ArrayLike, NDArray
 
+from ..frame import as_size
+from ..lattice import Lattice
 from ..leveling import level
 from ..quality import find_lattice
+from .blobs import bumps_beside, scattered_atoms
+from .defects import find_defects
+from .geometry import Spacing, inside, pixel_at
+from .inputs import Progress, checked_image
+from .mosaic import fit_atoms
+from .pixels import scanned_part, without_plane, without_spikes
 from .result import Atoms
+from .sites import Sites, lattice_sites
+from .strain import deformation
+from .waves import high_pass
+
+MAX_SIDE = 4096
+_SECOND_LOOKS_PX = (3, 5, 11)
 
 
 def find_atoms(
-    image: ArrayLike,
-    size_nm: ArrayLike | None = None,
-    *,
-    progress: Callable[[int, int], object] | None = None,
+    image: ArrayLike, size_nm: ArrayLike | None = None, *, progress: Progress | None = None, lattice=None
 ) -> Atoms:
-    """Decompose `image`. `progress(done, total)` is called as the work advances."""
-    heights = np.nan_to_num(level(image))
-    lattice = find_lattice(heights, heights.shape[::-1])
-    sigma = lattice.constants_nm[0] / 4 if lattice else 2.0
-    blobs = -ndimage.gaussian_laplace(heights, sigma) * 8 * np.pi * sigma**4
-    floor = 0 if lattice else 6 * blobs.std()
-    rows, columns = np.nonzero((blobs == ndimage.maximum_filter(blobs, int(2 * sigma) | 1)) & (blobs > floor))
-    if progress:
-        progress(1, 1)
-    width, height = np.broadcast_to(np.nan if size_nm is None else size_nm, 2).tolist()
+    """Decompose an image into Gaussian atoms, and find its vacancies, adatoms and strain.
+
+    image: heights or currents in any unit, [row, column], with NaN where unscanned. Rows are scan lines.
+    size_nm: (width, height), or one number for a square frame. Without it, results are in pixels only.
+    progress: called with the number of tiles done and their total.
+
+    Noise alone gives no atoms. Raises `DecompositionError` if too little was scanned or the fit does not settle.
+    """
+    whole = checked_image(image, MAX_SIDE)
+    size = None if size_nm is None else as_size(size_nm)
+    pixel_nm = np.ones(2) if size is None else size / whole.shape[::-1]
+    heights, corner_px = scanned_part(whole)
+    heights = without_plane(without_spikes(heights))
+    unit = float(np.nanstd(heights)) or 1.0
+    heights /= unit
+
+    lattice = lattice or _lattice_px(heights, pixel_nm)
+    sites = lattice_sites(heights, lattice) if lattice else None
+    fit = fit_atoms(heights, *_proposals(heights, sites, pixel_nm), progress or (lambda done, total: None))
+
+    count = len(fit.xy_px)
+    shown = _scanned(fit.xy_px, heights)
+    adatom, vacancies_px, cell_px = np.ones(count, bool), np.empty((0, 2)), None
+    displacement_px, strain = np.full((count, 2), np.nan), np.full((count, 3), np.nan)
+    if sites and count:
+        defects = find_defects(fit, sites, heights.shape)
+        adatom, vacancies_px = defects.adatom, defects.vacancies_px[_scanned(defects.vacancies_px, heights)]
+        placed = shown & (defects.site >= 0)
+        if placed.any():
+            cell_px, displacement_px[placed], strain[placed] = deformation(
+                fit.xy_px[placed], defects.site[placed], sites, pixel_nm
+            )
+    order = np.flatnonzero(shown)[np.lexsort(fit.xy_px[shown].T)]
     return Atoms(
-        xy_px=np.column_stack([columns, rows]).astype(float),
-        strength=blobs[rows, columns],
-        uncertainty_px=np.full((len(rows), 2), np.nan),
-        displacement_px=np.full((len(rows), 2), np.nan),
-        strain=np.full((len(rows), 3), np.nan),
-        adatom=np.zeros(len(rows), bool),
-        vacancies_px=np.empty((0, 2)),
-        covariance_px2=sigma**2 * np.eye(2),
-        lam=float(floor),
-        cell_px=lattice.vectors_nm if lattice else None,
-        shape=heights.shape,
-        size_nm=None if size_nm is None else (width, height),
+        xy_px=fit.xy_px[order] + corner_px,
+        strength=fit.strength[order] * unit,
+        uncertainty_px=fit.uncertainty_px[order],
+        displacement_px=displacement_px[order],
+        strain=strain[order],
+        adatom=adatom[order],
+        vacancies_px=vacancies_px + corner_px,
+        covariance_px2=fit.covariance_px2,
+        lam=fit.lam * unit,
+        cell_px=cell_px,
+        shape=(whole.shape[0], whole.shape[1]),
+        size_nm=None if size is None else (float(size[0]), float(size[1])),
     )
+
+
+def _lattice_px(heights: NDArray, pixel_nm: NDArray) -> Lattice | None:
+    """The lattice in cycles a pixel. Defects far taller than the atoms can hide it until they are cut down."""
+    pixel = pixel_nm / pixel_nm[0]
+    size = pixel * heights.shape[::-1]
+    found = find_lattice(heights, size)
+    for period_px in _SECOND_LOOKS_PX:
+        found = found or find_lattice(high_pass(heights, Spacing(period_px * np.eye(2))), size)
+    return Lattice(found.peaks_per_nm * pixel) if found else None
+
+
+def _proposals(heights: NDArray, sites: Sites | None, pixel_nm: NDArray) -> tuple[NDArray, NDArray, Spacing]:
+    """Where to start the fit, which atom of the cell each start is or -1, and the distance between atoms."""
+    if sites is None:
+        xy_px, spacing = scattered_atoms(level(heights), pixel_nm[0] / pixel_nm[1])
+        return xy_px, np.full(len(xy_px), -1), spacing
+    others_px = np.empty((0, 2)) if sites.ordered.all() else bumps_beside(level(heights), sites)
+    return (
+        np.vstack([sites.xy_px, others_px]),
+        np.append(sites.kind, np.full(len(others_px), -1)),
+        sites.spacing,
+    )
+
+
+def _scanned(xy_px: NDArray, heights: NDArray) -> NDArray:
+    return inside(xy_px, heights.shape) & np.isfinite(pixel_at(heights, xy_px))

@@ -1,0 +1,54 @@
+"""Which lattice sites are empty, and which atoms have none."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+
+from .geometry import inside, robust_sd
+from .mosaic import Fit
+from .sites import Sites
+
+_ON_SITE = 0.5  # spacings
+_SURROUNDINGS = 2.2  # spacings
+_LEAST_FILLED = 0.55  # of a vacancy's surroundings; an empty site at an island's edge has about 0.4
+
+
+@dataclass(frozen=True)
+class Defects:
+    site: NDArray  # of each source, or -1
+    adatom: NDArray
+    vacancies_px: NDArray
+
+
+def find_defects(fit: Fit, sites: Sites, shape: tuple[int, ...]) -> Defects:
+    distance, atom = sites.spacing.nearest(sites.xy_px, fit.xy_px)
+    taken = distance < _ON_SITE
+    site = np.full(len(fit.xy_px), -1)
+    site[atom[taken]] = np.flatnonzero(taken)
+    share = fit.strength / fit.usual
+    # An atom on top of another, or of a brighter species, keeps its site.
+    adatom = (site < 0) | (share > 1 + max(0.5, 5 * robust_sd(share)))
+    empty_px = sites.xy_px[~taken & inside(sites.xy_px, shape)]
+    return Defects(site, adatom, empty_px[_filled_share(empty_px, sites, taken, shape) > _LEAST_FILLED])
+
+
+def _filled_share(xy_px: NDArray, sites: Sites, taken: NDArray, shape: tuple[int, ...]) -> NDArray:
+    """The atoms around each point, over those that a whole lattice would put in that part of the frame."""
+    spacing = sites.spacing
+    tree = KDTree(spacing.scaled(sites.xy_px[taken & inside(sites.xy_px, shape)]))
+    if not tree.n:
+        return np.zeros(len(xy_px))
+    usual = np.median(
+        tree.query_ball_point(tree.data[:: 1 + tree.n // 500], _SURROUNDINGS, return_length=True)
+    )
+    ring_px = (
+        0.7
+        * _SURROUNDINGS
+        * np.exp(2j * np.pi * np.arange(24) / 24).view(float).reshape(-1, 2)
+        @ spacing.axes_px
+    )
+    framed = inside((xy_px[:, None] + ring_px).reshape(-1, 2), shape).reshape(-1, len(ring_px)).mean(1)
+    around = tree.query_ball_point(spacing.scaled(xy_px), _SURROUNDINGS, return_length=True)
+    return around / np.maximum((usual - 1) * framed, 1)

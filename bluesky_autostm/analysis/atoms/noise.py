@@ -1,0 +1,80 @@
+"""The spectrum of all that is not atoms, by which the fit weighs the image."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import uniform_filter1d
+
+from .geometry import Spacing
+
+_ATOMS_REACH = 1.25  # cycles a spacing; three free numbers an atom absorb the noise below about 1
+_RING_WIDTH = 0.06  # cycles a spacing
+_MODEL_ERROR = 3e-3  # of the corrugation: no image is taken as cleaner than this
+
+
+@lru_cache(maxsize=8)
+def _modes(pixels: int) -> tuple[NDArray, NDArray]:
+    """The vibrations of a free beam, as columns, and their frequencies in cycles a pixel.
+
+    They are cosines but for the ends, where they let a slope or a swell pass without ringing.
+    """
+    bend = np.diff(np.eye(pixels), 2, axis=0)
+    stiffness, modes = np.linalg.eigh(bend.T @ bend)
+    modes[:, :2] = np.linalg.qr(np.vander(np.arange(pixels), 2, increasing=True))[0]
+    stiffness[:2] = 0
+    return modes.astype(np.float32), np.arcsin(np.minimum(abs(stiffness) ** 0.25 / 2, 1)) / np.pi
+
+
+class Noise:
+    """The sum of two spectra, measured on a residual.
+
+    That of the scan lines depends on kx alone: white noise, streaks, hum, line offsets. It is read at the
+    ky just past what atoms can absorb. That of the background depends on |k|: swell, steps, standing waves.
+    """
+
+    def __init__(self, residual: NDArray, spacing: Spacing, known_share: float, corrugation: float) -> None:
+        (self._down, ky), (self._along, kx) = _modes(residual.shape[0]), _modes(residual.shape[1])
+        power = self._transform(residual).astype(float) ** 2 / known_share
+        power[:2, :2] = 0
+        kx, ky = kx * spacing.chords_px[0], ky[:, None] * spacing.chords_px[1]
+        self._lines = _line_spectrum(power, kx, ky) + (_MODEL_ERROR * corrugation) ** 2
+        background = _ring_spectrum(power, self._lines, np.hypot(kx, ky), max(kx[2], ky[2, 0]) / 2)
+        spectrum = self._lines + background
+        # What every line repeats, such as the tip's settling after it turns, lies on the kx axis.
+        spectrum[:2] = np.maximum(spectrum[:2], uniform_filter1d(power[:2], 9) - spectrum[:2])
+        self.weight = (1 / spectrum).astype(np.float32)
+        self.weight[:2, :2] = 0
+
+    def _transform(self, image: NDArray) -> NDArray:
+        return self._down.T @ image @ self._along
+
+    def _image(self, modes: NDArray) -> NDArray:
+        return self._down @ modes @ self._along.T
+
+    def weigh(self, image: NDArray) -> NDArray:
+        """Multiply by the inverse of the noise's covariance."""
+        return self._image(self._transform(image) * self.weight)
+
+    def sample(self, rng: np.random.Generator) -> NDArray:
+        """Draw an image of the scan lines' noise."""
+        return self._image((rng.standard_normal(self.weight.shape) * np.sqrt(self._lines)).astype(np.float32))
+
+
+def _line_spectrum(power: NDArray, kx: NDArray, ky: NDArray) -> NDArray:
+    lowest = np.minimum(np.sqrt(np.maximum(_ATOMS_REACH**2 - kx**2, 0.5**2)), 0.7 * ky[-1])
+    band = (ky >= lowest) & (ky <= lowest + 1.5)
+    spectrum = (power * band).sum(0) / band.sum(0)
+    # Each line's offset and slope keep their own level; the rest is averaged to some 150 samples.
+    width = int(150 / band.sum(0).min()) | 1
+    spectrum[2:] = uniform_filter1d(spectrum[2:], width)
+    return np.maximum(spectrum, np.where(np.arange(len(kx)) < 2, spectrum[2], 0))
+
+
+def _ring_spectrum(power: NDArray, lines: NDArray, k: NDArray, least_width: float) -> NDArray:
+    """What each ring holds beyond `lines` and beyond chance."""
+    ring = (k / max(_RING_WIDTH, least_width)).astype(int).ravel()
+    weight = np.broadcast_to(lines**-2.0, power.shape).ravel()
+    total = np.maximum(np.bincount(ring, weight), 1e-300)
+    excess = np.bincount(ring, weight * (power - lines).ravel()) / total - 2 * np.sqrt(2 / total)
+    return np.maximum(excess, 0)[ring].reshape(power.shape) * (k < _ATOMS_REACH)

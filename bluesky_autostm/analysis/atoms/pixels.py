@@ -1,0 +1,73 @@
+"""Getting an image ready: spikes, gaps and binning."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import distance_transform_edt
+
+from .errors import DecompositionError
+from .geometry import robust_sd
+
+MIN_SIDE = 12
+
+
+def scanned_part(image: NDArray) -> tuple[NDArray, NDArray]:
+    """The part that holds data, and its corner (x, y). Controllers fill the rest with NaN or one value."""
+    blank = np.fmax.reduce(image, axis=1) == np.fmin.reduce(image, axis=1)
+    # Noise makes every scanned row vary throughout. Without noise, a bare terrace is blank and yet data.
+    if not blank.all() and (np.diff(image[~blank]) == 0).mean() < 0.3:
+        image = np.where(blank[:, None], np.nan, image)
+    rows, columns = (np.flatnonzero(np.isfinite(image).any(axis)) for axis in (1, 0))
+    if min(len(rows), len(columns)) < MIN_SIDE:
+        raise DecompositionError(
+            f"Only {len(rows)} lines of {len(columns)} pixels were scanned, too few to tell atoms from "
+            f"noise. Scan at least {MIN_SIDE} of each."
+        )
+    return image[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], np.array([columns[0], rows[0]])
+
+
+def without_spikes(image: NDArray) -> NDArray:
+    """Replace single pixels that stand out from flat surroundings, as no atom's top does."""
+    far_left, left, center, right, far_right = (image[:, i : image.shape[1] - 4 + i] for i in range(5))
+    between = (left + right) / 2
+    excess = center - between
+    flanks = np.maximum(abs(left - far_left), abs(right - far_right)) + abs(left - right)
+    spike = abs(excess) > np.maximum(6 * robust_sd(excess[np.isfinite(excess)]), 2 * flanks)
+    cleaned = image.copy()
+    cleaned[:, 2:-2][spike] = between[spike]
+    return cleaned
+
+
+def without_plane(image: NDArray) -> NDArray:
+    """Remove offset and tilt only. Leveling each line would also remove a lattice's rows along x."""
+    flat = image - np.nanmean(image)
+    known = np.isfinite(flat)
+    for axis in (0, 1):
+        count, total = known.sum(1 - axis), np.nansum(flat, 1 - axis)
+        ramp = np.arange(len(count)) - np.average(np.arange(len(count)), weights=count)
+        flat -= np.expand_dims(ramp * (ramp @ total) / (count @ ramp**2 or 1), 1 - axis)
+    return flat
+
+
+def filled(image: NDArray) -> NDArray:
+    """Give each NaN pixel the value of the nearest other."""
+    missing = np.isnan(image)
+    if not missing.any():
+        return image
+    return image[tuple(distance_transform_edt(missing, return_distances=False, return_indices=True))]
+
+
+def binned(image: NDArray, factor_xy: NDArray) -> NDArray:
+    """Average blocks of pixels, which keeps independent noise independent. Half-empty blocks are NaN."""
+    across, down = factor_xy
+    rows, columns = image.shape[0] // down, image.shape[1] // across
+    blocks = image[: rows * down, : columns * across].reshape(rows, down, columns, across)
+    count = np.isfinite(blocks).sum((1, 3))
+    return np.nansum(blocks, (1, 3)) / np.where(2 * count > across * down, count, np.nan)
+
+
+def unbinned_px(xy_px: NDArray, factor_xy: NDArray) -> NDArray:
+    return (xy_px + 0.5) * factor_xy - 0.5
+
+
+def binned_px(xy_px: NDArray, factor_xy: NDArray) -> NDArray:
+    return (xy_px + 0.5) / factor_xy - 0.5

@@ -1,0 +1,110 @@
+"""A lattice's Bragg waves, with the amplitude and phase that they have from place to place."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft, ndimage
+
+from ..leveling import level
+from .geometry import Spacing
+
+_LEAST_WINDOW = 1.25  # cells; a narrower Gaussian window lets a single defect turn the phase
+_PHASE_NOISE_RAD = 0.2  # the window widens until noise turns the phase no more than this
+
+
+class Detail:
+    """An image less its background, as best shows the wave vector k, in cycles a pixel.
+
+    Leveling each line removes the worst of the noise, but also any wave whose crests run along the lines.
+    """
+
+    def __init__(self, image: NDArray, period: Spacing) -> None:
+        self.images = [high_pass(version, period) for version in (level(image), image)]
+        self._powers = [abs(fft.fft2(version)) ** 2 / image.size for version in self.images]
+        self._period = period
+        self._size = np.array(image.shape[::-1])
+
+    def version(self, k: NDArray) -> int:
+        return int(abs(k[0] * self._size[0]) < 1.2)
+
+    def _around(self, k: NDArray, reach: tuple[float, float]) -> NDArray:
+        """The power within `reach` (x, y) of k, in reciprocal cells."""
+        half = np.ceil(reach * np.maximum(self._size / self._period.xy_px, 8)).astype(int)
+        x, y = (np.arange(-h, h + 1) + round(c) for h, c in zip(half, k * self._size, strict=True))
+        return self._powers[self.version(k)][np.ix_(y % self._size[1], x % self._size[0])]
+
+    def _column_noise(self, k: NDArray) -> NDArray:
+        # Along ky, because the noise of scan lines depends on kx. The median of a power is ln 2 of its mean.
+        return np.median(self._around(k, (0.1, 0.45)), axis=0) / np.log(2) + 1e-20
+
+    def noise(self, k: NDArray) -> float:
+        """The noise's power at k, per pixel."""
+        columns = self._column_noise(k)
+        return float(max(columns.mean(), columns[len(columns) // 2] * self.version(k)))
+
+    def signal_to_noise(self, k: NDArray) -> float:
+        """A wave's power, however drift spreads it, over that of the noise around it in one pixel."""
+        peak, columns = self._around(k, (0.1, 0.1)), self._column_noise(k)
+        signal = (peak - columns).sum() - 3 * np.sqrt(len(peak) * (columns**2).sum())
+        return float(max(signal / columns.mean(), 1e-3) / self._size.prod())
+
+    def wave(self, k: NDArray) -> "Wave":
+        variance_px2 = 1 / (8 * np.pi * self.signal_to_noise(k) * _PHASE_NOISE_RAD**2)
+        cells = np.clip(np.sqrt(variance_px2 / self._period.xy_px.prod()), _LEAST_WINDOW, 20)
+        return Wave(self.images[self.version(k)], k, cells * self._period.xy_px)
+
+
+def high_pass(image: NDArray, period: Spacing) -> NDArray:
+    """Keep what is no coarser than `period`, fading to 0 at edges and gaps, whose steps would turn phases."""
+    known = np.isfinite(image).astype(np.float32)
+    heights = np.nan_to_num(image).astype(np.float32)
+    box = np.maximum(np.rint(period.xy_px[::-1]).astype(int) | 1, 3)
+
+    def smooth(values: NDArray) -> NDArray:
+        once = ndimage.uniform_filter(values, box, mode="constant")
+        return ndimage.uniform_filter(once, box, mode="constant")
+
+    cover = smooth(known)
+    for _ in range(2):
+        heights = (heights - smooth(heights) / np.maximum(cover, 1e-3)) * known
+    # Steps and adsorbates can be a hundred times the corrugation: hold each region to the usual power.
+    power = smooth(heights**2)
+    usual = 2 * np.percentile(power[known > 0], 75) + 1e-20
+    return heights * np.clip(2 * cover - 1, 0, 1) ** 2 * np.sqrt(usual / np.maximum(power, usual))
+
+
+class Wave:
+    """The complex amplitude of the wave `k` under a moving window, in units of its usual size."""
+
+    def __init__(self, detail: NDArray, k: NDArray, window_px: NDArray) -> None:
+        self.k = k
+        self._shape = detail.shape
+        self._step_px = window_px / 2
+        along, down = map(_analyzer, detail.shape[::-1], k, window_px)
+        field = down @ detail @ along.T
+        self._field = field / (np.percentile(abs(field), 80) + 1e-20)
+
+    def at(self, xy_px: NDArray) -> NDArray:
+        return ndimage.map_coordinates(self._field, (xy_px / self._step_px).T[::-1], order=1, mode="nearest")
+
+    def turns(self, xy_px: NDArray) -> NDArray:
+        """The phase at these points, in cycles."""
+        return xy_px @ self.k + np.angle(self.at(xy_px)) / (2 * np.pi)
+
+    def maps(self) -> tuple[NDArray, NDArray]:
+        """The amplitude and the phase, in cycles, at every pixel."""
+        down, along = (
+            np.maximum(1 - abs(np.arange(pixels)[:, None] / step - np.arange(knots)), 0).astype(np.float32)
+            for pixels, step, knots in zip(self._shape, self._step_px[::-1], self._field.shape, strict=True)
+        )
+        field = down @ self._field @ along.T
+        y, x = np.indices(self._shape, sparse=True)
+        return abs(field), self.k[0] * x + self.k[1] * y + np.angle(field) / (2 * np.pi)
+
+
+def _analyzer(pixels: int, k: float, window_px: float) -> NDArray:
+    """Rows that each take the amplitude of frequency `k` under one window; windows are half a width apart."""
+    position = np.arange(pixels)
+    distance = (position - np.arange(0, pixels + window_px / 2, window_px / 2)[:, None]) / window_px
+    window = np.exp(-0.5 * distance**2) * (abs(distance) < 4)
+    fade = np.minimum(np.minimum(position + 1, pixels - position) / window_px, 1)  # much as the detail fades
+    return (window / (window @ fade)[:, None] * np.exp(-2j * np.pi * k * position)).astype(np.complex64)
