@@ -3,7 +3,6 @@
 Run: python -m benchmarks.reading
 """
 
-import os
 import resource
 import subprocess
 import sys
@@ -74,7 +73,7 @@ def time_command(label: str, *words: str | Path) -> None:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     cpu_before_s, before_s = cpu_s(), time.perf_counter()
-    command = [sys.executable, "-m", "bluesky_autostm.cli", "analyze", "--json", *map(os.fspath, words)]
+    command = [sys.executable, "-m", "bluesky_autostm.cli", "analyze", "--json", *map(str, words)]
     subprocess.run(command, check=True, capture_output=True)
     print(f"| {label} | {cpu_s() - cpu_before_s:.2f} | {time.perf_counter() - before_s:.2f} |")
 
