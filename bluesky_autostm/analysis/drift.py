@@ -19,7 +19,6 @@ _REACH = 0.4  # the largest shift sought, as a share of the frame
 _PEAK_RADIUS = 0.07  # a match must fall off within this share of the frame; along a step it does not
 _LEAST_LEAD = 1.6  # of the best match over the next
 _LEAST_CORRELATION = 0.45
-_MOST_ELONGATION = 4.0  # ratio of the match's curvatures; beyond it a step, which can slide, dominates
 _SHEAR = 0.025  # of one frame against the other, as under a wandering drift of 0.3 nm/min
 
 
@@ -35,7 +34,7 @@ class Shift:
 def estimate_shift(reference_pm: ArrayLike, image_pm: ArrayLike, size_nm: ArrayLike) -> Shift | None:
     """Return the shift between two frames of one size, or None unless one shift clearly fits best.
 
-    None comes of a bare lattice, noise, a lone straight step, or a shift beyond 0.4 of the frame.
+    None comes of a bare lattice, noise, steps alone, or a shift beyond 0.4 of the frame.
     `size_nm` is (width, height) or one number. Unscanned pixels may be NaN.
     """
     reference, image = np.asarray(reference_pm, float), np.asarray(image_pm, float)
@@ -70,14 +69,17 @@ def _slopes(z_pm: NDArray, binning: NDArray) -> NDArray:
     slopes = np.pad(np.where(scanned, slopes - np.median(slopes[scanned]), 0), ((1, 1), (0, 0)), "reflect")
     above, here, below = slopes[:-2], slopes[1:-1], slopes[2:]
     slopes = np.clip(here, np.minimum(above, below), np.maximum(above, below))
-    limit = 3 * np.percentile(abs(slopes[scanned]), 90)  # or one step would outweigh every vacancy
-    slopes = np.clip(slopes, -limit, limit)
     rows, columns = slopes.shape // binning
-    return (
-        slopes[: rows * binning[0], : columns * binning[1]]
-        .reshape(rows, binning[0], columns, -1)
-        .mean((1, 3))
-    )
+    slopes = sum(slopes[row :: binning[0]][:rows] for row in range(binning[0]))
+    return _without_steps(sum(slopes[:, first :: binning[1]][:, :columns] for first in range(binning[1])))
+
+
+def _without_steps(slopes: NDArray) -> NDArray:
+    """Clip what is steep, and blank it if it leaves the frame: a step slides along itself unseen."""
+    limit = 3 * np.percentile(abs(slopes[slopes != 0]), 80) if slopes.any() else 0.0
+    regions, _ = ndimage.label(ndimage.maximum_filter(abs(slopes) > limit, 5))
+    at_edge = np.concatenate([regions[0], regions[-1], regions[:, 0], regions[:, -1]])
+    return np.where(np.isin(regions, at_edge[at_edge > 0]), 0, np.clip(slopes, -limit, limit))
 
 
 def _defects(slopes: NDArray) -> NDArray:
@@ -131,8 +133,7 @@ def _best_match(before: NDArray, after: NDArray) -> tuple[NDArray, NDArray] | No
     slope = np.array([near[2, 1] - near[0, 1], near[1, 2] - near[1, 0]]) / 2
     twist = (near[0, 2] + near[2, 0] - near[0, 0] - near[2, 2]) / 4
     curvature = np.array([[2 - near[::2, 1].sum(), twist], [twist, 2 - near[1, ::2].sum()]])
-    softest, stiffest = np.linalg.eigvalsh(curvature)
-    if correlation < _LEAST_CORRELATION or softest <= stiffest / _MOST_ELONGATION:
+    if correlation < _LEAST_CORRELATION or np.linalg.det(curvature) <= 0:
         return None
 
     # What does not match is taken as noise with the features' own correlation area.
