@@ -103,7 +103,7 @@ def _tunings(catalog: Catalog, material: str) -> Catalog:
 
 
 def _summaries(catalog: Catalog) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
-    """Yield each run's start and stop. Tiled's own iterator also counts each run's streams, a query apiece."""
+    """Yield each run's start and stop. Tiled's own iterator spends a query on counting each one's streams."""
     from tiled.client.utils import MSGPACK_MIME_TYPE, handle_error
 
     url = f"{catalog.item['links']['search']}?page[limit]={_PAGE}"

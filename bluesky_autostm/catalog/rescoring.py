@@ -29,18 +29,20 @@ def rescore(run: BlueskyRun | StoredRun) -> "pd.DataFrame":
 def rescored_trials(run: StoredRun) -> list[Trial]:
     """Score every frame again. A stock plan's frames each become a trial."""
     expected = _best_lattice(run)
-    roles = {(trial.stream, trial.index): trial.role for trial in run.trials}
     count = sum(len(run.rows(stream)) for stream in run.frame_streams)
     scored = {}
     with tqdm(total=count, desc="Scoring", unit="frame", delay=2, leave=False, disable=None) as progress:
         for stream in run.frame_streams:
             for index, frame in enumerate(run.frames(stream)):
-                lattice = None if roles.get((stream, index)) == "survey" else expected
-                scored[stream, index] = _scores(frame, lattice) | _setting(frame)
+                scored[stream, index] = _scores(frame, expected) | _setting(frame)
                 progress.update()
     if run.trials:
         return [replace(trial, **scored.get((trial.stream, trial.index), {})) for trial in run.trials]
-    places = sorted(scored, key=lambda place: run.rows(place[0])[place[1]]["time"])
+    scans = {place: run.read_backs(*place) for place in scored}
+    places = sorted(scans, key=lambda place: scans[place]["time"])
+    began_s = min(
+        (scan["time_s"] - scan["scan_lines"] * scan["line_time_s"] for scan in scans.values()), default=0
+    )
     return [
         Trial(
             number=number,
@@ -48,7 +50,7 @@ def rescored_trials(run: StoredRun) -> list[Trial]:
             effort=1.0,
             stream=stream,
             index=index,
-            microscope_time_s=run.elapsed_s(stream, index),
+            microscope_time_s=scans[stream, index]["time_s"] - began_s,
             objective=scored[stream, index].get("score", float("nan")),
             **scored[stream, index],
         )

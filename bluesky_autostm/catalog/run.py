@@ -128,14 +128,14 @@ class StoredRun:
             for first in neighbors[::batch]:
                 yield from array[int(first) : int(min(first + batch, neighbors[-1] + 1))]
 
-    def size_nm(self, stream: str, index: int) -> tuple[float, float]:
-        """Return a frame's width and height without loading its images."""
-        device, row = self._device(stream), self.rows(stream)[index]
-        return row[f"{device}_scan_width"], row[f"{device}_scan_height"]
+    def read_backs(self, stream: str, index: int) -> dict[str, Any]:
+        """Return a frame's scalars, such as `bias` and `scan_width`, without loading its images."""
+        prefix = f"{self._device(stream)}_"
+        return {key.removeprefix(prefix): value for key, value in self.rows(stream)[index].items()}
 
-    def elapsed_s(self, stream: str, index: int) -> float:
-        """Return the microscope time from the start of the run's first frame to the end of this one."""
-        return self.rows(stream)[index][f"{self._device(stream)}_time_s"] - self._first_line_s
+    def has_atoms(self, stream: str, index: int) -> bool:
+        """Say whether frame `index` of `stream`, from 0, was decomposed, without loading its atoms."""
+        return atoms_stream(stream, index) in self._streams
 
     def atoms(self, stream: str = PRIMARY, index: int = -1) -> "Atoms | None":
         """Return the atoms stored for a frame, if it was decomposed; by default the last full one's."""
@@ -162,9 +162,10 @@ class StoredRun:
         import pandas as pd
         import xarray as xr
 
-        device = self._device(stream)
+        self._device(stream)
         indices = sorted(range(len(self.rows(stream)))[frames])
-        sizes = {self.size_nm(stream, index) for index in indices}
+        scans = [self.read_backs(stream, index) for index in indices]
+        sizes = {(scan["scan_width"], scan["scan_height"]) for scan in scans}
         if len(sizes) != 1:
             raise ValueError(
                 f"These {len(indices)} frames of {stream!r} have {len(sizes)} sizes, so no one set of "
@@ -173,7 +174,7 @@ class StoredRun:
         ((width_nm, height_nm),) = sizes
         stacks = {name: np.stack(list(self.channel(name, stream, indices))) for name in CHANNELS}
         _, lines, pixels = stacks["z_pm"].shape
-        rows = pd.DataFrame(self.rows(stream)).iloc[indices]
+        rows = pd.DataFrame(scans)
         return xr.Dataset(
             {
                 name: (("frame", "y_nm", "x_nm"), stack, {"units": name[-2:]})
@@ -183,8 +184,8 @@ class StoredRun:
                 "frame": indices,
                 "x_nm": (np.arange(pixels) + 0.5) * width_nm / pixels,
                 "y_nm": (np.arange(lines) + 0.5) * height_nm / lines,
-                "bias_mV": ("frame", rows[f"{device}_bias"].to_numpy()),
-                "setpoint_pA": ("frame", rows[f"{device}_setpoint"].to_numpy()),
+                "bias_mV": ("frame", rows["bias"].to_numpy()),
+                "setpoint_pA": ("frame", rows["setpoint"].to_numpy()),
                 "time": ("frame", pd.to_datetime(rows["time"], unit="s").to_numpy()),
             },
         )
@@ -192,16 +193,6 @@ class StoredRun:
     @cached_property
     def _streams(self) -> dict[str, Any]:
         return dict(self.run.base.items())
-
-    @cached_property
-    def _first_line_s(self) -> float:
-        firsts = [
-            (self._device(stream), row) for stream in self.frame_streams for row in self.rows(stream)[:1]
-        ]
-        return min(
-            row[f"{device}_time_s"] - row[f"{device}_scan_lines"] * row[f"{device}_line_time_s"]
-            for device, row in firsts
-        )
 
     def _parts(self, stream: str) -> dict[str, Any]:
         if stream not in self._parts_by_stream:

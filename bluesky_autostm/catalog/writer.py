@@ -23,7 +23,7 @@ Document = dict[str, Any]
 class CatalogWriter:
     """The callback that `catalog_writer` returns."""
 
-    # By catalog and uid, so that a writer subscribed twice, as when a notebook's cell is run again, is harmless.
+    # By catalog and uid: a writer subscribed twice, as when a notebook's cell is run again, is harmless.
     _open_runs: ClassVar[WeakValueDictionary[tuple[str, str], "_RunWriter"]] = WeakValueDictionary()
 
     def __init__(self, catalog: Catalog) -> None:
@@ -92,8 +92,6 @@ class _RunWriter:
         stream = descriptor["name"]
         if self._failure and device_name(event["data"]):
             raise self._failure
-        if stream == RESULT:
-            self._result = self._plain(event["data"])
         data = _typed(event["data"], descriptor["data_keys"])
         shapes = {
             key: value.shape
@@ -104,6 +102,8 @@ class _RunWriter:
             self._refuse_shape(stream, event["seq_num"], shapes, data)
         data = {key: value for key, value in data.items() if 0 not in shapes.get(key, ())}  # Zarr holds none
         self._write("event", event | {"data": data}, stream)
+        if stream == RESULT:
+            self._result = self._plain(data)
 
     def _refuse_shape(
         self, stream: str, seq_num: int, shapes: Mapping[str, tuple[int, ...]], data: Document
@@ -143,9 +143,7 @@ class _RunWriter:
         except Exception as error:
             if stream:
                 self._broken_streams.add(stream)
-            if stream.startswith(
-                "atoms_"
-            ):  # can be found again, and an AtomsCallback may have got there first
+            if stream.startswith("atoms_"):  # analysis ends no run, and an AtomsCallback may come first
                 logger.info("Did not store %s: %s", stream, error)
                 return
             failure = CatalogError(

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib import colormaps, patheffects
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Colormap
 from matplotlib.image import AxesImage
 from numpy.typing import ArrayLike
@@ -54,7 +55,7 @@ def color_limits(image: ArrayLike) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def add_color_bar(ax: Axes, artist: AxesImage, label: str) -> None:
+def add_color_bar(ax: Axes, artist: ScalarMappable, label: str) -> None:
     """Put a slim color bar beside `ax`, exactly as tall as it is."""
     bar = ax.figure.colorbar(artist, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
     bar.set_label(label, fontsize=9)
@@ -62,9 +63,15 @@ def add_color_bar(ax: Axes, artist: AxesImage, label: str) -> None:
     bar.ax.set_frame_on(False)
 
 
+def scale_bar_nm(width_nm: float) -> float:
+    """Return the longest round length that takes about a third of an image's width, or less."""
+    longest_nm = 0.35 * width_nm
+    decade = 10 ** np.floor(np.log10(longest_nm))
+    return float(max(step for step in (1, 2, 5) if step == 1 or step * decade <= longest_nm) * decade)
+
+
 def _draw_scale_bar(ax: Axes, width_nm: float) -> None:
-    decade = 10 ** np.floor(np.log10(0.35 * width_nm))
-    length_nm = max(step * decade for step in (1, 2, 5) if step * decade <= 0.35 * width_nm * (1 + 1e-9))
+    length_nm = scale_bar_nm(width_nm)
     share = length_nm / width_nm
     ax.plot(
         [0.05, 0.05 + share],

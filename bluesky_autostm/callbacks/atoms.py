@@ -1,0 +1,115 @@
+"""Locate the atoms of every frame of a run, live or replayed."""
+
+import logging
+import threading
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from event_model import DocumentRouter
+from numpy.typing import NDArray
+from tqdm.auto import tqdm
+
+from bluesky_autostm.analysis import Atoms, find_atoms
+from bluesky_autostm.catalog.format import PRIMARY, Frame, atoms_stream
+from bluesky_autostm.catalog.opening import Catalog
+
+logger = logging.getLogger(__name__)
+
+Place = tuple[str, str, int]  # a frame: its run's uid, its stream, and its index from 0
+
+_KEPT_WHEN_STORED = 16
+
+
+class AtomsCallback(DocumentRouter):
+    """Decomposes the frames of `streams` in a thread of its own, so the RunEngine does not wait.
+
+    With a `catalog` each result is added to its run, where `StoredRun.atoms(stream, index)` finds it, and
+    only the latest few stay in `results`. Atoms that are stored already are not replaced. A frame that
+    cannot be decomposed, or whose atoms cannot be stored, is logged and listed in `failures`.
+    """
+
+    def __init__(self, catalog: Catalog | None = None, *, streams: Collection[str] = (PRIMARY,)) -> None:
+        super().__init__()
+        if catalog is not None and not hasattr(catalog, "context"):
+            raise TypeError("AtomsCallback takes an open catalog: AtomsCallback(open_catalog(location)).")
+        self._catalog = catalog
+        self._wanted = {streams} if isinstance(streams, str) else set(streams)
+        self._streams: dict[str, tuple[str, str]] = {}
+        self._results: dict[Place, Atoms] = {}
+        self._failures: dict[Place, str] = {}
+        self._pool = ThreadPoolExecutor(1, thread_name_prefix="autostm-atoms")
+        self._taken = self._done = 0
+        self._progress = threading.Condition()
+        # Exit hooks run last to first, so this lets the queue drain before a folder's server shuts down.
+        threading._register_atexit(self._pool.shutdown)  # type: ignore[attr-defined]
+
+    @property
+    def results(self) -> dict[Place, Atoms]:
+        """Wait for the frames seen so far, and return their atoms."""
+        self.wait()
+        return dict(self._results)
+
+    @property
+    def failures(self) -> dict[Place, str]:
+        """Wait for the frames seen so far, and return what went wrong with which."""
+        self.wait()
+        return dict(self._failures)
+
+    def wait(self) -> None:
+        """Return when the frames seen so far are decomposed and stored."""
+        taken = self._taken
+        bar = tqdm(
+            total=taken, initial=self._done, desc="Atoms", unit="frame", delay=2, leave=False, disable=None
+        )
+        with bar, self._progress:
+            while self._done < taken:
+                self._progress.wait()
+                bar.update(self._done - bar.n)
+
+    def descriptor(self, doc: Any) -> None:
+        if doc["name"] in self._wanted:
+            self._streams[doc["uid"]] = doc["run_start"], doc["name"]
+
+    def event(self, doc: Any) -> Any:
+        if doc["descriptor"] not in self._streams:
+            return
+        place = (*self._streams[doc["descriptor"]], doc["seq_num"] - 1)
+        try:
+            if frame := Frame.from_data(doc["data"]):
+                image = frame.z_pm if frame.feedback else frame.current_pA
+                self._pool.submit(self._decompose, place, image, frame.size_nm)
+                self._taken += 1
+        except Exception as error:
+            self._fail(place, f"it is not a whole frame: {error!r}")
+
+    def _decompose(self, place: Place, image: NDArray[np.floating], size_nm: tuple[float, float]) -> None:
+        try:
+            self._results[place] = atoms = find_atoms(image, size_nm)
+        except Exception as error:
+            self._fail(place, f"it could not be decomposed: {error}")
+        else:
+            self._store(place, atoms)
+        finally:
+            with self._progress:
+                self._done += 1
+                self._progress.notify_all()
+
+    def _store(self, place: Place, atoms: Atoms) -> None:
+        if self._catalog is None:
+            return
+        from bluesky_autostm.catalog.streams import add_stream
+
+        uid, stream, index = place
+        try:
+            add_stream(self._catalog, uid, atoms_stream(stream, index), atoms.to_record())
+        except Exception as error:
+            self._fail(place, f"its atoms could not be stored: {error!r}")
+        if len(self._results) > _KEPT_WHEN_STORED:
+            del self._results[next(iter(self._results))]
+
+    def _fail(self, place: Place, why: str) -> None:
+        uid, stream, index = place
+        self._failures[place] = why
+        logger.warning("Frame %d of %s in run %s: %s", index, stream, uid[:8], why)

@@ -1,0 +1,182 @@
+"""Watch a run as it goes."""
+
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from event_model import DocumentRouter
+
+from bluesky_autostm.catalog.format import NOTICES, RESULT, SURROGATE, TRIALS, Frame, Notice, Result, Trial
+from bluesky_autostm.views.moment import Moment
+
+logger = logging.getLogger(__name__)
+
+_SHOWN_METADATA = ("plan_name", "sample", "map_axes", "autostm_format")
+_QT_BINDINGS = ("PySide6", "PyQt6", "PyQt5", "PySide2")
+
+
+class LiveView(DocumentRouter):
+    """Shows the latest image and its spectrum, the GP map and the score: `RE.subscribe(LiveView())`.
+
+    In Jupyter the picture appears under the running cell; on a desktop, in a Qt window; with no display,
+    nowhere. If `path` is given it is also kept in that PNG file. Another process draws it and skips ahead
+    when it falls behind, so neither a slow plot nor a crash in Qt can touch the run.
+    """
+
+    def __init__(self, path: str | PathLike[str] | None = None) -> None:
+        super().__init__()
+        self._path = Path(path).expanduser().absolute() if path else None
+        self._in_notebook = _in_notebook()
+        self._has_window = not self._in_notebook and _can_open_window()
+        self._streams: dict[str, str] = {}
+        self._moment = Moment(start={})
+        self._frame: Frame | None = None  # waiting for its trial
+        self._output: Any = None
+        self._painter: subprocess.Popen[bytes] | None = None
+        self._changed = threading.Condition()
+        self._shown = self._moment
+        self._complaint = ""
+        self.png: bytes | None = None  # the latest picture
+
+    def __call__(self, name: str, doc: Any, validate: bool = False) -> Any:
+        if self._in_notebook or self._has_window or self._path:
+            try:
+                super().__call__(name, doc, validate)
+            except Exception as error:
+                self._complain(repr(error))
+        return name, doc
+
+    def wait(self, timeout_s: float = 60.0) -> bool:
+        """Wait until the picture has caught up with the run, and say whether it has."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._shown is self._moment or not self._painter, timeout_s)
+            return self._shown is self._moment
+
+    def close(self) -> None:
+        """Close the window and end the drawing process. The next run opens a new one."""
+        with self._changed:
+            painter, self._painter = self._painter, None
+            self._changed.notify_all()
+        if painter:
+            painter.kill()
+            painter.wait()
+
+    def start(self, doc: Any) -> None:
+        self._streams, self._frame, self._complaint = {}, None, ""
+        if self._in_notebook:
+            from IPython.display import display
+
+            self._output = display({"text/plain": "Starting the live view..."}, raw=True, display_id=True)
+        if self._painter is None or self._painter.poll() is not None:
+            self._start_painter()
+        self._show(Moment(start={key: doc[key] for key in _SHOWN_METADATA if key in doc}))
+
+    def descriptor(self, doc: Any) -> None:
+        self._streams[doc["uid"]] = doc["name"]
+
+    def event(self, doc: Any) -> Any:
+        stream, data, now = self._streams.get(doc["descriptor"]), doc["data"], self._moment
+        if frame := Frame.from_data(data):
+            self._frame = frame
+            if "autostm_format" not in now.start:  # no trial will follow
+                self._show(replace(now, frame=frame))
+        elif stream == TRIALS:
+            trial = Trial.from_data(data)
+            now = replace(now, frame=self._frame, trial=trial) if trial.index >= 0 else now
+            self._show(replace(now, trials=(*now.trials, trial)))
+        elif stream == NOTICES:
+            self._show(replace(now, notices=(*now.notices, Notice.from_data(data))))
+        elif stream == SURROGATE:
+            self._show(replace(now, layers=data["map"]))
+        elif stream == RESULT:
+            self._show(replace(now, result=Result.from_data(data)))
+
+    def _show(self, moment: Moment) -> None:
+        with self._changed:
+            self._moment = moment
+            self._changed.notify_all()
+
+    def _start_painter(self) -> None:
+        self._painter = painter = subprocess.Popen(
+            [sys.executable, "-m", "bluesky_autostm.views.live", *["--window"] * self._has_window],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"MPLBACKEND": "agg", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C is for the RunEngine
+        )
+        threading.Thread(target=self._feed, args=(painter,), name="autostm-live", daemon=True).start()
+
+    def _feed(self, painter: "subprocess.Popen[bytes]") -> None:
+        """Hand `painter` the newest moment each time that it has finished the last."""
+        assert painter.stdin and painter.stdout
+        with suppress(OSError, EOFError, pickle.UnpicklingError), painter:
+            while True:
+                with self._changed:
+                    self._changed.wait_for(
+                        lambda: self._shown is not self._moment or self._painter is not painter
+                    )
+                    if self._painter is not painter:
+                        break
+                    moment = self._moment
+                pickle.dump(moment, painter.stdin)
+                painter.stdin.flush()
+                self._publish(pickle.load(painter.stdout))
+                with self._changed:
+                    self._shown = moment
+                    self._changed.notify_all()
+        with self._changed:
+            if self._painter is painter:
+                if painter.returncode:  # 0 if the user closed the window
+                    self._complain(
+                        f"its process ended with status {painter.returncode}; is the display there?"
+                    )
+                self._painter = None
+                self._changed.notify_all()
+
+    def _publish(self, answer: bytes | str) -> None:
+        if isinstance(answer, str):
+            return self._complain(answer)
+        self.png = answer
+        try:
+            if self._output:
+                from IPython.display import Image
+
+                self._output.update(Image(answer))
+            if self._path:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                draft = self._path.with_name(f".{self._path.name}.new")
+                draft.write_bytes(answer)
+                draft.replace(self._path)  # a viewer never meets half a file
+        except Exception as error:
+            self._complain(repr(error))
+        return None
+
+    def _complain(self, why: str) -> None:
+        if why != self._complaint:
+            logger.warning("The live view failed, and the run goes on: %s", why)
+        self._complaint = why
+
+
+def _in_notebook() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel")
+
+
+def _can_open_window() -> bool:
+    if sys.platform == "linux" and not any(
+        map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))
+    ):
+        return False
+    if not (has_qt := any(map(find_spec, _QT_BINDINGS))):
+        logger.warning('The live view needs Qt. Install it with: pip install "bluesky-autostm[qt]"')
+    return has_qt

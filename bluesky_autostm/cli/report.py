@@ -1,0 +1,35 @@
+"""`autostm report`: one stored run as one HTML file."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("catalog", help="its folder, or the URL of a Tiled server (key in TILED_API_KEY)")
+    parser.add_argument(
+        "run",
+        nargs="?",
+        default="-1",
+        help="a uid or its first 5 or more characters, a scan_id, or -1 for the latest (the default), -2, ...",
+    )
+    parser.add_argument("-o", "--out", help="the file to write (default: report-UID.html)")
+
+
+def run(args: argparse.Namespace) -> int:
+    from bluesky_autostm.catalog import open_catalog
+    from bluesky_autostm.views import write_report
+
+    catalog = open_catalog(args.catalog, create=False)
+    name = args.run.strip().lower()
+    keys = [name] if len(name) >= 5 and not name.startswith("-") else []  # a uid may begin with digits
+    keys += [int(name)] if name.lstrip("-").isdecimal() and int(name) else []
+    for key in keys:
+        try:
+            found = catalog[key]
+        except (KeyError, IndexError):
+            continue
+        print(write_report(found, args.out or f"report-{found.start['uid'][:8]}.html"))
+        return 0
+    latest = ", ".join(uid[:8] for uid in catalog.keys().tail(3))
+    raise ValueError(
+        f"The catalog has no run {args.run}. " + (f"Its latest are {latest}." if latest else "It is empty.")
+    )

@@ -1,0 +1,17 @@
+from .comparison import comparison_figure as comparison_figure
+from .comparison import tip_figure as tip_figure
+from .export import export_atoms as export_atoms
+from .export import export_frame as export_frame
+from .export import export_table as export_table
+from .figures import beta_figure as beta_figure
+from .figures import decomposition_figure as decomposition_figure
+from .figures import frame_figure as frame_figure
+from .figures import histogram_figure as histogram_figure
+from .figures import map_figure as map_figure
+from .figures import objective_figure as objective_figure
+from .figures import progress_figure as progress_figure
+from .figures import settings_figure as settings_figure
+from .figures import stability_figure as stability_figure
+from .figures import summary_figure as summary_figure
+from .image import draw_image as draw_image
+from .report import write_report as write_report

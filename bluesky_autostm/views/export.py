@@ -1,0 +1,45 @@
+"""A stored run's images and tables as files for other programs."""
+
+from os import PathLike
+from typing import TYPE_CHECKING
+
+from bluesky_autostm.catalog import StoredRun
+from bluesky_autostm.catalog.format import PRIMARY
+from bluesky_autostm.catalog.opening import BlueskyRun
+from bluesky_autostm.catalog.run import CHANNELS
+from bluesky_autostm.files import Scan, write_csv, write_gwy
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def export_frame(
+    run: BlueskyRun | StoredRun, path: str | PathLike[str], stream: str = PRIMARY, index: int = -1
+) -> None:
+    """Write one frame's four raw images as a Gwyddion file; by default the last full frame's."""
+    frame = StoredRun(run).frame(stream, index)
+    names = (*CHANNELS, "size_nm", "bias_mV", "setpoint_pA", "feedback")
+    write_gwy(path, Scan(**{name: getattr(frame, name) for name in names}))
+
+
+def export_table(source: "BlueskyRun | StoredRun | pd.DataFrame", path: str | PathLike[str]) -> None:
+    """Write a run's trials, or any table such as `runs_table`'s, as a CSV file in which text stays text."""
+    import pandas as pd
+
+    table = source if isinstance(source, pd.DataFrame) else StoredRun(source).table()
+    table = table.reset_index(drop=table.index.name is None)
+    write_csv(path, table.to_dict("records"), columns=list(table.columns))
+
+
+def export_atoms(
+    run: BlueskyRun | StoredRun, path: str | PathLike[str], stream: str = PRIMARY, index: int = -1
+) -> None:
+    """Write the atoms stored for one frame as a CSV file, a row an atom."""
+    import pandas as pd
+
+    atoms = StoredRun(run).atoms(stream, index)
+    if atoms is None:
+        raise ValueError(
+            f"No atoms are stored for frame {index} of {stream!r}. Replay the run through AtomsCallback(catalog)."
+        )
+    export_table(pd.DataFrame(atoms.table()), path)

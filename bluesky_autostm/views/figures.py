@@ -1,0 +1,159 @@
+"""One call for each figure of a stored run. Each takes `catalog[-1]` or a `StoredRun`."""
+
+from math import isfinite
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from bluesky_autostm.analysis import find_atoms, level
+from bluesky_autostm.catalog import StoredRun
+from bluesky_autostm.catalog.format import PRIMARY, Frame, Trial
+from bluesky_autostm.catalog.opening import BlueskyRun
+from bluesky_autostm.catalog.rescoring import assess_frame
+from bluesky_autostm.views import trials as plots
+from bluesky_autostm.views.atoms import atoms_figure
+from bluesky_autostm.views.image import draw_image
+from bluesky_autostm.views.quality import quality_figure
+from bluesky_autostm.views.style import new_figure, say
+from bluesky_autostm.views.surrogate import draw_map
+
+Run = BlueskyRun | StoredRun
+
+
+def summary_figure(run: Run) -> Figure:
+    """The first image, the image that the run ended with, and the GP's map."""
+    run = StoredRun(run)
+    figure, (*images, last) = new_figure(3, panel_inches=(4.5, 4.1))
+    pair = before_and_after(run)
+    for ax, (name, trial) in zip(images, pair.items(), strict=False):
+        draw_trial(ax, run, trial, name)
+    for ax in images[len(pair) :]:
+        say(ax, "", "No further image." if pair else "No image is stored.")
+    if (surface := run.map()) is None:
+        plots.draw_progress(last, run.scored, run.notices)
+    else:
+        draw_map(last, surface, run.trials, run.result)
+    return figure
+
+
+def map_figure(run: Run, index: int = -1) -> Figure:
+    """The GP's mean and variance with the trials: at the end, or after update number `index`, from 0."""
+    run = StoredRun(run)
+    figure, (mean, variance) = new_figure(2, panel_inches=(5, 4.4))
+    surface, trials, result = run.map(index), run.trials, run.result
+    if surface is not None and index != -1:
+        moment = run.rows("surrogate")[index]["time"]
+        trials, result = trials[: sum(row["time"] <= moment for row in run.rows("trials"))], None
+    draw_map(mean, surface, trials, result, "mean")
+    draw_map(variance, surface, trials, result, "variance")
+    return figure
+
+
+def progress_figure(run: Run) -> Figure:
+    """The score against microscope time, with tip changes, pulses and re-tunings."""
+    run = StoredRun(run)
+    figure, (ax,) = new_figure()
+    plots.draw_progress(ax, run.scored, run.notices)
+    return figure
+
+
+def objective_figure(run: Run) -> Figure:
+    """The objective by trial, with its 5-point mean and the acquisition phases."""
+    figure, (ax,) = new_figure()
+    plots.draw_objective(ax, StoredRun(run).scored)
+    return figure
+
+
+def settings_figure(run: Run) -> Figure:
+    """Bias, setpoint and any further axes by trial."""
+    trials = StoredRun(run).scored
+    figure, panels = new_figure(len(keys := setting_keys(trials)))
+    for ax, key in zip(panels, keys, strict=True):
+        plots.draw_setting(ax, trials, key)
+    return figure
+
+
+def histogram_figure(run: Run) -> Figure:
+    """How often each bias, setpoint and value of a further axis was tried."""
+    trials = StoredRun(run).scored
+    figure, panels = new_figure(len(keys := setting_keys(trials)))
+    for ax, key in zip(panels, keys, strict=True):
+        plots.draw_histogram(ax, trials, key)
+    return figure
+
+
+def beta_figure(run: Run) -> Figure:
+    """The upper confidence bound's beta by trial."""
+    figure, (ax,) = new_figure()
+    plots.draw_beta(ax, StoredRun(run).trials)
+    return figure
+
+
+def stability_figure(run: Run) -> Figure:
+    """Each frame's Bragg peak against its variance among strips, classed as good or bad."""
+    figure, (ax,) = new_figure()
+    plots.draw_stability(ax, StoredRun(run).scored)
+    return figure
+
+
+def frame_figure(run: Run, stream: str = PRIMARY, index: int = -1) -> Figure:
+    """One frame and its spectrum, scored by today's analysis; by default the last full one."""
+    frame = StoredRun(run).frame(stream, index)
+    image, unit = picture(frame)
+    title = f"{frame.bias_mV:.4g} mV, {frame.setpoint_pA:.4g} pA"
+    return quality_figure(image, frame.size_nm, assess_frame(frame), unit=unit, title=title)
+
+
+def decomposition_figure(run: Run, stream: str = PRIMARY, index: int = -1) -> Figure:
+    """One frame's atoms, defects, strain and residual. They are found now if none are stored."""
+    run = StoredRun(run)
+    frame = run.frame(stream, index)
+    image, unit = picture(frame)
+    atoms = run.atoms(stream, index)
+    return atoms_figure(
+        image, frame.size_nm, find_atoms(image, frame.size_nm) if atoms is None else atoms, unit=unit
+    )
+
+
+def before_and_after(run: StoredRun) -> dict[str, Trial]:
+    """Choose the two images that tell what a run did, and name them; fewer if it has fewer."""
+    imaged = [trial for trial in run.scored if trial.index >= 0]
+    shown = [trial for trial in imaged if trial.role != "survey"] or imaged
+    if not shown:
+        return {}
+    names, last = ("First", "Last"), shown[-1]
+    if run.start.get("plan_name") == "condition_tip":
+        names = "Before", "After"
+    elif run.start.get("plan_name") == "tune":
+        names = "Before", "After"
+        if not (last.role == "confirm" and run.result and run.result.outcome == "success"):
+            clean = [
+                t for t in shown if isfinite(t.objective) and not t.hazard and t.tip_epoch == last.tip_epoch
+            ]
+            names, last = (
+                ("First", "Best so far" if clean else "Last"),
+                max(clean, key=lambda t: t.objective, default=last),
+            )
+    return {names[1]: last} if last is shown[0] else {names[0]: shown[0], names[1]: last}
+
+
+def draw_trial(ax: Axes, run: StoredRun, trial: Trial, name: str) -> None:
+    """Draw a trial's leveled image under its setting and score."""
+    frame = run.frame(trial.stream, trial.index)
+    image, unit = picture(frame)
+    draw_image(ax, level(image), frame.size_nm, unit=unit, title=f"{name}: {caption(trial)}")
+
+
+def caption(trial: Trial) -> str:
+    return f"{trial.bias_mV:.4g} mV, {trial.setpoint_pA:.4g} pA, score {trial.score:.2f}"
+
+
+def picture(frame: Frame) -> tuple[NDArray[np.floating], str]:
+    """Return the channel that shows the surface, and its unit: the current if feedback was off."""
+    return (frame.z_pm, "pm") if frame.feedback else (frame.current_pA, "pA")
+
+
+def setting_keys(trials: list[Trial]) -> list[str]:
+    return ["bias_mV", "setpoint_pA", *(trials[0].axes if trials else ())]

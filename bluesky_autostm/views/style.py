@@ -1,0 +1,101 @@
+"""The look that every plot shares. It is set on each figure, and leaves the user's rcParams alone."""
+
+from collections.abc import Sequence
+from io import BytesIO
+from typing import Any, Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator, NullLocator, StrMethodFormatter
+
+INK, MUTED, GRID = "#1c2430", "#667085", "#e6e9ee"
+BLUE, ORANGE, RED, GOLD = "#2360c9", "#e07b00", "#d1342f", "#ffc933"
+
+PANEL_INCHES = (5.0, 3.7)
+
+
+class Sheet(Figure):
+    """A figure that shows itself in a notebook without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        buffer = BytesIO()
+        self.savefig(buffer, format="png", dpi=100)
+        return buffer.getvalue()
+
+
+def new_figure(
+    columns: int = 1, rows: int = 1, panel_inches: tuple[float, float] = PANEL_INCHES
+) -> tuple[Figure, list[Axes]]:
+    """Return a figure and its panels, row by row."""
+    figure = Sheet(figsize=(columns * panel_inches[0], rows * panel_inches[1]), layout="constrained")
+    FigureCanvasAgg(figure)
+    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+
+
+def label(ax: Axes, title: str, x: str, y: str, *, grid: bool = True) -> None:
+    """Name a plot and its axes. The user's words in them stay text."""
+    ax.set_title(title, loc="left", fontsize=10, color=INK, parse_math=False)
+    ax.set_xlabel(x, fontsize=9, color=INK, parse_math=False)
+    ax.set_ylabel(y, fontsize=9, color=INK, parse_math=False)
+    ax.tick_params(labelsize=8, length=2, color=MUTED, labelcolor=INK)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(MUTED)
+    if grid:
+        ax.grid(axis="y", color=GRID, linewidth=0.8)
+        ax.set_axisbelow(True)
+
+
+def legend(ax: Axes, handles: Sequence[Any] = ()) -> None:
+    """Put the legend under the plot, where it hides nothing."""
+    entries = [*ax.get_legend_handles_labels()[0], *handles]
+    if not entries:
+        return
+    box = ax.legend(
+        entries,
+        [entry.get_label() for entry in entries],
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        borderaxespad=3.9,
+        ncols=1
+        if max(len(entry.get_label()) for entry in entries) > 32
+        else min(len(entries), 3 + (len(entries) == 4)),
+        fontsize=8,
+        frameon=False,
+        handlelength=1.4,
+        handletextpad=0.5,
+        columnspacing=1.2,
+    )
+    for text in box.get_texts():
+        text.set_parse_math(False)
+
+
+def say(ax: Axes, title: str, message: str) -> None:
+    """Fill a panel that has nothing to show with the reason."""
+    ax.set_axis_off()
+    ax.set_title(title, loc="left", fontsize=10, color=INK, parse_math=False)
+    ax.text(0.5, 0.5, message, transform=ax.transAxes, ha="center", va="center", fontsize=9, color=MUTED)
+
+
+def spread_by_ratio(ax: Axes, axis: Literal["x", "y"], values: Any) -> None:
+    """Make an axis logarithmic, for either sign, if `values` span more than a factor of three."""
+    values = np.asarray(values, dtype=float)
+    sizes = np.abs(values[np.isfinite(values)])
+    if not sizes.size or sizes.min() == 0 or sizes.max() < 3 * sizes.min():
+        return
+    getattr(ax, f"set_{axis}scale")("symlog", linthresh=sizes.min() / 1.5, linscale=0.1)
+    signs = np.unique(np.sign(values[np.isfinite(values)]))
+    decades = np.log10(sizes.max() / sizes.min()) * len(signs)
+    steps = (1, 2, 5) if decades < 2.6 else (1, 3) if decades < 4 else (1,)
+    ticks = np.outer(10.0 ** np.arange(-3, 7), steps).ravel()
+    ticks = ticks[(ticks >= sizes.min() / 1.3) & (ticks <= sizes.max() * 1.3)]
+    line = getattr(ax, f"{axis}axis")
+    line.set_major_locator(FixedLocator(np.outer(signs, ticks).ravel().tolist()))
+    line.set_major_formatter(StrMethodFormatter("{x:g}"))  # not mathtext: slow, and unsafe in threads
+    line.set_minor_locator(NullLocator())
+
+
+def time_unit(longest_s: float) -> tuple[str, float]:
+    """Return the unit in which to plot times up to `longest_s`, and its length in s."""
+    return ("s", 1.0) if longest_s < 240 else ("min", 60.0) if longest_s < 14_400 else ("h", 3600.0)

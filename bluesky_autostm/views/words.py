@@ -1,0 +1,54 @@
+"""Trials and results in plain words, for the terminal and for notifications."""
+
+from math import isfinite
+
+from bluesky_autostm.catalog.format import Result, Trial
+
+_HEADLINES = {
+    "success": "finished",
+    "no_lattice": "no lattice found",
+    "needs_conditioning": "the tip needs conditioning",
+    "manual_change": "stopped, because someone is at the controls",
+    "crash": "the tip crashed",
+    "interrupted": "interrupted",
+    "fault": "failed",
+}
+
+
+def headline(result: Result) -> str:
+    return _HEADLINES[result.outcome] + ("" if result.safe else "; CHECK THE MICROSCOPE")
+
+
+def duration(time_s: float) -> str:
+    if time_s < 120:
+        return f"{time_s:.0f} s"
+    return f"{time_s / 60:.1f} min" if time_s < 7200 else f"{time_s / 3600:.1f} h"
+
+
+def trial_line(trial: Trial) -> str:
+    size = "full" if trial.effort > 0.9 else f"1/{1 / trial.effort:.0f}"
+    score = f"score {trial.score:5.2f} ± {trial.score_sd:.2f}" if isfinite(trial.score) else "no image"
+    axes = "".join(f" {name}={value:.4g}" for name, value in trial.axes.items())
+    return (
+        f"{trial.number:4d} {trial.acquisition or trial.role:<9} {trial.bias_mV:7.1f} mV "
+        f"{trial.setpoint_pA:6.0f} pA{axes} {size:>5}  {score}  {trial.diagnosis}"
+    )
+
+
+def summary(result: Result) -> str:
+    lines = [f"Why it stopped: {result.reason}"]
+    start = (result.start_bias_mV, result.start_setpoint_pA, result.start_score, {})
+    best = (result.bias_mV, result.setpoint_pA, result.score, result.axes)
+    for label, (bias_mV, setpoint_pA, score, axes) in {"Start": start, "Best": best}.items():
+        if isfinite(bias_mV):
+            words = [f"{bias_mV:.4g} mV", f"{setpoint_pA:.4g} pA"]
+            words += [f"{name} {value:.4g}" for name, value in axes.items() if isfinite(value)]
+            words += [f"score {score:.2f}"] * isfinite(score)
+            lines.append(f"{label}: {', '.join(words)}")
+    if isfinite(result.confidence):
+        lines.append(f"Chance that no setting is over 10% better: {result.confidence:.0%}")
+    counts = {"trial": result.trials, "tip change": result.tip_changes, "pulse": result.pulses}
+    counted = "".join(f", {n} {noun}{'s' * (n != 1)}" for noun, n in counts.items() if n)
+    lines.append(f"Microscope time: {duration(result.microscope_time_s)}{counted}")
+    lines.append(f"Microscope left: {result.left_as}")
+    return "\n".join(lines)
