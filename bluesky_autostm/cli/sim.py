@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _NANONIS_PORT = 6501
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_surface_arguments(parser: argparse.ArgumentParser) -> None:
     surface = parser.add_mutually_exclusive_group()
     surface.add_argument(
         "--sample", default="graphene", help="graphene (default), oxide, metal, gapped, island or terraces"
@@ -25,6 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--size-nm", type=float, nargs="+", metavar="NM", help="for a file that gives no size"
     )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_surface_arguments(parser)
     parser.add_argument("--tip", default="sharp", help="sharp (default), blunt, double or unstable")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
@@ -55,8 +59,7 @@ def run(args: argparse.Namespace) -> int:
         from ophyd_devices.stm import Limits
 
         limits = Limits.from_file(args.limits)
-    sample = real_surface(args.surface, args.size_nm) if args.surface else args.sample
-    instrument = make_instrument(sample, args.seed, args.speedup, limits, tip=args.tip)
+    instrument = make_instrument(chosen_sample(args), args.seed, args.speedup, limits, tip=args.tip)
 
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -71,10 +74,14 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def real_surface(path: str, size_nm: list[float] | None) -> "Sample":
+def chosen_sample(args: argparse.Namespace) -> "Sample":
+    """Build the sample that the arguments of `add_surface_arguments` ask for."""
     from bluesky_autostm.files import read_scan
-    from sim_ioc.physics import sample_from_image
+    from sim_ioc.physics import make_sample, sample_from_image
 
+    path, size_nm = args.surface, args.size_nm
+    if path is None:
+        return make_sample(args.sample)
     scan = read_scan(path, size_nm=size_nm[0] if size_nm and len(size_nm) == 1 else size_nm)
     if scan.size_nm is None:
         raise ValueError(f"{path} does not give its size. Add --size-nm WIDTH [HEIGHT].")

@@ -16,7 +16,7 @@ from .errors import (
     ZDive,
 )
 from .limits import Limits
-from .nanonis import NanonisSTM
+from .nanonis import NanonisSTM, check_nanonis
 
 __all__ = [
     "STM",
@@ -37,4 +37,5 @@ __all__ = [
     "WriteRefused",
     "ZDive",
     "check_epics",
+    "check_nanonis",
 ]

@@ -6,27 +6,21 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict
 from typing import Any
-
-import numpy as np
 
 from ._jobs import Job, Status, Worker
 from ._junction import Junction, Setting
+from ._request import JUNCTION_FIELDS, SCAN_FIELDS, Request, junction_values, validated
 from ._safe_state import CleanUp, SafeState
 from ._scanner import Frame, Scanner, require_tunneling
 from ._watch import Watch, require_idle
-from .backend import Backend, ScanSettings, State
+from .backend import Backend, ScanSettings
 from .errors import Interrupted, LimitError, LinkLost
 from .limits import Limits
 
 logger = logging.getLogger(__package__)
 
-SCAN_FIELDS = tuple(item.name for item in fields(ScanSettings))
-
-# `bps.mv(a, 1, b, 2)` makes two calls, one after the other. A change waits this long for a companion,
-_GATHER_S = 0.02
-_FORBIDDEN_GATHER_S = 0.5  # and this long if it is not allowed without one.
 _STOP_TIMEOUT_S = 60.0
 
 
@@ -43,8 +37,7 @@ class Control:
         self._junction = Junction(self.watch)
         self._scanner = Scanner(self.watch)
         self._worker = Worker()
-        self._lock = threading.Condition()
-        self._gathering: tuple[Job, dict[str, Any]] | None = None
+        self._latest: tuple[Job, Request] | None = None
         self._operators_scan: ScanSettings | None = None
         self._paused: dict[str, Any] | None = None  # while paused: what to change back on resuming
         self._watchdog: threading.Timer | None = None
@@ -56,44 +49,19 @@ class Control:
 
     def change(self, device: Any, changes: dict[str, Any], *, gather: bool) -> Status:
         """Request changes. Those that arrive together are checked as one, and made in the safe order."""
-        with self._lock:
-            try:
-                changes = {name: self.validated(name, value) for name, value in changes.items()}
-            except LimitError as error:
-                self.refuse_companions(error)
-                raise
-            if (
-                self._gathering
-                and not self._gathering[0].cancelled
-                and not changes.keys() & self._gathering[1]
-            ):
-                job, gathered = self._gathering
-                gathered.update(changes)
-                self._lock.notify_all()
-                return job.status_for(device)
-            return self._submit(device, lambda job: self._change(job, changes), changes if gather else None)
+        try:
+            changes = {name: validated(self.watch.limits, name, value) for name, value in changes.items()}
+        except LimitError as error:
+            self.close_request(error)
+            raise
+        if (latest := self._latest) and (status := latest[1].join(latest[0], device, changes)):
+            return status
+        request = Request(changes, is_open=gather)
+        return self._submit(device, lambda job: self._change(job, request), request)
 
-    def refuse_companions(self, error: LimitError) -> None:
-        with self._lock:
-            if self._gathering:
-                self._gathering[1]["refused"] = error
-                self._lock.notify_all()
-
-    def validated(self, name: str, value: Any) -> Any:
-        """Check what can be checked of one value without asking the instrument."""
-        limits = self.watch.limits
-        if name in SCAN_FIELDS:
-            return limits.check_scan_value(name, value)
-        if name == "feedback":
-            if not (np.ndim(value) == 0 and value in (False, True)):
-                raise LimitError(f"feedback must be True or False, not {value!r}.")
-            return bool(value)
-        checks = {
-            "bias_mV": limits.check_bias,
-            "setpoint_pA": limits.check_setpoint,
-            "gain": limits.check_gain,
-        }
-        return checks[name](value)
+    def close_request(self, refusal: LimitError | None = None) -> None:
+        if self._latest:
+            self._latest[1].close(refusal)
 
     def trigger(self, device: Any) -> Status:
         def acquire(job: Job) -> None:
@@ -115,10 +83,9 @@ class Control:
 
     def stop(self, *, quietly: bool) -> bool:
         """End all moves and scans, and say whether they have ended."""
-        with self._lock:
-            self._gathering = self._paused = None
-            self._worker.cancel(quietly=quietly, timeout_s=0)
-            self._lock.notify_all()
+        self._paused = None
+        self._worker.cancel(quietly=quietly, timeout_s=0)
+        self.close_request()
         return self._worker.cancel(quietly=quietly, timeout_s=_STOP_TIMEOUT_S)
 
     def secure(self, setting: Setting | None, *, quietly: bool = False, finish: bool = False) -> SafeState:
@@ -146,7 +113,7 @@ class Control:
             self.watch.forget()
             self._operators_scan = self.watch.look_at_scan()
             state = self.backend.state()
-            self.watch.expect({name: getattr(state, name) for name in ("bias_mV", "setpoint_pA", "feedback")})
+            self.watch.expect(junction_values(state))
             if not self.watch.scanning:
                 require_idle(state, "start")
             self.watch.staged = True
@@ -165,7 +132,7 @@ class Control:
         undo: dict[str, Any] = {}
         if self._junction.hold:
             with suppress(LinkLost):
-                undo = {"feedback": False, **_setting(self.backend.state())}
+                undo = junction_values(self.backend.state())
         safe = self.secure(None, quietly=True)
         self._paused = undo
         return safe
@@ -181,9 +148,7 @@ class Control:
             self._watchdog.cancel()
         self.backend.close()
 
-    def _submit(
-        self, device: Any, work: Callable[[Job], None], gathered: dict[str, Any] | None = None
-    ) -> Status:
+    def _submit(self, device: Any, work: Callable[[Job], None], request: Request | None = None) -> Status:
         if self.terminating:
             raise Interrupted("This program was told to end, so the microscope takes no more requests.")
 
@@ -197,61 +162,37 @@ class Control:
 
         job = Job(run)
         status = job.status_for(device)
-        with self._lock:
-            self._paused = None
-            self._gathering = None if gathered is None else (job, gathered)
-            self._worker.submit(job)
+        self.close_request()  # nothing may overtake this job by joining an earlier one
+        self._paused = None
+        if request:
+            self._latest = job, request
+        self._worker.submit(job)
         return status
 
-    def _change(self, job: Job, changes: dict[str, Any]) -> None:
-        began_s = time.monotonic()
+    def _change(self, job: Job, request: Request) -> None:
+        began_s, watch = time.monotonic(), self.watch
+
+        def check() -> None:
+            job.check()
+            if scan and request.touches(*SCAN_FIELDS):
+                require_idle(state, "change the scan")
+                watch.limits.check_scan(request.scan(scan), watch.ranges.xy_nm)
+            if request.touches(*JUNCTION_FIELDS):
+                self._junction.check(state, *request.junction(state))
+
         try:
-            state = self.watch.look()
-            scan = self.watch.look_at_scan() if self._is_gathering(job) or _needs_scan(changes) else None
-            self._gather(job, changes, began_s + _GATHER_S, lambda: False)
-            self._gather(
-                job, changes, began_s + _FORBIDDEN_GATHER_S, lambda: self._fits(changes, state, scan)
-            )
+            state = watch.look()
+            scan = watch.look_at_scan() if request.is_open or request.touches("gain", *SCAN_FIELDS) else None
+            request.gather(began_s, check)
         finally:
-            with self._lock:
-                if self._is_gathering(job):
-                    self._gathering = None
-        job.check()
-        self._check(changes, state, scan)
+            request.close()
         self.moved = True
-        if scan and changes.keys() & SCAN_FIELDS:
-            self._scanner.configure(scan, _scan_target(changes, scan))
-        if "gain" in changes:
-            self.watch.write_gain(changes["gain"])
-        if changes.keys() & {"bias_mV", "setpoint_pA", "feedback"}:
-            self._junction.move(job, self.watch.look(), *_junction_target(changes, state))
-
-    def _is_gathering(self, job: Job) -> bool:
-        gathering = self._gathering
-        return gathering is not None and gathering[0] is job
-
-    def _gather(self, job: Job, changes: dict[str, Any], until_s: float, enough: Callable[[], bool]) -> None:
-        with self._lock:
-            self._lock.wait_for(
-                lambda: not self._is_gathering(job) or "refused" in changes or enough(),
-                until_s - time.monotonic(),
-            )
-
-    def _fits(self, changes: dict[str, Any], state: State, scan: ScanSettings | None) -> bool:
-        try:
-            self._check(changes, state, scan)
-        except LimitError:
-            return False
-        return True
-
-    def _check(self, changes: dict[str, Any], state: State, scan: ScanSettings | None) -> None:
-        if "refused" in changes:
-            raise changes["refused"]
-        if scan and changes.keys() & SCAN_FIELDS:
-            require_idle(state, "change the scan")
-            self.watch.limits.check_scan(_scan_target(changes, scan), self.watch.ranges.xy_nm)
-        if changes.keys() & {"bias_mV", "setpoint_pA", "feedback"}:
-            self._junction.check(state, *_junction_target(changes, state))
+        if scan and request.touches(*SCAN_FIELDS):
+            self._scanner.configure(scan, request.scan(scan))
+        if request.touches("gain"):
+            watch.write_gain(request.changes["gain"])
+        if request.touches(*JUNCTION_FIELDS):
+            self._junction.move(job, watch.look(), *request.junction(state))
 
     def _restore_scan(self) -> None:
         if self._operators_scan is not None:
@@ -266,33 +207,20 @@ class Control:
             self._watchdog.cancel()
             self._watchdog = None
         elif self._junction.hold and not self._watchdog:
-            speedup = self.backend.clock.speedup
-            wait_s = self.watch.limits.max_feedback_off_s / (speedup if math.isfinite(speedup) else 1)
+            wait_s = self.watch.limits.max_feedback_off_s
+            with suppress(LinkLost):
+                if math.isfinite(speedup := self.backend.clock.speedup):
+                    wait_s /= speedup
             self._watchdog = threading.Timer(wait_s, self._close_open_loop)
             self._watchdog.daemon = True
             self._watchdog.start()
 
     def _close_open_loop(self) -> None:
         self._watchdog = None
+        if self._junction.hold is None:  # a job that is still running has closed it
+            return
         logger.warning(
             "Feedback was off for over %g s (max_feedback_off_s). The microscope is now: %s",
             self.watch.limits.max_feedback_off_s,
             self.secure(None).left_as,
         )
-
-
-def _setting(state: State) -> dict[str, float]:
-    return {"bias_mV": state.bias_mV, "setpoint_pA": state.setpoint_pA}
-
-
-def _needs_scan(changes: dict[str, Any]) -> bool:
-    return bool(changes.keys() & {*SCAN_FIELDS, "gain"})
-
-
-def _scan_target(changes: dict[str, Any], scan: ScanSettings) -> ScanSettings:
-    return replace(scan, **{name: changes[name] for name in SCAN_FIELDS if name in changes})
-
-
-def _junction_target(changes: dict[str, Any], state: State) -> tuple[Setting, bool]:
-    wanted = _setting(state) | changes
-    return (wanted["bias_mV"], wanted["setpoint_pA"]), changes.get("feedback", state.feedback)

@@ -26,6 +26,7 @@ class Frame:
     images: Images
     state: State
     scan: ScanSettings
+    gain: float
     time_s: float
 
 
@@ -94,7 +95,7 @@ class Scanner:
                     self.hand_back()
         watch.look_at_scan()
         self._judge(images, scan)
-        return Frame(images, state, scan, time_s)
+        return Frame(images, state, scan, watch.gain, time_s)
 
     def hand_back(self) -> None:
         if self._taken_over:

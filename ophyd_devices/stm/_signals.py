@@ -9,11 +9,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from ophyd import Component, Device, Signal
+from ophyd import Component, Device, Kind, Signal
 from ophyd.utils import ReadOnlyError
 
-from ._control import SCAN_FIELDS, Control
+from ._control import Control
 from ._jobs import Status
+from ._request import JUNCTION_FIELDS, SCAN_FIELDS, validated
 from ._scanner import Frame
 from .backend import ScanSettings, State
 from .errors import LimitError
@@ -44,10 +45,10 @@ class Readout:
         frame = self.control.frame
         if field in SCAN_FIELDS:
             return getattr(self.scan, field)
-        if field in ("bias_mV", "setpoint_pA", "feedback"):
+        if field in JUNCTION_FIELDS:
             return getattr(self.state, field)
         if field == "gain":
-            return self.control.backend.gain()
+            return self._frame.gain if self._frame else self.control.backend.gain()
         if field == "time_s":
             return frame.time_s if frame else np.nan
         if frame:
@@ -130,6 +131,13 @@ class Part:
     def resume(self) -> None:
         self.root.resume()
 
+    def _wait(self, status: Status) -> None:
+        try:
+            status.wait()
+        except KeyboardInterrupt:
+            self.stop()
+            raise
+
 
 class Setting(Part, Reading):
     """A value that can be moved. `put` is `set` and wait: no route skips the limits or the ramp."""
@@ -138,11 +146,16 @@ class Setting(Part, Reading):
         return self._request(value, gather=True)
 
     def put(self, value: Any, **kwargs: Any) -> None:
-        self._request(value, gather=False).wait()
+        self._wait(self._request(value, gather=False))
+
+    @property
+    def hints(self) -> dict[str, list[str]]:
+        """Hinted or not, a value that a plan scans is that scan's axis."""
+        return {"fields": [self.name] if self.kind & Kind.normal else []}
 
     def check_value(self, value: Any) -> None:
         for name, each in self._changes(value).items():
-            self._control.validated(name, each)
+            validated(self.root.limits, name, each)
 
     def _changes(self, value: Any) -> dict[str, Any]:
         return {self.field: value}
@@ -151,7 +164,7 @@ class Setting(Part, Reading):
         try:
             changes = self._changes(value)
         except LimitError as error:
-            self._control.refuse_companions(error)
+            self._control.close_request(error)
             raise
         return self._control.change(self, changes, gather=gather)
 
@@ -160,7 +173,7 @@ class Count(Setting):
     """Pixels or lines, which a stream of events cannot follow."""
 
     def _changes(self, value: Any) -> dict[str, Any]:
-        if self.root._described_shapes and self._control.validated(self.field, value) != self.get():
+        if self.root._described_shapes and validated(self.root.limits, self.field, value) != self.get():
             raise LimitError(
                 f"{self.field} cannot change now: this run has recorded frames, and a stream holds one "
                 "shape only. Take a run for each shape, or use scan.set(ScanSettings(...)) and a new stream."
@@ -200,7 +213,7 @@ class Pulse(Part, Reading):
         return pair(self._fired[-1], "a pulse") if self._fired else (0.0, 0.0)
 
     def check_value(self, value: Any) -> None:
-        self._control.watch.limits.check_pulse(value)
+        self.root.limits.check_pulse(value)
 
     def set(self, value: Any, **kwargs: Any) -> Status:
         # On resuming, the RunEngine replays its messages since the last checkpoint: the very same objects.
@@ -214,7 +227,7 @@ class Pulse(Part, Reading):
         return status
 
     def put(self, value: Any, **kwargs: Any) -> None:
-        self.set(value).wait()
+        self._wait(self.set(value))
 
     def stop(self, *, success: bool = False) -> None:
         self._replayable = {}
@@ -242,6 +255,10 @@ class Scan(Part, Device):
     size = Component(Pair, fields=("width_nm", "height_nm"), units="nm", kind="omitted")
     center = Component(Pair, fields=("center_x_nm", "center_y_nm"), units="nm", kind="omitted")
 
+    @property
+    def hints(self) -> dict[str, list[str]]:
+        return {"fields": []}
+
     def settings(self) -> ScanSettings:
         """Read all the settings afresh."""
         return self.root._control.backend.scan_settings()
@@ -253,4 +270,4 @@ class Scan(Part, Device):
         return self.root._control.change(self, asdict(settings), gather=False)
 
     def put(self, settings: ScanSettings, **kwargs: Any) -> None:
-        self.set(settings).wait()
+        self._wait(self.set(settings))

@@ -43,6 +43,7 @@ class Watch:
     def __init__(self, backend: Backend, limits: Limits) -> None:
         self.backend = backend
         self.limits = limits
+        self.gain = math.nan  # as `look_at_scan` last read it
         self.staged = False
         self.scanning = False  # a scan that this device started may be running
         self.manual = ""  # what someone changed by hand, until the next run
@@ -75,8 +76,8 @@ class Watch:
 
     def look_at_scan(self) -> ScanSettings:
         """Read the scan settings and the gain, and raise if someone else has changed them."""
-        settings = self.backend.scan_settings()
-        self._compare(asdict(settings) | {"gain": self.backend.gain()})
+        settings, self.gain = self.backend.scan_settings(), self.backend.gain()
+        self._compare(asdict(settings) | {"gain": self.gain})
         self._object()
         return settings
 

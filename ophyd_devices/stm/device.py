@@ -30,7 +30,7 @@ class STM(Device):
     bias = Component(Setting, field="bias_mV", units="mV", kind="hinted")
     setpoint = Component(Setting, field="setpoint_pA", units="pA", kind="hinted")
     feedback = Component(Setting, field="feedback", cast=bool)
-    gain = Component(Setting, field="gain", units="nm/s", kind="config")
+    gain = Component(Setting, field="gain", units="nm/s")
     junction = Component(Pair, fields=("bias_mV", "setpoint_pA"), kind="omitted")
     pulse = Component(Pulse, kind="omitted")
     scan = Component(Scan)
@@ -86,6 +86,10 @@ class STM(Device):
             setting = pair(setting, "(bias_mV, setpoint_pA)")
             self.limits.check(*setting)
         self._control.fallback = setting
+
+    @property
+    def hints(self) -> dict[str, list[str]]:
+        return {"fields": [signal.name for _, _, signal in self.walk_signals() if signal.kind == Kind.hinted]}
 
     def setting(self) -> tuple[float, float]:
         """Read (bias_mV, setpoint_pA) afresh."""

@@ -51,7 +51,7 @@ def test_two_moves_at_once_need_only_an_allowed_end(r, RE, order):
 @pytest.mark.parametrize("setpoint_pA", [2000, 1e6])
 def test_two_moves_with_a_forbidden_end_move_nothing(r, RE, monkeypatch, setpoint_pA):
     monkeypatch.setattr(
-        "ophyd_devices.stm._control._GATHER_S", 0.3
+        "ophyd_devices.stm._request._GATHER_S", 0.3
     )  # a loaded machine may stall between them
     with pytest.raises((FailedStatus, LimitError), match=r"limit|outside"):
         RE(bps.mv(r.stm.bias, 15, r.stm.setpoint, setpoint_pA))

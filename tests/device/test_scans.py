@@ -12,6 +12,7 @@ from event_model import DocumentNames, schema_validators
 
 from ophyd_devices.stm import FrameLost, LimitError, ManualChange, ScanSettings, STMError, TipCrash
 from tests.device.helpers import WAIT_S, after, events, setting
+from tests.rigs import rig
 
 IMAGES = ("z_pm", "retrace_pm", "current_pA", "current_retrace_pA")
 
@@ -160,3 +161,15 @@ def test_scans_and_ramps_report_progress(make):
         ("mV", 300),
         ("lines", 16),
     }
+
+
+@pytest.mark.parametrize("part", ["gain", "scan.speed"])
+def test_whatever_a_plan_scans_is_recorded_as_its_axis(RE, part):
+    with rig("direct") as r:
+        r.stm.scan.lines.put(4)
+        motor, starts = getattr(r.stm, part), []
+        plan = bpp.subs_wrapper(
+            bp.scan([r.stm], motor, 40, 60, 2), {"start": lambda _, doc: starts.append(doc)}
+        )
+        assert [data[motor.name] for data in events(RE, plan)] == [40, 60]
+    assert starts[0]["hints"]["dimensions"] == [([motor.name], "primary")]

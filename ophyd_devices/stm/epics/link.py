@@ -117,9 +117,18 @@ class Link:
 
     def read(self, roles: Sequence[str], *, count: int | None = None, kind: str = "status") -> list[Any]:
         """Return caproto's response for each role. An INVALID alarm means the IOC has lost its hardware."""
-        with self._connected() as deadline_s:
-            requests = [self._channels[role].read(data_type=kind, data_count=count) for role in roles]
-            replies = self._exchange(roles, requests, deadline_s)
+
+        def ask() -> list[Any]:
+            with self._connected() as deadline_s:
+                requests = [self._channels[role].read(data_type=kind, data_count=count) for role in roles]
+                return self._exchange(roles, requests, deadline_s)
+
+        try:
+            replies = ask()
+        except LinkLost as error:
+            if not isinstance(error.__cause__, ConnectionError):
+                raise
+            replies = ask()  # the IOC may have restarted since the last call
         for role, reply in zip(roles, replies, strict=True):
             if failure := _failure(reply):
                 raise LinkLost(f"{self.names[role]} cannot be read: {failure}")
