@@ -95,6 +95,18 @@ class Belief(ABC):
     @abstractmethod
     def scores(self, targets: Tensor) -> Tensor: ...
 
+    def targets(self, points: Array) -> tuple[Array, Array]:
+        """Return the model's mean and standard deviation at each point, on its own scale."""
+        mean, sd = self.model.marginals(self.inputs(points))
+        return mean.numpy(), sd.numpy()
+
+    def lead(self, points: Array, best: Array, margin: float) -> Array:
+        """Return by how many standard deviations each point's target exceeds that of `best` plus `margin`."""
+        pairs = torch.stack(torch.broadcast_tensors(self.inputs(points), self.inputs(best[None])), dim=1)
+        mean, covariance = self.model.joint(pairs)
+        difference = mean.new_tensor([1.0, -1.0])
+        return ((mean @ difference - margin) / (covariance @ difference @ difference).sqrt()).numpy()
+
     def predict(self, points: Array) -> tuple[Array, Array]:
         """Return the expected score at each point, and its standard deviation."""
         mean, sd = self.model.marginals(self.inputs(points))
@@ -114,8 +126,7 @@ class Belief(ABC):
 
     def rivals(self, best: Array, candidates: Array, count: int = _RIVALS) -> Array:
         """Return `best`, then an even sample of the candidates that have some chance of beating it."""
-        points = np.vstack([best, candidates])
-        mean, sd = (values.numpy() for values in self.model.marginals(self.inputs(points)))
+        mean, sd = self.targets(np.vstack([best, candidates]))
         order = np.argsort((mean[0] - mean[1:]) / sd[1:], kind="stable")
         plausible = max(min(count, len(order)), int(np.sum(mean[1:] + 2 * sd[1:] > mean[0])))
         ranks = np.unique(np.linspace(0, plausible - 1, count).astype(int))

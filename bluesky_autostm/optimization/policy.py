@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from .hazards import Region
 from .space import Array, Space
 
 if TYPE_CHECKING:
@@ -52,7 +53,9 @@ class Situation:
     candidates: Array  # allowed and not forbidden; never empty
     pending: Array  # suggested, and not yet scored
     harmless: Array  # scanned without a hazard in this run, with any tip
+    forbidden: Sequence[Region]
     earlier: Sequence[Observation]  # from earlier runs or tips: hints, which may be stale
+    lattice_seen: bool
     confidence: float
     rng: np.random.Generator
 
@@ -62,6 +65,11 @@ class Policy(ABC):
 
     name: ClassVar[str]
     first_effort: ClassVar[float] = 1.0
+
+    @property
+    @abstractmethod
+    def usual_frames(self) -> float:
+        """The microscope time that it usually takes, in full frames."""
 
     @abstractmethod
     def fit(self, space: Space, observations: Sequence[Observation]) -> "Belief":

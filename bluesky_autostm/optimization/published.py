@@ -86,6 +86,10 @@ class Fixed(_Published):
         self._require("parameter", 0 <= self.parameter < math.inf, "0 or more")
         self._require("trials", self.trials >= 1, "1 or more")
 
+    @property
+    def usual_frames(self) -> float:
+        return self.trials
+
     def _schedule(self, scores: Sequence[float], trial: int) -> tuple[Decision, bool]:
         return Decision(self.acquisition, self.parameter), trial >= self.trials
 
@@ -116,6 +120,10 @@ class EiUcb(_Published):
         self._require("switch_by", self.switch_by >= 1, "1 or more")
         self._require("beta", 0 <= self.beta < math.inf, "0 or more")
         self._require("ucb_trials", self.ucb_trials >= 0, "0 or more")
+
+    @property
+    def usual_frames(self) -> float:
+        return (self.switch_by / 4 if callable(self.switch) else self.switch) + self.ucb_trials
 
     def describe(self) -> dict[str, Any]:
         if callable(self.switch) and not isinstance(self.switch, Stalled):
@@ -149,6 +157,10 @@ class BetaAnnealing(_Published):
         self._require("beta", 0 < self.beta < math.inf, "above 0")
         self._require("decay", 0 < self.decay < 1, "between 0 and 1")
         self._require("final_beta", 0 < self.final_beta <= self.beta, "above 0 and at most beta")
+
+    @property
+    def usual_frames(self) -> float:
+        return 2 + math.floor(math.log(self.final_beta / self.beta, self.decay))
 
     def _schedule(self, scores: Sequence[float], trial: int) -> tuple[Decision, bool]:
         beta = self.beta * self.decay ** (trial - 1)

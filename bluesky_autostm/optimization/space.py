@@ -17,6 +17,7 @@ _BIAS_STEPS, _SETPOINT_STEPS = 49, 17  # electronic structure is sharp in bias; 
 _AXIS_STEPS = 9
 _SCATTERED = 512  # candidates spread over all axes, where there are further ones
 _MOST_AXES = 6
+_USUAL_AREA = 23.0  # (1 + ln 51)(1 + ln 40)
 _LEAST_BIAS_MV = 10.0  # how near a range that straddles zero comes to it
 _RESERVED = {"_id", "bias_mV", "setpoint_pA", "effort", "score", "score_sd", "has_lattice", "hazard"}
 
@@ -57,6 +58,7 @@ class Space:
             )
         self.allowed_share = float(inside.mean())
         self._grid = np.unique(box[inside], axis=0)
+        self.size = self._size()
         self.map_axes = self._axes(MAP_SIDE, MAP_SIDE)
 
     def allows(self, points: Array) -> Mask:
@@ -131,6 +133,13 @@ class Space:
 
     def setting(self, point: Array) -> dict[str, float]:
         return dict(zip(self.names, point.tolist(), strict=True))
+
+    def _size(self) -> float:
+        """Return the work of a search here, relative to one over 10-510 mV and 50-2000 pA or more."""
+        spans = np.ptp(self.features(self.complete(self._grid, self.gentlest()))[:, :2], axis=0)
+        plane = min(1.0, math.sqrt(np.prod(1 + spans) / _USUAL_AREA))
+        further = sum(high > low for low, high in self._axis_ranges)
+        return plane * (1 + 0.5 * (len(self._bias_ranges) - 1 + further))
 
     def _axes(self, biases: int, setpoints: int) -> tuple[Array, Array]:
         each = biases // len(self._bias_ranges)

@@ -239,7 +239,9 @@ class Tuner:
                 candidates=candidates,
                 pending=self._rows([]),
                 harmless=self._harmless,
+                forbidden=tuple(self._forbidden),
                 earlier=self._earlier,
+                lattice_seen=seen,
                 confidence=belief.confidence(best.point, candidates) if best and seen else 0.0,
                 rng=self._rng,
             )
