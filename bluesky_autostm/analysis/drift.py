@@ -24,7 +24,7 @@ _SHEAR = 0.025  # of one frame against the other, as under a wandering drift of 
 
 @dataclass(frozen=True)
 class Shift:
-    """Where features lie in the image, less where they lay in the reference; x along a row, y down the rows."""
+    """Where features lie in the image, less where in the reference; x along a row, y down the rows."""
 
     x_nm: float
     y_nm: float

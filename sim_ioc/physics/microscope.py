@@ -8,17 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import tip as tips
+from .contour import contour_pm
 from .environment import Environment
-from .feedback import close_loop
 from .junction import CONTACT_MOHM, Bands, Junction
-from .noise import Noise
 from .raster import Frame, Raster
 from .samples import Sample
-from .scanner import Drift, Piezo
-from .surface import Mark, Points, Probe, marks_pm
+from .scanner import Drift, Piezo, travel
+from .signals import Signals
+from .surface import Mark, Points, crater, debris
 from .tip import Tip
 
 _BLOCK_TICKS = 1 << 15  # computed at once: few enough to stay in the processor's cache
+_MOST_CHANGES_PER_HOUR = 3600.0  # near contact the law would give millions
 _FIELD_MV = 2000.0  # V0: at this bias the tip changes twice as often
 
 
@@ -48,13 +49,12 @@ class Microscope:
 
         self._bands = Bands(sample.sublattices, self.environment.temperature_K)
         self._drift, self._piezo = Drift(self.environment, drift_rng), Piezo(self.environment)
-        self._noise = Noise(self.environment, noise_rng)
+        self._signals = Signals(self.environment, noise_rng)
         self._wear_left = self._rng.exponential()  # the tip changes when its integrated rate reaches this
-        self._loop_state: NDArray | None = None
         self._bias_mV, self._setpoint_pA = float(sample.start_bias_mV), float(sample.start_setpoint_pA)
         self._feedback, self._gain = True, 80.0
         self._junction = self._junction_at(self._bias_mV)
-        self._gap_nm = self._junction.gap_nm(self._setpoint_pA)
+        self._gap_nm = self._first_gap_nm = self._junction.gap_nm(self._setpoint_pA)
         self._z_pm = 0.0
         self._settle()
 
@@ -84,7 +84,7 @@ class Microscope:
 
     @gain.setter
     def gain(self, value: float) -> None:
-        self._gain, self._loop_state = _positive(value, "The gain"), None
+        self._gain = _positive(value, "The gain")
 
     @property
     def feedback(self) -> bool:
@@ -94,7 +94,7 @@ class Microscope:
     @feedback.setter
     def feedback(self, on: bool) -> None:
         self._settle()
-        self._feedback, self._loop_state = bool(on), None
+        self._feedback = bool(on)
         if on and self.withdrawn:
             self.withdrawn = self.crashed = False
         self._settle()
@@ -114,7 +114,7 @@ class Microscope:
         """One reading, with the bias's sign."""
         limit_pA = self.environment.preamplifier_range_pA
         current_pA = limit_pA if self._touching else self._junction.current_pA(self._gap_nm)
-        reading_pA = min(current_pA + self._noise.reading_pA(self._junction, current_pA), limit_pA)
+        reading_pA = min(current_pA + self._signals.noise.reading_pA(self._junction, current_pA), limit_pA)
         return -reading_pA if self._bias_mV < 0 else reading_pA
 
     @property
@@ -131,7 +131,8 @@ class Microscope:
     def changes_per_hour(self) -> float:
         """Truth: the tip's present rate of change, L0 (1 + (R0 / R)^2 + (V / V0)^4)."""
         stress = (self.sample.changing_MOhm / self._gap_MOhm) ** 2 + (self._bias_mV / _FIELD_MV) ** 4
-        return 0.0 if self.withdrawn or self.crashed else self.environment.tip_changes_per_hour * (1 + stress)
+        per_hour = min(self.environment.tip_changes_per_hour * (1 + stress), _MOST_CHANGES_PER_HOUR)
+        return 0.0 if self.withdrawn or self.crashed else per_hour
 
     def wait(self, duration_s: float) -> None:
         """Let time pass with the tip at rest."""
@@ -171,13 +172,8 @@ class Microscope:
 
     def crash(self) -> None:
         """Drive the tip into the sample. It stays there, with the current saturated, until withdrawn."""
-        if self.crashed:
-            return
-        self.crashed, self._gap_nm = True, 0.0
-        x_nm, y_nm = self.position_nm
-        diameter_nm = 2 * 25 ** self._rng.random()
-        self.marks.append(Mark(x_nm=x_nm, y_nm=y_nm, sd_nm=diameter_nm / 4, height_pm=-100 * diameter_nm))
-        self._fit_tip(tips.after_crash(self.tip, self._rng))
+        if not self.crashed:
+            self._crash_at(self.position_nm)
 
     def clone(self, seed: int = 0) -> "Microscope":
         """Return a twin with this tip for good, and other noise, to measure what a setting truly gives."""
@@ -185,7 +181,7 @@ class Microscope:
         twin = copy.deepcopy(self, {id(part): part for part in shared})
         twin.environment = replace(self.environment, tip_changes_per_hour=0.0)
         twin.scanning = False
-        twin._noise.reseed(np.random.default_rng([seed, 1]))
+        twin._signals.noise.reseed(np.random.default_rng([seed, 1]))
         return twin
 
     def scan(self, raster: Raster | None = None) -> Frame:
@@ -198,8 +194,7 @@ class Microscope:
         """Go to a frame's first line, and return the blank frame that `scan_lines` fills."""
         self.move_to(*raster.line_centers_nm([0])[0] - raster.axes[0] * raster.width_nm / 2)
         self.frame, self.lines_done, self.scanning = Frame.blank(raster), 0, True
-        self._loop_state = None
-        self._noise.begin()
+        self._signals.begin()
         return self.frame
 
     def scan_lines(self, count: int) -> None:
@@ -211,7 +206,9 @@ class Microscope:
         block = max(_BLOCK_TICKS // (2 * raster.pixels), 1)
         while self.lines_done < last:
             if self._next_change_s < raster.line_time_s:
-                self._scan_through_change(self.frame)
+                before = self.tip, self._next_change_s / raster.line_time_s
+                self.change_tip()
+                self._scan_block(self.frame, 1, before)
             else:
                 calm_lines = self._next_change_s / raster.line_time_s
                 self._scan_block(self.frame, int(min(last - self.lines_done, block, calm_lines)))
@@ -260,141 +257,67 @@ class Microscope:
         self._junction = self._junction_at(self._bias_mV)
         self._settle()
 
+    def _crash_at(self, place_nm: NDArray) -> None:
+        self.crashed, self._gap_nm = True, 0.0
+        self.marks.append(crater(place_nm, self._rng))
+        self._fit_tip(tips.after_crash(self.tip, self._rng))
+
     def _condition(self, strength: float) -> None:
-        if self.withdrawn:
-            return
-        tip = tips.after_conditioning(self.tip, strength, self._rng)
+        tip = self.tip if self.withdrawn else tips.after_conditioning(self.tip, strength, self._rng)
         if tip is not self.tip:
-            spread_nm = min(5 * strength**2, 50.0)
-            for _ in range(1 + self._rng.poisson(min(strength, 5))):
-                x_nm, y_nm = self.position_nm + spread_nm * self._rng.uniform(-0.7, 0.7, 2)
-                sd_nm, height_pm = self._rng.uniform(0.4, 1.5), self._rng.uniform(50, 250)
-                self.marks.append(Mark(x_nm=x_nm, y_nm=y_nm, sd_nm=sd_nm, height_pm=height_pm))
+            self.marks += debris(self.position_nm, strength, self._rng)
             self._fit_tip(tip)
 
-    def _height_pm(self, origin_nm: NDArray, x_nm: NDArray, y_nm: NDArray, tip: Tip) -> NDArray:
-        """Return the z at which this tip would touch the surface, as the current tells it."""
-        decay_per_nm = self._junction.decay_per_nm
-        distance_nm = min(self._gap_nm, 2.0) + tip.radius_nm  # further out no current is left to matter
-        probe = Probe(decay_per_nm=decay_per_nm, distance_nm=distance_nm, shares=self._junction.shares)
-
-        def under_apex(offset_nm: tuple[float, float]) -> NDArray:
-            points = Points(origin_nm + offset_nm, x_nm, y_nm)
-            height_pm = self.sample.surface.height_pm(points, probe)
-            return height_pm + marks_pm(self.marks, points, probe) if self.marks else height_pm
-
-        height_pm = under_apex((0.0, 0.0))
-        if tip.second_weight:  # the two apexes' currents add
-            per_pm = decay_per_nm / 1e3
-            lead = np.clip(per_pm * (under_apex(tip.second_offset_nm) - height_pm), -80, 80)
-            height_pm += np.log((1 + tip.second_weight * np.exp(lead)) / (1 + tip.second_weight)) / per_pm
-        return height_pm + tip.length_pm
+    def _ground_pm(self, points: Points, tip: Tip) -> NDArray:
+        return contour_pm(self.sample.surface, self.marks, points, tip, self._junction, self._gap_nm)
 
     def _settle(self) -> None:
-        """Bring z and the gap up to date, and crash if they meet."""
+        """Bring z and the gap up to date, and crash if no gap is left."""
         if self._touching:
             return
         if self._feedback:
             saturated = self._setpoint_pA >= self.environment.preamplifier_range_pA
-            gap_nm = 0.0 if saturated else self._junction.gap_nm(self._setpoint_pA)
-            self._piezo.command_nm[2] += gap_nm - min(self._gap_nm, 2.0)
-            self._gap_nm = gap_nm
-        if self._feedback or not self.scanning:  # a scan with z held finds its own gap, line by line
-            drift_nm, creep_nm = self._drift.offset_nm(self.time_s), self._piezo.creep_nm
-            place_nm = (self._piezo.command_nm + creep_nm - drift_nm)[:2]
-            ground_pm = float(self._height_pm(place_nm, np.zeros(1), np.zeros(1), self.tip)[0])
-            ground_pm += 1e3 * float(drift_nm[2] - creep_nm[2])
-            wanted_pm = ground_pm + 1e3 * self._gap_nm
-            if self._feedback:
-                reach_pm = 1e3 * self.environment.z_range_nm
-                self._z_pm = min(max(wanted_pm, -reach_pm), reach_pm)
-            self._gap_nm += (self._z_pm - wanted_pm) / 1e3
+            self._gap_nm = 0.0 if saturated else self._junction.gap_nm(self._setpoint_pA)
+            self._piezo.command_nm[2] = self._gap_nm - self._first_gap_nm
+        error_nm = self._piezo.creep_nm - self._drift.offset_nm(self.time_s)
+        here = Points((self._piezo.command_nm + error_nm)[:2], np.zeros(1), np.zeros(1))
+        wanted_pm = float(self._ground_pm(here, self.tip)[0]) + 1e3 * (self._gap_nm - float(error_nm[2]))
+        if self._feedback:
+            reach_pm = 1e3 * self.environment.z_range_nm
+            self._z_pm = min(max(wanted_pm, -reach_pm), reach_pm)
+        self._gap_nm += (self._z_pm - wanted_pm) / 1e3
         if self._gap_nm <= 0:
             self.crash()
 
-    def _scan_through_change(self, frame: Frame) -> None:
-        old_tip, share = self.tip, self._next_change_s / frame.line_time_s
-        self.change_tip()
-        self._scan_block(frame, 1, (old_tip, share))
-
     def _scan_block(self, frame: Frame, count: int, before: tuple[Tip, float] | None = None) -> None:
         """Scan whole lines. `before` is an earlier tip, and the share of the line that it still scanned."""
-        raster = frame.raster
-        sweep_nm = raster.sweep_nm(self.environment.hysteresis)
-        ticks_s = np.arange(len(sweep_nm)) * raster.pixel_time_s
-        edges_s = np.arange(count + 1) * raster.line_time_s
-        starts_s = self.time_s + edges_s[:-1]
-
-        # Drift and creep are slow enough to be taken as straight within a line.
-        velocity = np.append(raster.axes[1] * raster.height_nm / raster.duration_s, 0.0)
-        errors_nm = self._piezo.glide(velocity, edges_s) - self._drift.offset_nm(self.time_s + edges_s)
-        centers_nm = raster.line_centers_nm(self.lines_done + np.arange(count)) + errors_nm[:-1, :2]
-        slips_nm = np.diff(errors_nm, axis=0)
-        along = np.array([np.ones_like(ticks_s), ticks_s / raster.line_time_s, sweep_nm])
-        x_nm, y_nm = (
-            np.column_stack([centers_nm[:, i] - centers_nm[0, i], slips_nm[:, i], np.full(count, fast)])
-            @ along
-            for i, fast in enumerate(raster.axes[0])
-        )
-        ground_pm = self._height_pm(centers_nm[0], x_nm, y_nm, self.tip)
+        path = travel(frame.raster, self.lines_done, count, self.time_s, self._piezo, self._drift)
+        ground_pm = self._ground_pm(path.points, self.tip)
         if before:
-            early = np.s_[:, : 1 + int(before[1] * len(ticks_s))]
-            ground_pm[early] = self._height_pm(centers_nm[0], x_nm[early], y_nm[early], before[0])
-        ground_pm = ground_pm - 1e3 * np.column_stack([errors_nm[:-1, 2], slips_nm[:, 2]]) @ along[:2]
+            early = np.s_[:, : 1 + int(before[1] * ground_pm.shape[1])]
+            ground_pm[early] = self._ground_pm(path.points, before[0])[early]
+        closeness = self.sample.hopping_MOhm / self._gap_MOhm
+        ground_pm = self._signals.with_hops(ground_pm - path.z_error_pm, path, self.tip, closeness)
 
-        z_pm, current_pA, gaps_pm = self._respond(ground_pm, starts_s, ticks_s)
-        contact = 0 if self._touching else _first(gaps_pm <= 0)
+        if self._feedback and not self._touching:
+            z_pm, current_pA = self._signals.following(
+                ground_pm, path, self._junction, self._setpoint_pA, self._gain
+            )
+        else:
+            z_pm = np.full_like(ground_pm, self._z_pm)
+            current_pA = self._signals.held(z_pm - ground_pm, path, self._junction)
+
+        touches = (z_pm <= ground_pm).ravel() | self._touching
+        contact = int(touches.argmax()) if touches.any() else None
         if contact is not None:
             z_pm.flat[contact:] = z_pm.flat[contact]
             current_pA.flat[contact:] = self.environment.preamplifier_range_pA
-        signed_pA = -current_pA if self._bias_mV < 0 else current_pA
-        frame.store(self.lines_done, z_pm, signed_pA, centers_nm + slips_nm[:, :2] / 4)
-        self._pass_time(count * raster.line_time_s)
+        frame.store(self.lines_done, z_pm, -current_pA if self._bias_mV < 0 else current_pA, path.centers_nm)
+        self._pass_time(count * frame.line_time_s)
         self.lines_done += count
         self._z_pm = float(z_pm[-1, -1])
         if contact is not None and not self.crashed:
-            place_nm = centers_nm[0] + (x_nm.flat[contact], y_nm.flat[contact])
-            self._piezo.command_nm[:2] += place_nm - self.position_nm
-            self.crash()
-
-    def _respond(self, ground_pm: NDArray, starts_s: NDArray, ticks_s: NDArray) -> tuple[NDArray, ...]:
-        """Return z, the current's magnitude and the true gap, as the tip passes over this ground."""
-        junction, noise, tick_s = self._junction, self._noise, float(ticks_s[1])
-        following = self._feedback and not self._touching
-        mean_pA = self._setpoint_pA if following else max(junction.current_pA(self._gap_nm), 1.0)
-
-        if hops_Hz := self.tip.hops_Hz:
-            hopped = noise.loose_atom.hopped(hops_Hz, hops_Hz, tick_s, ground_pm.size)
-            ground_pm = ground_pm + self.tip.hop_pm * hopped.reshape(ground_pm.shape)
-        size_pm, out_Hz, back_Hz = tips.pulled_hops(self.sample.hopping_MOhm / self._gap_MOhm)
-        if out_Hz > 1e-4:
-            hopped = noise.pulled_atom.hopped(out_Hz, back_Hz, tick_s, ground_pm.size)
-            ground_pm = ground_pm + size_pm * hopped.reshape(ground_pm.shape)
-        noise_pm = noise.tones_pm(junction, mean_pA, starts_s, ticks_s)
-        noise_pm += noise.random_pm(junction, mean_pA, tick_s, ground_pm.size).reshape(ground_pm.shape)
-
-        per_pm, limit_pA = junction.decay_per_nm / 1e3, self.environment.preamplifier_range_pA
-        if not following:
-            gaps_pm = self._z_pm - ground_pm
-            current_pA = junction.contact_pA * np.exp(-per_pm * np.clip(gaps_pm, 0, 3000))
-            current_pA += mean_pA * per_pm * noise_pm
-            return np.full_like(gaps_pm, self._z_pm), np.minimum(current_pA, limit_pA), gaps_pm
-
-        loop = close_loop(self._gain, junction.decay_per_nm, tick_s, self.environment)
-        sensed_pm = ground_pm + noise_pm + 1e3 * self._gap_nm
-        state = loop.settled * sensed_pm[0, 0] if self._loop_state is None else self._loop_state
-        z_pm, self._loop_state = loop.follow(sensed_pm.ravel(), state)
-        z_pm = z_pm.reshape(ground_pm.shape)
-        if loop.oscillation_pm:
-            z_pm += noise.oscillation_pm(loop.oscillation_pm, loop.oscillation_Hz, starts_s, ticks_s)
-        reach_pm = 1e3 * self.environment.z_range_nm
-        np.clip(z_pm, -reach_pm, reach_pm, out=z_pm)
-        excess = np.clip((per_pm * (sensed_pm - z_pm)).astype(np.float32), -50, 50)
-        return z_pm, np.minimum(mean_pA * np.exp(excess), limit_pA), z_pm - ground_pm
-
-
-def _first(mask: NDArray) -> int | None:
-    return int(mask.argmax()) if mask.any() else None
+            self._crash_at(path.place_nm(contact))
 
 
 def _finite(value: float, name: str) -> float:

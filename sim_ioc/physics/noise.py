@@ -12,6 +12,7 @@ from scipy.signal import sosfilt
 
 from .environment import Environment
 from .junction import Junction
+from .scanner import Path
 
 _ELECTRON_PC = 1.602e-7
 _HARMONICS = np.array([1.0, 0.3, 0.4])  # of the mains, in amplitude
@@ -47,30 +48,26 @@ class Noise:
         """Return the error of one reading, averaged over 10 ms."""
         return self.current_density(junction, current_pA) * math.sqrt(50) * self._reading_rng.normal()
 
-    def random_pm(self, junction: Junction, current_pA: float, tick_s: float, count: int) -> NDArray:
-        """Return the next ticks of white and 1/f noise: dz = dI / (2 kappa I)."""
-        per_tick = 1e3 / junction.decay_per_nm / math.sqrt(2 * tick_s)
-        white = self._white_rng.standard_normal(count, np.float32)
-        white *= per_tick * self.current_density(junction, current_pA) / current_pA
-        drive = self._flicker_rng.standard_normal(count, np.float32)
-        drive *= per_tick * self._environment.flicker / math.sqrt(_FLICKER_VARIANCE_HZ)
-        pink, self._flicker_state = sosfilt(_pinking(tick_s), drive, zi=self._flicker_state)
-        return pink + white
-
     def begin(self) -> None:
         """Start a frame, whose tick may differ from the last one's."""
         self._flicker_state[:] = 0
 
-    def tones_pm(self, junction: Junction, current_pA: float, starts_s: NDArray, ticks_s: NDArray) -> NDArray:
-        """Return hum and vibration, [line, tick], each averaged over its tick."""
-        hum_pm = 1e3 * self._environment.hum_pA * _HARMONICS / (junction.decay_per_nm * current_pA)
-        amplitudes_pm = np.concatenate([hum_pm, self._vibration_pm]) * np.sinc(self._tones_Hz * ticks_s[1])
-        return _sinusoids(amplitudes_pm, self._tones_Hz, self._phases[:-1], starts_s, ticks_s)
+    def height_pm(self, junction: Junction, current_pA: float, path: Path) -> NDArray:
+        """Return all noise along a path, each tick's mean: dz = dI / (2 kappa I)."""
+        shape, pm_per_share = path.z_error_pm.shape, 1e3 / junction.decay_per_nm
+        per_density = pm_per_share / math.sqrt(2 * path.tick_s)
+        white = self._white_rng.standard_normal(shape, np.float32)
+        white *= per_density * self.current_density(junction, current_pA) / current_pA
+        drive = self._flicker_rng.standard_normal(white.size, np.float32)
+        drive *= per_density * self._environment.flicker / math.sqrt(_FLICKER_VARIANCE_HZ)
+        pink, self._flicker_state = sosfilt(_pinking(path.tick_s), drive, zi=self._flicker_state)
 
-    def oscillation_pm(
-        self, size_pm: float, frequency_Hz: float, starts_s: NDArray, ticks_s: NDArray
-    ) -> NDArray:
-        return _sinusoids(np.array([size_pm]), np.array([frequency_Hz]), self._phases[-1:], starts_s, ticks_s)
+        hum_pm = pm_per_share * self._environment.hum_pA * _HARMONICS / current_pA
+        tones_pm = np.concatenate([hum_pm, self._vibration_pm]) * np.sinc(self._tones_Hz * path.tick_s)
+        return _sinusoids(tones_pm, self._tones_Hz, self._phases[:-1], path) + pink.reshape(shape) + white
+
+    def oscillation_pm(self, size_pm: float, frequency_Hz: float, path: Path) -> NDArray:
+        return _sinusoids(np.array([size_pm]), np.array([frequency_Hz]), self._phases[-1:], path)
 
 
 class Telegraph:
@@ -79,20 +76,20 @@ class Telegraph:
     def __init__(self, rng: np.random.Generator) -> None:
         self._rng, self._hopped = rng, False
 
-    def hopped(self, out_Hz: float, back_Hz: float, tick_s: float, count: int) -> NDArray:
-        """Say, for each of the next ticks, whether it is on its other site."""
-        mixed = -math.expm1(-(out_Hz + back_Hz) * tick_s)
-        draws = self._rng.random(count, np.float32)
+    def hopped(self, out_Hz: float, back_Hz: float, path: Path) -> NDArray:
+        """Say, for each tick, whether it is on its other site."""
+        mixed = -math.expm1(-(out_Hz + back_Hz) * path.tick_s)
+        draws = self._rng.random(path.z_error_pm.size, np.float32)
         events = np.flatnonzero(draws < mixed)
         states = np.append(self._hopped, draws[events] < mixed * out_Hz / (out_Hz + back_Hz))
         self._hopped = bool(states[-1])
-        return np.repeat(states, np.diff(events, prepend=0, append=count))
+        return np.repeat(states, np.diff(events, prepend=0, append=len(draws))).reshape(path.z_error_pm.shape)
 
 
-def _sinusoids(sizes: NDArray, Hz: NDArray, phases: NDArray, starts_s: NDArray, ticks_s: NDArray) -> NDArray:
+def _sinusoids(sizes: NDArray, Hz: NDArray, phases: NDArray, path: Path) -> NDArray:
     # The angle-sum rule makes this one small matrix product.
-    by_line = 2 * math.pi * np.outer(starts_s, Hz) + phases
-    by_tick = 2 * math.pi * np.outer(Hz, ticks_s)
+    by_line = 2 * math.pi * np.outer(path.starts_s, Hz) + phases
+    by_tick = 2 * math.pi * np.outer(Hz, path.ticks_s)
     lines = np.hstack([sizes * np.sin(by_line), sizes * np.cos(by_line)])
     return lines @ np.vstack([np.cos(by_tick), np.sin(by_tick)])
 

@@ -1,11 +1,14 @@
-"""Why the tip is not where it was sent: thermal drift and piezo creep."""
+"""Why the tip is not where it was sent: thermal drift, and the piezo's creep and hysteresis."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .environment import Environment
+from .raster import Raster
+from .surface import Points
 
 _WANDER_PERIODS_S = (2_500.0, 20_000.0)
 _WANDER_TERMS = 4
@@ -46,6 +49,7 @@ class Piezo:
         self._taus_s = environment.creep_s / 4 * np.exp(_CREEP_SPACING * np.arange(_CREEP_TERMS))
         per_e_fold = environment.creep / math.log(10)
         self._weights = per_e_fold * _CREEP_SPACING * np.exp(-environment.creep_s / self._taus_s)
+        self.hysteresis = environment.hysteresis
         self.command_nm = np.zeros(3)
         self._lagged_nm = np.zeros((_CREEP_TERMS, 3))
 
@@ -65,3 +69,45 @@ class Piezo:
 
     def rest(self, duration_s: float) -> None:
         self._lagged_nm -= np.expm1(-duration_s / self._taus_s)[:, None] * (self.command_nm - self._lagged_nm)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Path:
+    """Where the tip really is during some whole lines, as [line, tick]. A tick lasts one pixel."""
+
+    points: Points
+    z_error_pm: NDArray  # how much further from the sample than z says
+    starts_s: NDArray  # of the lines
+    ticks_s: NDArray  # from a line's start
+    centers_nm: NDArray  # of the traces
+
+    @property
+    def tick_s(self) -> float:
+        return float(self.ticks_s[1])
+
+    def place_nm(self, tick: int) -> NDArray:
+        return self.points.origin_nm + np.array([self.points.x_nm.flat[tick], self.points.y_nm.flat[tick]])
+
+
+def travel(raster: Raster, first_line: int, count: int, time_s: float, piezo: Piezo, drift: Drift) -> Path:
+    """Move the piezo through these lines. Drift and creep are slow enough to run straight within one."""
+    sweep_nm = raster.sweep_nm(piezo.hysteresis)
+    ticks_s = np.arange(len(sweep_nm)) * raster.pixel_time_s
+    edges_s = np.arange(count + 1) * raster.line_time_s
+    velocity = np.append(raster.axes[1] * raster.height_nm / raster.duration_s, 0.0)
+    errors_nm = piezo.glide(velocity, edges_s) - drift.offset_nm(time_s + edges_s)
+    slips_nm = np.diff(errors_nm, axis=0)
+    centers_nm = raster.line_centers_nm(first_line + np.arange(count)) + errors_nm[:-1, :2]
+
+    along = np.array([np.ones_like(ticks_s), ticks_s / raster.line_time_s, sweep_nm])
+    x_nm, y_nm = (
+        np.column_stack([centers_nm[:, i] - centers_nm[0, i], slips_nm[:, i], np.full(count, fast)]) @ along
+        for i, fast in enumerate(raster.axes[0])
+    )
+    return Path(
+        points=Points(centers_nm[0], x_nm, y_nm),
+        z_error_pm=1e3 * np.column_stack([errors_nm[:-1, 2], slips_nm[:, 2]]) @ along[:2],
+        starts_s=time_s + edges_s[:-1],
+        ticks_s=ticks_s,
+        centers_nm=centers_nm + slips_nm[:, :2] / 4,
+    )

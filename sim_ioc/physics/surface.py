@@ -98,6 +98,21 @@ class Mark:
     height_pm: float
 
 
+def crater(place_nm: NDArray, rng: np.random.Generator) -> Mark:
+    """What a crash leaves: a hole 2 to 50 nm wide."""
+    width_nm = 2 * 25 ** rng.random()
+    return Mark(x_nm=place_nm[0], y_nm=place_nm[1], sd_nm=width_nm / 4, height_pm=-100 * width_nm)
+
+
+def debris(place_nm: NDArray, strength: float, rng: np.random.Generator) -> list[Mark]:
+    """What a pulse or poke leaves: a few clusters, within 5 nm at the threshold and 50 nm at most."""
+    marks = []
+    for _ in range(1 + rng.poisson(min(strength, 5))):
+        x_nm, y_nm = place_nm + min(5 * strength**2, 50.0) * rng.uniform(-0.7, 0.7, 2)
+        marks.append(Mark(x_nm=x_nm, y_nm=y_nm, sd_nm=rng.uniform(0.4, 1.5), height_pm=rng.uniform(50, 250)))
+    return marks
+
+
 def marks_pm(marks: list[Mark], points: Points, probe: Probe) -> NDArray:
     height_pm = points.zeros()
     (left, top), (right, bottom) = points.low_nm.tolist(), points.high_nm.tolist()

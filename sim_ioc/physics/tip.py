@@ -87,7 +87,7 @@ def after_conditioning(tip: Tip, strength: float, rng: np.random.Generator) -> T
 
 
 def pulled_hops(closeness: float) -> tuple[float, float, float]:
-    """A close sample pulls the apex atom aside, and it springs back. Return the size in pm and both rates in Hz.
+    """A close sample pulls the apex atom aside, and it springs back. Return the size (pm) and rates (Hz).
 
     `closeness` is the sample's hopping resistance over the junction's. The form is a modeling choice.
     """

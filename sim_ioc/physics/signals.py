@@ -1,0 +1,62 @@
+"""z and the current, as the tip passes over the ground: hops, noise, the loop and the preamplifier."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .environment import Environment
+from .feedback import Loop, close_loop
+from .junction import Junction
+from .noise import Noise
+from .scanner import Path
+from .tip import Tip, pulled_hops
+
+
+class Signals:
+    """Holds what runs on from one line to the next. Currents are magnitudes."""
+
+    def __init__(self, environment: Environment, rng: np.random.Generator) -> None:
+        self._environment = environment
+        self.noise = Noise(environment, rng)
+        self._running: tuple[Loop, NDArray] | None = None
+
+    def begin(self) -> None:
+        """Start a frame, with the loop settled."""
+        self._running = None
+        self.noise.begin()
+
+    def with_hops(self, ground_pm: NDArray, path: Path, tip: Tip, closeness: float) -> NDArray:
+        """Add the hops of a loose apex atom, and of one that the sample pulls at."""
+        if tip.hops_Hz:
+            ground_pm = ground_pm + tip.hop_pm * self.noise.loose_atom.hopped(tip.hops_Hz, tip.hops_Hz, path)
+        size_pm, out_Hz, back_Hz = pulled_hops(closeness)
+        if out_Hz > 1e-4:
+            ground_pm = ground_pm + size_pm * self.noise.pulled_atom.hopped(out_Hz, back_Hz, path)
+        return ground_pm
+
+    def following(
+        self, ground_pm: NDArray, path: Path, junction: Junction, setpoint_pA: float, gain_nm_per_s: float
+    ) -> tuple[NDArray, NDArray]:
+        """Return z and the current with feedback on."""
+        sensed_pm = ground_pm + self.noise.height_pm(junction, setpoint_pA, path)
+        sensed_pm += 1e3 * junction.gap_nm(setpoint_pA)
+        loop = close_loop(gain_nm_per_s, junction.decay_per_nm, path.tick_s, self._environment)
+        # A filter's state means nothing to another, so a loop that has changed starts out settled.
+        same = self._running and np.array_equal(self._running[0].denominator, loop.denominator)
+        state = self._running[1] if self._running and same else loop.settled * sensed_pm[0, 0]
+        z_pm, state = loop.follow(sensed_pm.ravel(), state)
+        z_pm, self._running = z_pm.reshape(ground_pm.shape), (loop, state)
+        if loop.oscillation_pm:
+            z_pm += self.noise.oscillation_pm(loop.oscillation_pm, loop.oscillation_Hz, path)
+        reach_pm = 1e3 * self._environment.z_range_nm
+        np.clip(z_pm, -reach_pm, reach_pm, out=z_pm)
+        excess = np.clip((sensed_pm - z_pm).astype(np.float32) * (junction.decay_per_nm / 1e3), -50, 50)
+        return z_pm, np.minimum(setpoint_pA * np.exp(excess), self._environment.preamplifier_range_pA)
+
+    def held(self, gaps_pm: NDArray, path: Path, junction: Junction) -> NDArray:
+        """Return the current with z held."""
+        self._running = None
+        per_pm, limit_pA = junction.decay_per_nm / 1e3, self._environment.preamplifier_range_pA
+        current_pA = junction.contact_pA * np.exp(-per_pm * np.clip(gaps_pm, 0, 3000))
+        mean_pA = min(max(float(current_pA.mean()), 1.0), limit_pA)
+        current_pA += mean_pA * per_pm * self.noise.height_pm(junction, mean_pA, path)
+        return np.minimum(current_pA, limit_pA)
