@@ -9,8 +9,7 @@ from event_model import DocumentRouter
 
 from bluesky_autostm.catalog.format import RESULT, Result
 from bluesky_autostm.extras import require
-
-from .words import headline, summary
+from bluesky_autostm.views.words import headline, summary
 
 logger = logging.getLogger(__name__)
 

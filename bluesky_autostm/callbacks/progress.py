@@ -8,8 +8,7 @@ from event_model import DocumentRouter
 from tqdm import tqdm
 
 from bluesky_autostm.catalog.format import NOTICES, RESULT, TRIALS, Notice, Result, Trial
-
-from .words import duration, headline, summary, trial_line
+from bluesky_autostm.views.words import duration, headline, summary, trial_line
 
 
 class ProgressCallback(DocumentRouter):

@@ -35,3 +35,7 @@ def care_for(session: Session, bounds: Conditioning | None) -> TipCare | None:
 def stored_ranges(arguments: Mapping[str, Any]) -> dict[str, list[float] | None]:
     ranges = {name: arguments[name] for name in ("bias_mV", "setpoint_pA")}
     return {name: None if ends is None else [float(end) for end in ends] for name, ends in ranges.items()}
+
+
+def nearby_ranges(setting: Mapping[str, float], factor: float) -> dict[str, list[float]]:
+    return {name: sorted((value / factor, value * factor)) for name, value in setting.items()}

@@ -1,5 +1,6 @@
 """The `condition_tip` plan."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -7,13 +8,17 @@ from bluesky.utils import MsgGenerator
 
 from bluesky_autostm.analysis.tip import shortfall
 from bluesky_autostm.catalog.format import Result
+from bluesky_autostm.optimization import Tuner
 from ophyd_devices.stm import STM
 
-from ._arguments import notifier_for, require_stm
+from ._arguments import nearby_ranges, notifier_for, require_stm, stored_ranges
 from ._lifecycle import Ending, start_document, supervised
+from ._search import Search
 from ._session import Session
 from ._stubs import in_thread
 from ._tip_care import Conditioning, TipCare
+
+_NEARBY = 5.0
 
 
 def condition_tip(
@@ -29,7 +34,8 @@ def condition_tip(
 ) -> MsgGenerator[Result]:
     """Pulse the tip, away from the imaged area, until it gives a good image. A good tip is left alone.
 
-    The tip is judged at the present bias and setpoint, so choose ones at which a good tip shows the lattice.
+    If the image at the present setting is poor, settings within a factor of 5 in bias and setpoint are
+    tried before any pulse, as far as the limits allow. The microscope is left at the setting that it had.
 
     Parameters
     ----------
@@ -52,22 +58,27 @@ def condition_tip(
         raise ValueError("condition_tip needs conditioning to be True, or its bounds.")
     session = yield from in_thread(lambda: Session(stm, budget_s=None))
     stm.limits.check(**session.start)
-    care = TipCare(session, bounds)
+    ranges = nearby_ranges(session.start, _NEARBY)
+
+    def make_tuner(hints: Sequence[Mapping[str, Any]], begin: Mapping[str, float] | None) -> Tuner:
+        return Tuner(*ranges.values(), start=begin, allowed=stm.limits.allows, history=hints)
+
+    search = Search(session, make_tuner, TipCare(session, bounds))
     names = {"sample": sample, "material": material, "tip": tip}
-    document = start_document(stm, "condition_tip", {"conditioning": asdict(bounds)}, names, md)
+    plan_args = stored_ranges(ranges) | {"conditioning": asdict(bounds)}
+    more = {"policy": "auto", "map_axes": make_tuner([], None).map_axes}
+    document = start_document(stm, "condition_tip", plan_args, names, md, **more)
 
     def body() -> MsgGenerator[Ending]:
-        bad_frames = 0
-        while True:
-            trial, _, quality = yield from session.measure_whole(session.start, session.full_scan, "confirm")
-            complaint = shortfall(quality, bounds.good_score)
-            if not complaint:
-                return Ending("success", "the tip gives a good image", trial)
-            bad_frames += 1
-            if bad_frames == 1:
-                continue  # one bad frame is no reason to pulse
-            yield from session.notice("info", f"Conditioning the tip: {complaint}.")
-            if gave_up := (yield from care.condition(session.start, bounds.good_score)):
-                return Ending("needs_conditioning", f"{complaint}, and {gave_up}")
+        _, _, quality = yield from session.measure_whole(session.start, session.full_scan, "confirm")
+        if not shortfall(quality, bounds.good_score):
+            return Ending("success", "the tip is good")
+        # A good tip at a poor setting looks just like a blunt one, so the setting is tried first.
+        ending = yield from search.run(session.start)
+        if ending.best is None:
+            return ending
+        best = ending.best
+        place = f"{best.bias_mV:.4g} mV and {best.setpoint_pA:.4g} pA"
+        return Ending("success", f"the tip is good: it scores {best.score:.2f} at {place}")
 
     return (yield from supervised(session, body, document, notifier=notifier, verbose=verbose))

@@ -45,7 +45,7 @@ class Search:
     """
 
     def __init__(
-        self, session: Session, make_optimizer: MakeOptimizer, care: TipCare | None, max_trials: int
+        self, session: Session, make_optimizer: MakeOptimizer, care: TipCare | None, max_trials: int = 200
     ) -> None:
         self._session = session
         self._make_optimizer = make_optimizer

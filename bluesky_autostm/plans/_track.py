@@ -12,7 +12,7 @@ from bluesky_autostm.catalog.format import Result
 from bluesky_autostm.optimization import Tuner
 from ophyd_devices.stm import STM
 
-from ._arguments import care_for, notifier_for, require_positive, require_stm, stored_ranges
+from ._arguments import care_for, nearby_ranges, notifier_for, require_positive, require_stm, stored_ranges
 from ._history import carried_over, runs_to_resume
 from ._lifecycle import start_document, supervised
 from ._search import Search
@@ -22,7 +22,6 @@ from ._tip_care import Conditioning
 from ._tracking import Tracking
 
 _NEARBY = 2.0  # without ranges, re-tuning stays within this factor of the present setting
-_TRIALS_A_RETUNE = 100
 
 
 def track(
@@ -87,8 +86,7 @@ def track(
     session = yield from in_thread(lambda: Session(stm, budget_s=None, resumed=resumed))
     given: dict[str, Any] = {"bias_mV": bias_mV, "setpoint_pA": setpoint_pA}
     given |= {"sample": sample, "material": material, "tip": tip}
-    nearby = {name: sorted((value / _NEARBY, value * _NEARBY)) for name, value in session.start.items()}
-    chosen = carried_over(given, resumed, nearby)
+    chosen = carried_over(given, resumed, nearby_ranges(session.start, _NEARBY))
     if duration_s is None and frames is None:
         duration_s, frames = _what_is_left(resumed[-1]) if resumed else (None, None)
     if duration_s is None and frames is None:
@@ -100,7 +98,7 @@ def track(
         return Tuner(*ranges, start=begin, seed=seed, allowed=stm.limits.allows, history=hints)
 
     map_axes = make_tuner([], None).map_axes
-    search = Search(session, make_tuner, care_for(session, bounds), _TRIALS_A_RETUNE)
+    search = Search(session, make_tuner, care_for(session, bounds))
     tracking = yield from in_thread(Tracking, session, search, resumed, tolerance, max_drift_nm)
     if not session.affords(session.full_scan):
         raise ValueError(

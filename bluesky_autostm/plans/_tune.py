@@ -192,5 +192,6 @@ def _describe(optimizer: Optimizer, session: Session, budget_s: float | None) ->
     return {
         "policy": optimizer.policy_description["name"],
         "map_axes": optimizer.map_axes,
+        "allowed_share": optimizer.allowed_share,
         "expected_time_s": min(usual_s, budget_s or usual_s),
     }

@@ -1,0 +1,38 @@
+"""Run a plan from the shell."""
+
+import signal
+import sys
+import threading
+from contextlib import suppress
+from typing import Any
+
+from bluesky import RunEngine, RunEngineInterrupted
+from bluesky.utils import ProgressBarManager
+
+from bluesky_autostm.catalog import catalog_writer
+
+
+def run_plan(plan: Any, catalog: Any) -> int:
+    """Run `plan` into `catalog`, and return the exit status. One Ctrl-C stops it safely."""
+    engine = RunEngine(call_returns_result=True, context_managers=[])
+    engine.log.logger.disabled = True  # it would print a traceback before the error's one line
+    engine.subscribe(catalog_writer(catalog))
+    if sys.stdout.isatty():
+        engine.waiting_hook = ProgressBarManager(delay_draw=2.0)  # type: ignore[assignment]
+
+    def pause() -> None:
+        with suppress(Exception):  # the plan is already on its way out
+            engine.request_pause()
+
+    def on_interrupt(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second one must not cut the clean-up short
+        threading.Thread(target=pause).start()
+
+    previous = signal.signal(signal.SIGINT, on_interrupt)
+    try:
+        return 0 if engine(plan).plan_result.outcome == "success" else 2  # type: ignore[union-attr]
+    except RunEngineInterrupted:
+        engine.stop()
+        return 130
+    finally:
+        signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,102 @@
+"""A simulated microscope with a RunEngine beside it."""
+
+from collections import defaultdict
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from bluesky import RunEngine
+from event_model import DocumentRouter
+
+from bluesky_autostm.catalog.format import NOTICES, RESULT, TRIALS, Notice, Result, Trial
+from ophyd_devices.stm import Limits
+from sim_ioc.physics import make_sample
+from tests.rigs import Rig, rig
+
+
+class Documents(DocumentRouter):
+    """The latest run, as it was emitted. Images are left out."""
+
+    def __init__(self):
+        super().__init__()
+        self.start({})
+
+    def start(self, doc):
+        self.metadata, self.stop_document, self._names, self.streams = doc, None, {}, defaultdict(list)
+
+    def descriptor(self, doc):
+        self._names[doc["uid"]] = doc["name"]
+
+    def event(self, doc):
+        scalars = {key: value for key, value in doc["data"].items() if getattr(value, "ndim", 0) == 0}
+        self.streams[self._names[doc["descriptor"]]].append(scalars)
+
+    def stop(self, doc):
+        self.stop_document = doc
+
+    @property
+    def trials(self):
+        return [Trial.from_data(row) for row in self.streams[TRIALS]]
+
+    @property
+    def notices(self):
+        return [Notice.from_data(row) for row in self.streams[NOTICES]]
+
+    @property
+    def result(self):
+        return next((Result.from_data(row) for row in self.streams[RESULT]), None)
+
+
+@dataclass
+class Bench(Rig):
+    engine: RunEngine
+    run: Documents
+    box: dict
+
+    @property
+    def scope(self):
+        return self.instrument.microscope
+
+    @property
+    def setting(self):
+        return self.scope.bias_mV, self.scope.setpoint_pA
+
+    def at_trial(self, number, action):
+        """Call `action` once, when the trial of that number has been recorded."""
+        fired = []
+
+        def watch(name, doc):
+            if not fired and doc["data"].get("number") == number:
+                fired.append(True)
+                action()
+
+        self.engine.subscribe(watch, "event")
+
+
+def limits_for(sample):
+    """The limits that the sample's operator would set. They do not know of a gap."""
+    return Limits(
+        bias_mV=(min(10, sample.bias_mV[0]), 2000),
+        setpoint_pA=(5, max(2000, sample.setpoint_pA[1])),
+        min_resistance_MOhm=sample.min_resistance_MOhm,
+    )
+
+
+def small(name, pixels=128, rng=None):
+    """A sample whose frame is smaller, and quick to simulate."""
+    sample = make_sample(name, rng)
+    full = sample.raster
+    raster = replace(
+        full, width_nm=full.width_nm * 0.7, height_nm=full.height_nm * 0.7, pixels=pixels, lines=pixels
+    )
+    return replace(sample, raster=raster)
+
+
+@contextmanager
+def bench(kind="direct", sample="graphene", seed=0, limits=None, engine=None, **microscope):
+    sample = make_sample(sample) if isinstance(sample, str) else sample
+    engine, run = engine or RunEngine(context_managers=[]), Documents()
+    token = engine.subscribe(run)
+    with rig(kind, sample, seed, limits or limits_for(sample), **microscope) as parts:
+        box = {"bias_mV": sample.bias_mV, "setpoint_pA": sample.setpoint_pA}
+        yield Bench(**vars(parts), engine=engine, run=run, box=box)
+    engine.unsubscribe(token)
