@@ -17,10 +17,11 @@ def reduced_basis(first: NDArray, second: NDArray) -> NDArray:
     while True:
         if first @ first > second @ second:
             first, second = second, first
-        multiple = round(float(first @ second / (first @ first)))
-        if multiple == 0:
+        overlap = float(first @ second / (first @ first))
+        # A hexagonal cell has exactly a half, where rounding errors would step to and fro for ever.
+        if abs(overlap) < 0.5 + 1e-9:
             return np.array([first, second if first @ second >= 0 else -second])
-        second = second - multiple * first
+        second = second - round(overlap) * first
 
 
 @dataclass(frozen=True, eq=False, init=False)
