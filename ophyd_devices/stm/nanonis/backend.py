@@ -47,7 +47,7 @@ class NanonisBackend:
         (bias_V,) = self._numbers(commands.BIAS_GET)
         (setpoint_A,) = self._numbers(commands.SETPOINT_GET)
         feedback = bool(self.client.call(commands.FEEDBACK_GET)[0])
-        z_pm = from_si(*self._numbers(commands.Z_GET), prefix=PICO)
+        z_pm = from_si(self._numbers(commands.Z_GET)[0], PICO)
         return State(
             bias_mV=from_si(self.conventions.bias_sign * bias_V, MILLI),
             setpoint_pA=from_si(abs(setpoint_A), PICO),
@@ -58,7 +58,7 @@ class NanonisBackend:
         )
 
     def current_pA(self) -> float:
-        return from_si(*self._numbers(commands.CURRENT_GET), prefix=PICO)
+        return from_si(self._numbers(commands.CURRENT_GET)[0], PICO)
 
     def ranges(self) -> Ranges:
         ranges = Ranges()

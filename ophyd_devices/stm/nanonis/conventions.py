@@ -5,7 +5,6 @@ from decimal import Decimal
 from typing import Literal, get_args
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 RowOrder = Literal["as_scanned", "top_first", "bottom_first"]
@@ -48,8 +47,6 @@ def from_si(value: float, prefix: int) -> float:
 
 
 def unscanned_lines(z_m: NDArray[np.float32]) -> NDArray[np.bool_]:
-    """Mark the lines of a Z frame that hold NaN or a packet of zeros: controllers fill with either."""
-    if not z_m.size:
-        return np.ones(len(z_m), bool)
-    packets = sliding_window_view(z_m == 0, min(_PACKET_PIXELS, z_m.shape[1]), axis=1)
-    return packets[:, [0, -1]].all(axis=2).any(axis=1) | ~np.isfinite(z_m).all(axis=1)
+    """Mark the lines of a Z frame that hold NaN or end in a packet of zeros: either is a fill value."""
+    both_ends_filled = z_m[:, :_PACKET_PIXELS].any(axis=1) & z_m[:, -_PACKET_PIXELS:].any(axis=1)
+    return np.asarray(~(both_ends_filled & np.isfinite(z_m).all(axis=1)))

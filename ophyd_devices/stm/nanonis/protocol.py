@@ -72,7 +72,7 @@ def decode_reply(command: Command, body: bytes) -> list[Any]:
         raise Refused(command, refusal[1])
     raise Misfit(
         f"The controller's {len(body)}-byte answer to {command.name} does not have the layout "
-        f"'{command.returns}'. Run `autostm check`, and report this with the exchange that it saves."
+        f"'{command.returns}'. Please report this, with the exchange that `autostm check` saves."
     )
 
 
