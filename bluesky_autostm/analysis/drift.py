@@ -77,6 +77,7 @@ def _slopes(z_pm: NDArray, binning: NDArray) -> NDArray:
 def _without_steps(slopes: NDArray) -> NDArray:
     """Clip what is steep, and blank it if it leaves the frame: a step slides along itself unseen."""
     limit = 3 * np.percentile(abs(slopes[slopes != 0]), 80) if slopes.any() else 0.0
+    limit = np.maximum(limit, 4 * np.median(abs(slopes), axis=1, keepdims=True))  # rows with a sharper tip
     regions, _ = ndimage.label(ndimage.maximum_filter(abs(slopes) > limit, 5))
     at_edge = np.concatenate([regions[0], regions[-1], regions[:, 0], regions[:, -1]])
     return np.where(np.isin(regions, at_edge[at_edge > 0]), 0, np.clip(slopes, -limit, limit))

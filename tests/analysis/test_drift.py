@@ -63,7 +63,7 @@ def test_the_standard_error_is_of_the_size_of_the_real_one():
         if shift := estimate_shift(*frames):
             errors_nm.extend((shift.x_nm, shift.y_nm) - true_nm)
             claimed_nm.append(shift.stderr_nm)
-    assert len(claimed_nm) >= 10
+    assert len(claimed_nm) >= 11
     assert 1 / 3 < np.sqrt(np.mean(np.square(errors_nm)) / np.mean(np.square(claimed_nm))) < 3
 
 

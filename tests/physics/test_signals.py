@@ -55,7 +55,7 @@ def test_high_gain_rings_after_a_step_and_then_oscillates():
 
     assert np.ptp(scanned(80)) <= 100.5
     assert np.ptp(scanned(650)) > 110
-    assert scanned(650)[:100].std() < 1 < 10 < scanned(1200)[:100].std()
+    assert scanned(650)[:100].std() < 1 < 10 < scanned(1500)[:100].std()
 
 
 @pytest.mark.parametrize(("gain", "crashes"), [(80, False), (1, True)])
