@@ -6,8 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from .geometry import inside, robust_sd
+from ..leveling import level
+from .geometry import inside, pixel_at, robust_sd
+from .kernel import render
 from .mosaic import Fit
+from .pixels import smoothed, without_background
 from .sites import Sites
 
 _ON_SITE = 0.5  # spacings
@@ -22,16 +25,29 @@ class Defects:
     vacancies_px: NDArray
 
 
-def find_defects(fit: Fit, sites: Sites, shape: tuple[int, ...]) -> Defects:
-    distance, atom = sites.spacing.nearest(sites.xy_px, fit.xy_px)
+def find_defects(image: NDArray, fit: Fit, sites: Sites) -> Defects:
+    atoms = np.flatnonzero(fit.real)
+    distance, nearest = sites.spacing.nearest(sites.xy_px, fit.xy_px[atoms])
     taken = distance < _ON_SITE
     site = np.full(len(fit.xy_px), -1)
-    site[atom[taken]] = np.flatnonzero(taken)
+    site[atoms[nearest[taken]]] = np.flatnonzero(taken)
     share = fit.strength / fit.usual
     # An atom on top of another, or of a brighter species, keeps its site.
     adatom = (site < 0) | (share > 1 + max(0.5, 5 * robust_sd(share)))
-    empty_px = sites.xy_px[~taken & inside(sites.xy_px, shape)]
-    return Defects(site, adatom, empty_px[_filled_share(empty_px, sites, taken, shape) > _LEAST_FILLED])
+    empty_px = sites.xy_px[~taken & inside(sites.xy_px, image.shape)]
+    enclosed = _filled_share(empty_px, sites, taken, image.shape) > _LEAST_FILLED
+    return Defects(site, adatom, empty_px[enclosed & ~_covered(empty_px, image, fit, sites)])
+
+
+def _covered(xy_px: NDArray, image: NDArray, fit: Fit, sites: Sites) -> NDArray:
+    """Mark where something other than atoms, such as a molecule or a step, hides whether a site is empty."""
+    if not len(xy_px):
+        return np.empty(0, bool)
+    box_px = sites.spacing.xy_px
+    model = render(fit.xy_px, fit.strength, fit.covariance_px2, image.shape)
+    misfit = smoothed(without_background(level(image - model), 2 * box_px) ** 2, box_px)
+    atom_height = np.median(fit.usual) / (2 * np.pi * np.sqrt(np.linalg.det(fit.covariance_px2)))
+    return pixel_at(misfit, xy_px) > max(9 * np.median(misfit), (atom_height / 3) ** 2)
 
 
 def _filled_share(xy_px: NDArray, sites: Sites, taken: NDArray, shape: tuple[int, ...]) -> NDArray:

@@ -23,12 +23,17 @@ _SECOND_LOOKS_PX = (3, 5, 11)
 
 
 def find_atoms(
-    image: ArrayLike, size_nm: ArrayLike | None = None, *, progress: Progress | None = None, lattice=None
+    image: ArrayLike,
+    size_nm: ArrayLike | None = None,
+    *,
+    lattice: Lattice | None = None,
+    progress: Progress | None = None,
 ) -> Atoms:
     """Decompose an image into Gaussian atoms, and find its vacancies, adatoms and strain.
 
     image: heights or currents in any unit, [row, column], with NaN where unscanned. Rows are scan lines.
     size_nm: (width, height), or one number for a square frame. Without it, results are in pixels only.
+    lattice: one already found in this scan, as by `assess`, which has the retrace to help it.
     progress: called with the number of tiles done and their total.
 
     Noise alone gives no atoms. Raises `DecompositionError` if too little was scanned or the fit does not settle.
@@ -41,16 +46,16 @@ def find_atoms(
     unit = float(np.nanstd(heights)) or 1.0
     heights /= unit
 
-    lattice = lattice or _lattice_px(heights, pixel_nm)
+    lattice = Lattice(lattice.peaks_per_nm * pixel_nm) if lattice else _lattice_px(heights, pixel_nm)
     sites = lattice_sites(heights, lattice) if lattice else None
     fit = fit_atoms(heights, *_proposals(heights, sites, pixel_nm), progress or (lambda done, total: None))
 
     count = len(fit.xy_px)
-    shown = _scanned(fit.xy_px, heights)
+    shown = fit.real & _scanned(fit.xy_px, heights)
     adatom, vacancies_px, cell_px = np.ones(count, bool), np.empty((0, 2)), None
     displacement_px, strain = np.full((count, 2), np.nan), np.full((count, 3), np.nan)
-    if sites and count:
-        defects = find_defects(fit, sites, heights.shape)
+    if sites and shown.any():
+        defects = find_defects(heights, fit, sites)
         adatom, vacancies_px = defects.adatom, defects.vacancies_px[_scanned(defects.vacancies_px, heights)]
         placed = shown & (defects.site >= 0)
         if placed.any():
@@ -66,6 +71,7 @@ def find_atoms(
         strain=strain[order],
         adatom=adatom[order],
         vacancies_px=vacancies_px + corner_px,
+        other_sources=np.column_stack([fit.xy_px + corner_px, fit.strength * unit])[~shown],
         covariance_px2=fit.covariance_px2,
         lam=fit.lam * unit,
         cell_px=cell_px,

@@ -33,16 +33,18 @@ class Spacing:
     def length(self, xy_px: NDArray) -> NDArray:
         return np.linalg.norm(self.scaled(xy_px), axis=-1)
 
-    def nearest(self, xy_px: NDArray, among_px: NDArray, k: int | list[int] = 1) -> tuple[NDArray, NDArray]:
-        """Distance and index of the `k` nearest of `among_px`; inf and their count where they run out."""
-        return KDTree(self.scaled(among_px)).query(self.scaled(xy_px), k)
+    def nearest(self, xy_px: NDArray, among_px: NDArray) -> tuple[NDArray, NDArray]:
+        """The distance to the nearest of `among_px`, and its index."""
+        return KDTree(self.scaled(among_px)).query(self.scaled(xy_px))
 
-    def pairs(self, xy_px: NDArray, within: float) -> NDArray:
-        return KDTree(self.scaled(xy_px)).query_pairs(within, output_type="ndarray")
+    def neighbors(self, xy_px: NDArray, among_px: NDArray, count: int) -> NDArray:
+        """The indices of the nearest `count` of `among_px`, or of all if they are fewer, nearest first."""
+        ranks = list(range(1, min(count, len(among_px)) + 1))
+        return KDTree(self.scaled(among_px)).query(self.scaled(xy_px), ranks)[1]
 
     def strongest(self, xy_px: NDArray, merit: NDArray, within: float) -> NDArray:
         """Mark the points that have no better one `within` this many spacings."""
-        first, second = self.pairs(xy_px, within).T
+        first, second = KDTree(self.scaled(xy_px)).query_pairs(within, output_type="ndarray").T
         best = np.ones(len(xy_px), bool)
         best[np.where(merit[first] < merit[second], first, second)] = False
         return best

@@ -16,6 +16,7 @@ _FIT_PIXELS = 5  # binning leaves at least this many a spacing; more add time an
 _TILE_PIXELS = 272
 _OVERLAP = 2.0  # spacings
 _FIRST_WIDTH = 1 / 3  # spacings
+_NARROWEST_PX = 0.75  # without a lattice to vouch for them, narrower bumps are glitches
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Fit:
     uncertainty_px: NDArray
     strength: NDArray
     usual: NDArray
+    real: NDArray  # an atom, and not just needed to draw the image
     covariance_px2: NDArray
     lam: float
 
@@ -39,7 +41,7 @@ def fit_atoms(image: NDArray, xy_px: NDArray, kind: NDArray, spacing: Spacing, p
     overlap = np.ceil(_OVERLAP * spacing.xy_px)
     cores = sorted(_cores(image.shape), key=lambda core: -_within(xy_px, core).sum())
     cores = [core for core in cores if _within(xy_px, core).any()]
-    parts, lams = [np.empty((0, 6))], []
+    parts, lams = [np.empty((0, 7))], []
     for done, core in enumerate(cores):
         progress(done, len(cores))
         low, high = np.clip(core + np.outer([-1, 1], overlap), 0, image.shape[::-1]).astype(int)
@@ -48,19 +50,21 @@ def fit_atoms(image: NDArray, xy_px: NDArray, kind: NDArray, spacing: Spacing, p
             continue
         near = inside(xy_px - low, piece.shape, BEYOND_EDGE * spacing.xy_px)
         tile = Tile(piece, xy_px[near] - low, kind[near], covariance, spacing, reshape=not lams)
-        errors = tile.fit()
+        errors, real = tile.fit()
         covariance, sources = tile.covariance_px2, tile.sources
         lams.append(tile.lam)
-        rows = np.column_stack([sources.xy_px + low, errors, sources.strength, sources.usual])
+        rows = np.column_stack([sources.xy_px + low, errors, sources.strength, sources.usual, real])
         parts.append(rows[_within(rows[:, :2], core + np.outer([-1, 1], 0.2 * spacing.chords_px))])
     progress(len(cores) or 1, len(cores) or 1)
     rows = np.concatenate(parts)
     rows = rows[spacing.strongest(rows[:, :2], -rows[:, 2], 0.4)]  # an atom on a seam is fitted twice
+    resolved = np.linalg.eigvalsh(covariance)[0] > _NARROWEST_PX**2
     return Fit(
         xy_px=unbinned_px(rows[:, :2], factor),
         uncertainty_px=rows[:, 2:4] * factor,
         strength=rows[:, 4] * factor.prod(),
         usual=rows[:, 5] * factor.prod(),
+        real=(rows[:, 6] > 0) & (resolved or (kind >= 0).any()),
         covariance_px2=covariance * np.outer(factor, factor) - np.diag(factor**2 - 1) / 12,
         lam=float(np.median(lams or [0])),
     )

@@ -4,11 +4,12 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import uniform_filter1d
+from scipy import ndimage
 
 from .geometry import Spacing
 
 _ATOMS_REACH = 1.25  # cycles a spacing; three free numbers an atom absorb the noise below about 1
+_LOWEST_PEAK = 0.55  # cycles a spacing; a honeycomb has its first at 0.67
 _RING_WIDTH = 0.06  # cycles a spacing
 _MODEL_ERROR = 3e-3  # of the corrugation: no image is taken as cleaner than this
 
@@ -42,7 +43,7 @@ class Noise:
         background = _ring_spectrum(power, self._lines, np.hypot(kx, ky), max(kx[2], ky[2, 0]) / 2)
         spectrum = self._lines + background
         # What every line repeats, such as the tip's settling after it turns, lies on the kx axis.
-        spectrum[:2] = np.maximum(spectrum[:2], uniform_filter1d(power[:2], 9) - spectrum[:2])
+        spectrum[:2] = np.maximum(spectrum[:2], ndimage.uniform_filter1d(power[:2], 9) - spectrum[:2])
         self.weight = (1 / spectrum).astype(np.float32)
         self.weight[:2, :2] = 0
 
@@ -67,14 +68,20 @@ def _line_spectrum(power: NDArray, kx: NDArray, ky: NDArray) -> NDArray:
     spectrum = (power * band).sum(0) / band.sum(0)
     # Each line's offset and slope keep their own level; the rest is averaged to some 150 samples.
     width = int(150 / band.sum(0).min()) | 1
-    spectrum[2:] = uniform_filter1d(spectrum[2:], width)
+    spectrum[2:] = ndimage.uniform_filter1d(spectrum[2:], width)
     return np.maximum(spectrum, np.where(np.arange(len(kx)) < 2, spectrum[2], 0))
 
 
 def _ring_spectrum(power: NDArray, lines: NDArray, k: NDArray, least_width: float) -> NDArray:
-    """What each ring holds beyond `lines` and beyond chance."""
-    ring = (k / max(_RING_WIDTH, least_width)).astype(int).ravel()
-    weight = np.broadcast_to(lines**-2.0, power.shape).ravel()
-    total = np.maximum(np.bincount(ring, weight), 1e-300)
-    excess = np.bincount(ring, weight * (power - lines).ravel()) / total - 2 * np.sqrt(2 / total)
-    return np.maximum(excess, 0)[ring].reshape(power.shape) * (k < _ATOMS_REACH)
+    """What each ring within the atoms' reach holds beyond `lines`, and beyond chance."""
+    near = k < _ATOMS_REACH
+    k, power, lines = k[near], power[near], np.broadcast_to(lines, near.shape)[near]
+    ring = (k / max(_RING_WIDTH, least_width)).astype(int)
+    # Bragg peaks that the model has yet to fit are signal: cap them at what chance allows in their ring.
+    typical = ndimage.median(power / lines, ring, np.arange(ring.max() + 1))[ring] * lines
+    power = np.where(k > _LOWEST_PEAK, np.minimum(power, 20 * typical), power)
+    total = np.maximum(np.bincount(ring, lines**-2), 1e-300)
+    excess = np.bincount(ring, (power - lines) / lines**2) / total - 2 * np.sqrt(2 / total)
+    spectrum = np.zeros(near.shape)
+    spectrum[near] = np.maximum(excess, 0)[ring]
+    return spectrum

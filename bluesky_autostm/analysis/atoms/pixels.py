@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import distance_transform_edt
+from scipy.ndimage import distance_transform_edt, uniform_filter
 
 from .errors import DecompositionError
 from .geometry import robust_sd
@@ -46,6 +46,22 @@ def without_plane(image: NDArray) -> NDArray:
         ramp = np.arange(len(count)) - np.average(np.arange(len(count)), weights=count)
         flat -= np.expand_dims(ramp * (ramp @ total) / (count @ ramp**2 or 1), 1 - axis)
     return flat
+
+
+def smoothed(image: NDArray, box_px: NDArray) -> NDArray:
+    """A triangular average, reaching `box_px` (x, y) to each side, of the pixels that are not NaN."""
+    size = np.maximum(np.rint(box_px[::-1]).astype(int) | 1, 3)
+    stack = np.array([np.nan_to_num(image), np.isfinite(image)], dtype=image.dtype)
+    for _ in range(2):
+        stack = uniform_filter(stack, size, mode="constant", axes=(1, 2))
+    return stack[0] / np.maximum(stack[1], 1e-4)
+
+
+def without_background(image: NDArray, box_px: NDArray) -> NDArray:
+    """Remove what is coarser than `box_px`; twice, since once leaves a slope's ends and a swell's bend."""
+    for _ in range(2):
+        image = image - smoothed(image, box_px)
+    return image
 
 
 def filled(image: NDArray) -> NDArray:

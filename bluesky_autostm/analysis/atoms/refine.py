@@ -16,7 +16,7 @@ _TETHER = 0.25  # spacings; a prior this loose only holds atoms that the data do
 _LONGEST_STEP = 0.2  # spacings; the model is linear in a position no further
 _STRENGTH_SPREAD = 0.25  # the core of the heavy-tailed prior on a strength, as a share of the usual one
 _SHAPE_STEP = 0.03  # spacings^2; damps the covariance where the data hardly fix it
-_WIDTHS = (0.1, 0.5)  # spacings; wider Gaussians add up to a flat sheet
+_WIDTHS = (0.1, 0.62)  # spacings; wider Gaussians add up to a flat sheet
 _CG_STEPS = 60
 
 
@@ -34,6 +34,10 @@ class Sources:
     @classmethod
     def at(cls, xy_px: NDArray, strength: NDArray, kind: NDArray) -> Self:
         return cls(xy_px, strength, xy_px, np.zeros_like(xy_px), strength, kind)
+
+    @property
+    def share(self) -> NDArray:
+        return self.strength / self.usual
 
     def ordinary(self, shape: tuple[int, ...]) -> NDArray:
         """Mark those expected to be like their neighbors. Past the frame, the lattice may well have ended."""
@@ -150,9 +154,9 @@ class Linearized:
         solution, _ = cg(operator, expand(pull, root.T), rtol=tolerance, maxiter=_CG_STEPS)
         return self._split(expand(solution))
 
-    def step(self, image: NDArray, tolerance: float) -> tuple[Sources, NDArray, NDArray]:
+    def step(self, image: NDArray) -> tuple[Sources, NDArray, NDArray]:
         """Return better sources, a better covariance, and what to take from the missing pixels' values."""
-        local, holes, shared = self._solve(image - self.model, self._offset, tolerance)
+        local, holes, shared = self._solve(image - self.model, self._offset, 0.05)
         change, sources = local.reshape(-1, 3), self._sources
         shift = change[:, 1:]
         # Where the model fits badly Gauss-Newton overshoots: an atom that turns back may go half the way.

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..lattice import Lattice
-from ..leveling import level
+from ..leveling import as_image, level
 from .kernel import render
+from .pixels import without_background
 
 # The columns of a record's "atoms" array. Stored runs depend on this order: only ever append.
 _COLUMNS = {
@@ -38,6 +39,9 @@ class Atoms:
     strain: NDArray[np.float64]  # (n, 3) xx, yy, xy
     adatom: NDArray[np.bool_]  # (n,) off the lattice's sites, or far brighter than its neighbors
     vacancies_px: NDArray[np.float64]  # (m, 2)
+    other_sources: NDArray[
+        np.float64
+    ]  # (k, 3) x, y, strength of what else `model` draws: mostly past the edge
     covariance_px2: NDArray[np.float64]  # (2, 2) of the Gaussian that all atoms share
     lam: float  # L1VM's penalty: an atom enters where the residual's overlap with it exceeds this
     cell_px: NDArray[np.float64] | None  # (2, 2) the mean lattice's translations, as rows
@@ -82,13 +86,33 @@ class Atoms:
             return None
         return Lattice(np.linalg.inv(self.cell_px * self.pixel_nm).T)
 
+    @property
+    def uniform_strain(self) -> NDArray[np.float64]:
+        """The strain (xx, yy, xy) that takes the nearest regular lattice of equal area to the mean one.
+
+        In one frame, drift and miscalibration cannot be told from a uniformly strained crystal.
+        """
+        if self.cell_px is None:
+            return np.full(3, np.nan)
+        cell = self.cell_px * (self.pixel_nm if self.size_nm else 1)
+        stretches = []
+        for regular in (np.eye(2), np.array([[1, 0], [0.5, 0.75**0.5]])):
+            _, lengths, axes = np.linalg.svd(np.linalg.solve(regular, cell))
+            stretches.append(axes.T * (lengths / np.sqrt(lengths.prod()) - 1) @ axes)
+        (xx, xy), (_, yy) = min(stretches, key=np.linalg.norm)
+        return np.array([xx, yy, xy])
+
     def model(self) -> NDArray[np.float64]:
-        """Draw the atoms alone."""
-        return render(self.xy_px, self.strength, self.covariance_px2, self.shape)
+        """Draw the atoms, with no background."""
+        sources = np.vstack([np.column_stack([self.xy_px, self.strength]), self.other_sources])
+        return render(sources[:, :2], sources[:, 2], self.covariance_px2, self.shape)
 
     def residual(self, image: ArrayLike) -> NDArray[np.float64]:
-        """What the atoms and a smooth background leave of `image`."""
-        return level(np.asarray(image) - self.model())
+        """What the atoms, line offsets and a smooth background leave of the image that they came from."""
+        heights = as_image(image)
+        if heights.shape != self.shape:
+            raise ValueError(f"These atoms are from an image of shape {self.shape}, not {heights.shape}.")
+        return without_background(level(heights - self.model()), 10 * np.sqrt(self.covariance_px2.diagonal()))
 
     def table(self) -> dict[str, NDArray]:
         """Columns with a row for each atom. Those in nm are NaN if the frame's size was not given."""
@@ -109,7 +133,7 @@ class Atoms:
         }
 
     def to_record(self) -> dict[str, Any]:
-        """Scalars and two 2-D float arrays, which may have no rows: the data of one event."""
+        """Scalars and three 2-D float arrays, which may have no rows: the data of one event."""
         frame = {
             "shape": self.shape,
             "size_nm": self.size_nm,
@@ -119,8 +143,10 @@ class Atoms:
         return {
             "atoms": np.column_stack([getattr(self, name) for name in _COLUMNS]),
             "vacancies_px": self.vacancies_px,
+            "other_sources": self.other_sources,
             "atom_count": len(self),
             "vacancy_count": len(self.vacancies_px),
+            "other_count": len(self.other_sources),
             "sigma_px": self.sigma_px,
             "lam": self.lam,
             "geometry": json.dumps(frame),
@@ -130,13 +156,17 @@ class Atoms:
     def from_record(cls, record: Mapping[str, Any]) -> Self:
         """Undo `to_record`. An array with no rows may be left out or padded: the counts decide."""
         frame = json.loads(str(record["geometry"]))
-        count, vacancy_count = int(record["atom_count"]), int(record["vacancy_count"])
-        rows = np.asarray(record["atoms"], dtype=float)[:count] if count else np.empty((0, 11))
-        vacancies = np.asarray(record["vacancies_px"])[:vacancy_count] if vacancy_count else np.empty((0, 2))
+
+        def array(name: str, count: str, width: int) -> NDArray:
+            rows = int(record[count])
+            return np.asarray(record[name], dtype=float)[:rows] if rows else np.empty((0, width))
+
+        rows = array("atoms", "atom_count", 11)
         columns: dict[str, Any] = {name: rows[:, where] for name, where in _COLUMNS.items()}
         return cls(
             **columns | {"adatom": columns["adatom"] > 0},
-            vacancies_px=vacancies,
+            vacancies_px=array("vacancies_px", "vacancy_count", 2),
+            other_sources=array("other_sources", "other_count", 3),
             covariance_px2=np.array(frame["covariance_px2"]),
             lam=float(record["lam"]),
             cell_px=frame["cell_px"] and np.array(frame["cell_px"]),

@@ -17,10 +17,8 @@ def deformation(
 
     Returns that lattice's cell, each atom's displacement from it, and the strain (xx, yy, xy) around each.
     """
-    kind, count = sites.kind[site], len(xy_px)
-    _, neighbor = sites.spacing.nearest(
-        sites.xy_px[site], sites.xy_px[site], [*range(1, min(count, _NEIGHBORS + 1) + 1)]
-    )
+    kind = sites.kind[site]
+    neighbor = sites.spacing.neighbors(sites.xy_px[site], sites.xy_px[site], _NEIGHBORS + 1)
     # Bonds are counted between sites, which are smooth, so a stray atom cannot slip the count.
     place = sites.xy_px[site] @ np.linalg.inv(sites.cell_px) - sites.basis[kind]
     bonds = place[neighbor] - place[:, None]

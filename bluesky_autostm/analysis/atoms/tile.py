@@ -1,27 +1,26 @@
 """The decomposition of one piece of an image: fit the atoms, drop those not there, add those missing."""
 
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, ndimage
+from scipy import ndimage
 
 from .errors import DecompositionError
 from .geometry import Spacing, inside, pixel_at, robust_sd
-from .kernel import Patches, render
+from .kernel import render
 from .noise import Noise
 from .pixels import filled
 from .refine import Linearized, Sources
-from .solver import accelerate
+from .search import Search
 
-_CLEAR_SD = 5.0  # to add an atom; noise does this once in three million tries
-_ABSENT_SD = 4.0  # to take one from a lattice site
+_CLEAR_SD = 5.0  # to propose an atom; noise does this once in three million tries
+_PRESENT_SD = 4.0  # to keep one, or to take one from a lattice site
 _CLOSEST = 0.45  # spacings; two sources nearer than this are one atom
+_PEERS = 25  # neighbors whose median strength is usual for a site
 _SETTLED = 0.004  # spacings that nine atoms in ten move no further than in a last step
 _MAX_STEPS = 30
 _MAX_SEARCHES = 4
-DEBUG = False
 
 
 class Tile:
@@ -40,33 +39,33 @@ class Tile:
         self._missing = np.isnan(image)
         self._image = filled(image).astype(np.float32)
         self._spacing, self._reshape = spacing, reshape
+        self._corrugation = float(np.std(self._image - ndimage.uniform_filter(self._image, 5))) or 1.0
+        self._information = np.ones(len(xy_px))  # on each strength, were the other atoms known
         self.covariance_px2 = covariance_px2
         self.sources = Sources.at(xy_px, np.ones(len(xy_px)), kind)
         self.lam = 0.0
-        self._corrugation = float(np.std(self._image - ndimage.uniform_filter(self._image, 5))) or 1.0
 
-    def fit(self) -> NDArray:
-        """Fit, and return the standard errors of the positions."""
+    def fit(self) -> tuple[NDArray, NDArray]:
+        """Return the standard errors of the sources' positions, and which of the sources are atoms."""
         self._guess_strengths()
+        # Positions wait until the vacancies are known, or their neighbors would slide into them.
         for _ in range(3):
-            # Positions wait until the vacancies are known, or their neighbors would slide into them.
             self._step(move=False)
             if not self._prune():
                 break
-        for search in range(_MAX_SEARCHES + 1):
-            self._settle()
+        self._settle()
+        for _ in range(_MAX_SEARCHES):
             before = len(self.sources)
-            if search == _MAX_SEARCHES or not self._search():
+            if not self._search():
                 break
             self._settle()
-            if len(self.sources) <= before:
+            if len(self.sources) <= 1.003 * before:
                 break
         if not len(self.sources):
-            return np.empty((0, 2))
+            return np.empty((0, 2)), np.empty(0, bool)
         errors = self._linearize().standard_errors()
-        real = (self.sources.kind >= 0) | (self.sources.strength > _ABSENT_SD * errors[:, 0])
-        self.sources = self.sources[real]
-        return errors[real, 1:]
+        real = (self.sources.kind >= 0) | (self.sources.strength > _PRESENT_SD * errors[:, 0])
+        return errors[:, 1:], real & ~self._flattened()
 
     def _draw(self, strength: NDArray) -> NDArray:
         return render(self.sources.xy_px, strength, self.covariance_px2, self._image.shape).astype(np.float32)
@@ -84,95 +83,65 @@ class Tile:
         self._measure_noise(usual)
 
     def _linearize(self, *, move: bool = True, reshape: bool = False) -> Linearized:
-        return Linearized(
-            self.sources,
-            self.covariance_px2,
-            self._spacing,
-            self._noise,
-            self._missing,
-            move=move,
-            reshape=reshape,
-        )
+        state = self.sources, self.covariance_px2, self._spacing, self._noise, self._missing
+        return Linearized(*state, move=move, reshape=reshape)
 
     def _step(self, *, move: bool = True) -> float:
-        """Take one step, and return how far it moved the atoms, in spacings."""
+        """Take one step, and return how far it moved or widened the atoms, in spacings."""
         if not len(self.sources):
             return 0.0
-        before, width = self.sources, self.covariance_px2
+        width_px = np.sqrt(self.covariance_px2.diagonal())
         system = self._linearize(move=move, reshape=self._reshape)
-        self.sources, self.covariance_px2, holes = system.step(self._image, 0.05)
+        self.sources, self.covariance_px2, holes = system.step(self._image)
         self._image[self._missing] -= holes
         self._information = system.information[:, 0]
-        self._update_usual()
-        # Ordinary differences in strength count as background: to the data the two are much alike.
-        sources = self.sources
-        ordinary = sources.ordinary(self._image.shape) & (
-            abs(sources.strength - sources.usual) < sources.usual / 2
-        )
+        self.sources = sources = replace(self.sources, usual=self._usual_strengths())
+        # Ordinary differences in strength count as background, or the strengths would soak that up.
+        ordinary = sources.ordinary(self._image.shape) & (abs(sources.share - 1) < 0.5)
         self._measure_noise(np.where(ordinary, sources.usual, sources.strength))
-        moved = np.percentile(self._spacing.length(sources.xy_px - before.xy_px), 90)
-        widened = (
-            abs(np.sqrt(self.covariance_px2.diagonal()) - np.sqrt(width.diagonal())) / self._spacing.xy_px
-        )
-        if DEBUG:
-            print(
-                len(sources),
-                move,
-                round(moved, 4),
-                np.sqrt(self.covariance_px2.diagonal()) / self._spacing.xy_px,
-                np.median(sources.usual),
-                robust_sd(sources.strength / sources.usual),
-            )
-        return max(moved, widened.max())
+        widened = abs(np.sqrt(self.covariance_px2.diagonal()) - width_px) / self._spacing.xy_px
+        return float(max(np.percentile(self._spacing.length(sources.stride_px), 90), *widened))
 
-    def _update_usual(self) -> None:
+    def _well_seen(self) -> NDArray:
+        return self._information > 0.3 * self._information.max()
+
+    def _usual_strengths(self) -> NDArray:
         """Expect of a lattice site the median strength of its like nearby: contrast varies over a scan."""
-        sources = self.sources
-        usual = sources.usual.copy()
-        seen = self._information > 0.3 * self._information.max()
+        sources, seen = self.sources, self._well_seen()
+        usual, least = sources.usual.copy(), 0.4 * np.percentile(sources.usual, 75)
         for kind in np.unique(sources.kind[seen & (sources.kind >= 0)]):
             alike = sources.kind == kind
             peers = sources[alike & seen]
-            nearby = self._spacing.nearest(
-                sources.xy_px[alike], peers.xy_px, [*range(1, min(len(peers), 25) + 1)]
-            )[1]
-            usual[alike] = np.maximum(
-                np.median(peers.strength[nearby], axis=1), 0.4 * np.percentile(sources.usual, 75)
-            )
-        self.sources = replace(sources, usual=usual)
+            nearby = self._spacing.neighbors(sources.xy_px[alike], peers.xy_px, _PEERS)
+            usual[alike] = np.maximum(np.median(peers.strength[nearby], axis=1), least)
+        return usual
 
     def _prune(self) -> int:
-        """Drop sources that are absent or doubled, and count those within the frame."""
+        """Drop sources that are absent or doubled, and count those within the frame.
+
+        A site is taken as filled until the data show it empty; any other source has to prove itself.
+        """
         sources = self.sources
         if not len(sources):
             return 0
-        share = sources.strength / sources.usual
-        within = inside(sources.xy_px, self._image.shape)
-        on_site = sources.kind >= 0
-        seen = self._information > 0.3 * self._information.max()
-        scatter = robust_sd(share[on_site & seen])
-        noise = 1 / (np.sqrt(self._information + 1e-30) * sources.usual)
-        absent = (share < 0.5) & (1 - share > np.minimum(_ABSENT_SD * scatter, 0.9)) & (1 - share > 2 * noise)
-        absent |= ~sources.ordinary(self._image.shape) & (share < 0.3)
-        faint = (share < (0.35 if on_site.any() else 0.05)) | (share < _ABSENT_SD * noise)
-        drop = np.where(on_site, absent, faint)
+        share, on_site = sources.share, sources.kind >= 0
+        share_sd = 1 / (np.sqrt(self._information + 1e-30) * sources.usual)
+        outlying = min(_PRESENT_SD * robust_sd(share[on_site & self._well_seen()]), 0.9)
+        empty = 1 - share > np.maximum(2 * share_sd, max(outlying, 0.5))
+        empty |= ~sources.ordinary(self._image.shape) & (share < 0.3)
+        faint = share < np.maximum(_PRESENT_SD * share_sd, 0.5 if on_site.any() else 0.05)
+        drop = np.where(on_site, empty, faint)
         # A hole dims its neighbors until the atoms' width is right: take the dimmest first.
         drop[drop] = self._spacing.strongest(sources.xy_px[drop], -share[drop], 1.2)
-
-        first, second = self._spacing.pairs(sources.xy_px, _CLOSEST).T
-        merit = share + on_site
-        weaker, stronger = np.where(merit[first] < merit[second], [first, second], [second, first])
-        drop[weaker[~drop[stronger]]] = True
+        drop[~drop] = ~self._spacing.strongest(sources.xy_px[~drop], (share + on_site)[~drop], _CLOSEST)
         self.sources, self._information = sources[~drop], self._information[~drop]
-        if DEBUG:
-            print("  drop", drop.sum(), (drop & within).sum(), len(first), scatter, np.median(noise))
-        return int((drop & within).sum())
+        return int((drop & inside(sources.xy_px, self._image.shape)).sum())
 
     def _settle(self) -> None:
+        # Where atoms are not Gaussians a few creep on for long, so the demand eases with each step.
         for step in range(_MAX_STEPS):
             moved = self._step()
-            dropped = self._prune()
-            if moved < _SETTLED * (1 + step / 2) and dropped <= 0.002 * len(self.sources) * step:
+            if self._prune() <= 0.002 * len(self.sources) * step and moved < _SETTLED * (1 + step / 2):
                 return
         raise DecompositionError(
             f"The atoms' fit did not settle in {_MAX_STEPS} steps: the image is not a sum of like bumps. "
@@ -180,46 +149,39 @@ class Tile:
         )
 
     def _search(self) -> bool:
-        """Add the sources that a non-negative L1VM finds in the residual."""
-        sources, shape = self.sources, self._image.shape
+        """Add what L1VM finds in the residual, with the least penalty that keeps the noise out."""
+        sources = self.sources
         if not len(sources):
             return False
-        padded = tuple(
-            fft.next_fast_len(int(n + 2 * s), real=True)
-            for n, s in zip(shape, self._spacing.xy_px[::-1], strict=True)
-        )
-        kx, ky = fft.rfftfreq(padded[1]), fft.fftfreq(padded[0])[:, None]
-        (xx, xy), (_, yy) = self.covariance_px2
-        transfer = np.exp(-2 * np.pi**2 * (xx * kx**2 + 2 * xy * kx * ky + yy * ky**2)).astype(np.float32)
-
-        def blur(x: NDArray) -> NDArray:
-            return fft.irfft2(fft.rfft2(x, padded) * transfer, padded)[: shape[0], : shape[1]]
-
-        overlap = blur(self._noise.weigh(self._image - self._draw(sources.strength)))
-        information = float(self._information.max())
-        usual = float(np.median(sources.usual))
-        lam = max(
-            _CLEAR_SD * robust_sd(overlap[~self._missing]), 3 * information**0.5, 0.02 * usual * information
-        )
-        self.lam = lam / information / (4 * np.pi * np.sqrt(xx * yy - xy**2))
-        if overlap.max() <= lam:
-            return False
-        probe = np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
-        for _ in range(8):
-            probe = blur(self._noise.weigh(blur(probe / np.linalg.norm(probe))))
-        rate = 0.7 / np.linalg.norm(probe)
-
-        def step(x: NDArray) -> NDArray:
-            return np.maximum(x + rate * (overlap - lam - blur(self._noise.weigh(blur(x)))), 0)
-
-        x = next(islice(accelerate(step, np.zeros_like(overlap)), 15, None))
-        xy_px = np.argwhere((x > 0) & (x == ndimage.maximum_filter(x, 3)))[:, ::-1].astype(float)
-        excess = pixel_at(overlap, xy_px) / information
-        new = self._spacing.strongest(xy_px, excess, 0.8) & (
-            self._spacing.nearest(xy_px, sources.xy_px)[0] > 0.35
-        )
-        if DEBUG:
-            print("  born", new.sum(), len(new))
-        born = Sources.at(xy_px[new], np.full(new.sum(), usual), np.full(new.sum(), -1))
-        self.sources = sources + replace(born, strength=np.maximum(excess[new], 0.5 * usual))
+        search = Search(self._image - self._draw(sources.strength), self.covariance_px2, self._noise)
+        information, usual = float(self._information.max()), float(np.median(sources.usual))
+        spread = robust_sd(search.overlap[~self._missing])
+        lam = max(_CLEAR_SD * spread, 3 * information**0.5, 0.02 * usual * information)
+        # Reported without the noise's weights, as E(x) has it.
+        self.lam = lam / information / (4 * np.pi * np.sqrt(np.linalg.det(self.covariance_px2)))
+        xy_px = search.sources_px(lam)
+        strength = pixel_at(search.overlap, xy_px) / information
+        apart = self._spacing.nearest(xy_px, sources.xy_px)[0] > 0.35
+        new = apart & self._spacing.strongest(xy_px, strength, 0.8)
+        born = Sources.at(xy_px, np.full(len(xy_px), usual), np.full(len(xy_px), -1))
+        self.sources = sources + replace(born, strength=np.maximum(strength, usual / 2))[new]
         return bool(new.any())
+
+    def _flattened(self) -> NDArray:
+        """Mark the sites that lack the bump that all others show.
+
+        Wide Gaussians overlap into a sheet, in which a small loss of strength is enough to leave a hollow.
+        """
+        sources, sigma_px = self.sources, self._spacing.chords_px[::-1] / 6
+        image = self._image - np.median(self._image - self._draw(sources.strength), axis=1, keepdims=True)
+        bumps = ndimage.gaussian_filter(image, sigma_px) - ndimage.gaussian_filter(image, 1.6 * sigma_px)
+        places = (sources.xy_px, sources.start_px)
+        bump = np.max([ndimage.map_coordinates(bumps, xy.T[::-1], order=1) for xy in places], axis=0)
+        judged = inside(sources.start_px, image.shape, -0.6 * self._spacing.xy_px) & self._well_seen()
+        flat = np.zeros(len(sources), bool)
+        for kind in np.unique(sources.kind[judged & (sources.kind >= 0)]):
+            alike = judged & (sources.kind == kind)
+            contrast = bump[alike] / sources.usual[alike]
+            usual = np.median(contrast)
+            flat[alike] = contrast < min(0.4 * usual, usual - _CLEAR_SD * robust_sd(contrast))
+        return flat & (sources.share < 1)

@@ -6,6 +6,7 @@ from scipy import fft, ndimage
 
 from ..leveling import level
 from .geometry import Spacing
+from .pixels import smoothed, without_background
 
 _LEAST_WINDOW = 1.25  # cells; a narrower Gaussian window lets a single defect turn the phase
 _PHASE_NOISE_RAD = 0.2  # the window widens until noise turns the phase no more than this
@@ -55,21 +56,15 @@ class Detail:
 
 def high_pass(image: NDArray, period: Spacing) -> NDArray:
     """Keep what is no coarser than `period`, fading to 0 at edges and gaps, whose steps would turn phases."""
-    known = np.isfinite(image).astype(np.float32)
-    heights = np.nan_to_num(image).astype(np.float32)
-    box = np.maximum(np.rint(period.xy_px[::-1]).astype(int) | 1, 3)
-
-    def smooth(values: NDArray) -> NDArray:
-        once = ndimage.uniform_filter(values, box, mode="constant")
-        return ndimage.uniform_filter(once, box, mode="constant")
-
-    cover = smooth(known)
-    for _ in range(2):
-        heights = (heights - smooth(heights) / np.maximum(cover, 1e-3)) * known
+    heights = without_background(image.astype(np.float32), period.xy_px)
+    known = np.isfinite(heights)
     # Steps and adsorbates can be a hundred times the corrugation: hold each region to the usual power.
-    power = smooth(heights**2)
-    usual = 2 * np.percentile(power[known > 0], 75) + 1e-20
-    return heights * np.clip(2 * cover - 1, 0, 1) ** 2 * np.sqrt(usual / np.maximum(power, usual))
+    power = smoothed(heights**2, period.xy_px)
+    usual = 2 * np.percentile(power[known], 75) + 1e-20
+    margin = int(period.xy_px.max()) + 2
+    cover = smoothed(np.pad(known, margin).astype(np.float32), period.xy_px)[margin:-margin, margin:-margin]
+    fade = np.clip(2 * cover - 1, 0, 1) ** 2
+    return np.nan_to_num(heights) * fade * np.sqrt(usual / np.maximum(power, usual))
 
 
 class Wave:
