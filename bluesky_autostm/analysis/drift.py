@@ -64,14 +64,13 @@ def _slopes(z_pm: NDArray, binning: NDArray) -> NDArray:
     """
     slopes = np.diff(np.where(np.isfinite(z_pm), z_pm, np.nan), axis=1).astype(np.float32)
     scanned = np.isfinite(slopes)
-    if not scanned.any():
-        return np.zeros((np.array(slopes.shape) // binning).tolist(), np.float32)
-    slopes = np.pad(np.where(scanned, slopes - np.median(slopes[scanned]), 0), ((1, 1), (0, 0)), "reflect")
+    slopes = np.where(scanned, slopes - np.median(slopes[scanned]) if scanned.any() else 0, 0)
+    slopes = np.pad(slopes, ((1, 1), (0, 0)), "reflect")
     above, here, below = slopes[:-2], slopes[1:-1], slopes[2:]
     slopes = np.clip(here, np.minimum(above, below), np.maximum(above, below))
-    rows, columns = slopes.shape // binning
-    slopes = sum(slopes[row :: binning[0]][:rows] for row in range(binning[0]))
-    return _without_steps(sum(slopes[:, first :: binning[1]][:, :columns] for first in range(binning[1])))
+    for axis, factor in enumerate(binning):
+        slopes = np.add.reduceat(slopes, np.arange(0, slopes.shape[axis], factor), axis)
+    return _without_steps(slopes)
 
 
 def _without_steps(slopes: NDArray) -> NDArray:

@@ -50,10 +50,11 @@ def close_loop(gain_nm_per_s: float, decay_per_nm: float, tick_s: float, environ
     # Each mode is integrated exactly, for a height that runs straight from one pixel to the next.
     steps = poles * resonance * tick_s
     decays, means = np.exp(steps), np.expm1(steps) / steps
-    numerator = sum(
-        share * np.convolve([1 - mean, mean - decay], np.poly(np.delete(decays, mode)))
-        for mode, (share, mean, decay) in enumerate(zip(shares, means, decays, strict=True))
-    ).real
+    modes = [
+        np.convolve([1 - mean, mean - decay], np.poly(np.delete(decays, mode)))
+        for mode, (mean, decay) in enumerate(zip(means, decays, strict=True))
+    ]
+    numerator = (shares @ np.array(modes)).real
     denominator = np.poly(decays).real
     numerator *= denominator.sum() / numerator.sum()
     return Loop(

@@ -236,12 +236,9 @@ class Microscope:
     def _junction_at(self, bias_mV: float) -> Junction:
         true_mV = bias_mV + self.environment.bias_offset_mV
         junction = self._bands.junction(true_mV, self.tip.barrier_eV)
-        # Where its own noise can cancel the bias, the loop finds no current to hold.
-        return (
-            replace(junction, contact_pA=0.0)
-            if abs(true_mV) < 3 * self.environment.bias_noise_mV
-            else junction
-        )
+        if abs(true_mV) < 3 * self.environment.bias_noise_mV:  # noise cancels it, leaving no current to hold
+            return replace(junction, contact_pA=0.0)
+        return junction
 
     def _pass_time(self, duration_s: float) -> None:
         self._wear_left -= self.changes_per_hour * duration_s / 3600

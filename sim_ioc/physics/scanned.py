@@ -105,7 +105,7 @@ def sample_from_image(z_pm: ArrayLike, size_nm: ArrayLike) -> Sample:
     if image.ndim != 2:
         raise ValueError(f"A surface is one image, not an array of shape {image.shape}.")
     if not (np.isfinite(size).all() and (size > 0).all()):
-        raise ValueError(f"A surface needs its width and height in nm, above 0; got {size_nm}.")
+        raise ValueError(f"A surface needs its width and height in nm, above 0; got {size_nm!r}.")
     pitch_nm = size / np.maximum(image.shape[::-1], 1)
     image[~np.isfinite(image)] = np.nan
     image = image[2 * np.isfinite(image).sum(1) > image.shape[1]]
@@ -121,9 +121,10 @@ def sample_from_image(z_pm: ArrayLike, size_nm: ArrayLike) -> Sample:
         raise ValueError("The scan is flat, so there is nothing to image. Choose another scan or channel.")
 
     size = pitch_nm * image.shape[::-1]
+    width_nm, height_nm = size.tolist()
     thinning = _thinning(leveled)
     lines, pixels = (max(128, 16 * round(side / thinning / 16)) for side in image.shape)
-    speed_nm_per_s = min(size[0] / pixels / Raster().pixel_time_s, 400.0)
+    speed_nm_per_s = min(width_nm / pixels / Raster().pixel_time_s, 400.0)
     return Sample(
         name="scan",
         surface=ScannedSurface(leveled * (_RMS_PM / leveled.std()), size),
@@ -134,5 +135,5 @@ def sample_from_image(z_pm: ArrayLike, size_nm: ArrayLike) -> Sample:
         bias_mV=(10, 510),
         setpoint_pA=(50, 2000),
         min_resistance_MOhm=5,
-        raster=Raster(*size.tolist(), pixels=pixels, lines=lines, speed_nm_per_s=float(speed_nm_per_s)),
+        raster=Raster(width_nm, height_nm, pixels=pixels, lines=lines, speed_nm_per_s=speed_nm_per_s),
     )

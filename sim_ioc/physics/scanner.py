@@ -25,7 +25,8 @@ class Drift:
         heading = rng.uniform(0, 2 * math.pi)
         direction = np.array([math.cos(heading), math.sin(heading), _Z_SHARE * rng.choice([-1, 1])])
         self._steady_nm_per_s = speed * math.sqrt(1 - wander**2) * direction
-        self._rates = 2 * math.pi / np.exp(rng.uniform(*np.log(_WANDER_PERIODS_S), (3, _WANDER_TERMS)))
+        shortest, longest = np.log(_WANDER_PERIODS_S)
+        self._rates = 2 * math.pi / np.exp(rng.uniform(shortest, longest, (3, _WANDER_TERMS)))
         self._phases = rng.uniform(0, 2 * math.pi, (3, _WANDER_TERMS))
         peak_nm_per_s = speed * wander / math.sqrt(_WANDER_TERMS) * np.array([[1], [1], [2**0.5 * _Z_SHARE]])
         self._swings_nm = peak_nm_per_s / self._rates

@@ -1,0 +1,176 @@
+"""The simulator's speed, each sample's landscape, and how well drift is measured on its frames."""
+
+import argparse
+import pickle
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from bluesky_autostm.analysis import Lattice, assess, level
+from bluesky_autostm.analysis.drift import estimate_shift
+from sim_ioc.physics import (
+    LATTICE_SAMPLES,
+    Environment,
+    Frame,
+    Microscope,
+    Raster,
+    make_sample,
+    true_peaks_per_nm,
+)
+from sim_ioc.physics.tip import make_tip
+
+PICTURE = Path("build/benchmarks/simulator.png")
+PAIRS = 40
+FIRST_SEED = 5000  # the drift thresholds were set on other seeds
+WRONG_NM = 0.4  # beyond the next atom's reach
+
+
+def _milliseconds(action: Callable[[], object], repeats: int) -> float:
+    start_s = time.process_time()
+    for _ in range(repeats):
+        action()
+    return 1e3 * (time.process_time() - start_s) / repeats
+
+
+def speed() -> None:
+    print("| Frame, on the oxide | Time (ms) |\n|---|---|")
+    for pixels, lines, tip in (
+        (128, 32, "sharp"),
+        (256, 256, "sharp"),
+        (256, 256, "double"),
+        (1024, 1024, "sharp"),
+    ):
+        scope = Microscope(make_sample("oxide"), tip=tip).clone()
+        scope.bias_mV, scope.setpoint_pA = 300, 300
+        scope.scan(raster := replace(scope.sample.raster, pixels=pixels, lines=lines))
+        repeats = max(2**21 // (pixels * lines), 3)
+        print(
+            f"| {pixels} x {lines}, {tip} tip | {_milliseconds(partial(scope.scan, raster), repeats):.1f} |"
+        )
+
+    scope = Microscope(make_sample("oxide"), environment=Environment(drift_nm_per_min=0.3)).clone()
+    print("\n| 256 x 256 frames | Time each (ms) | State (bytes) |\n|---|---|---|")
+    for first in range(0, 2000, 500):
+        time_ms = _milliseconds(scope.scan, 500)
+        print(f"| {first + 1} to {first + 500} | {time_ms:.1f} | {len(pickle.dumps(scope))} |")
+
+
+def _scan_at(scope: Microscope, setting: tuple[float, float], raster: Raster) -> tuple[Frame, float]:
+    twin = scope.clone()
+    twin.bias_mV, twin.setpoint_pA = setting
+    twin.wait(1)
+    frame = twin.scan(raster)
+    if twin.crashed:
+        return frame, np.nan
+    lattice = Lattice(true_peaks_per_nm(twin, frame))
+    return frame, assess(frame.z_pm, frame.size_nm, frame.retrace_pm, expected=lattice).score
+
+
+def landscapes() -> None:
+    print("\n| Sample | Start score | Best score | At (mV, pA) | Grid within 10% |\n|---|---|---|---|---|")
+    figure = Figure(figsize=(4 * len(LATTICE_SAMPLES), 10), layout="constrained")
+    for name, axes in zip(LATTICE_SAMPLES, figure.subplots(3, len(LATTICE_SAMPLES)).T, strict=True):
+        sample = make_sample(name)
+        scope, raster = Microscope(sample), replace(sample.raster, lines=64)
+        bias_mV, setpoint_pA = np.meshgrid(
+            np.geomspace(*sample.bias_mV, 16), np.geomspace(*sample.setpoint_pA, 8)
+        )
+        scores = np.full(bias_mV.shape, np.nan)
+        for at in zip(
+            *np.nonzero(1.001e3 * bias_mV >= sample.min_resistance_MOhm * setpoint_pA), strict=True
+        ):
+            scores[at] = _scan_at(scope, (bias_mV[at], setpoint_pA[at]), raster)[1]
+        best = bias_mV.flat[np.nanargmax(scores)], setpoint_pA.flat[np.nanargmax(scores)]
+
+        figure.colorbar(axes[0].pcolormesh(bias_mV, setpoint_pA, scores, vmin=0), label="score")
+        axes[0].set(title=name, xscale="log", yscale="log", xlabel="bias (mV)", ylabel="setpoint (pA)")
+        full_scores = []
+        for ax, setting in zip(
+            axes[1:], ((sample.start_bias_mV, sample.start_setpoint_pA), best), strict=True
+        ):
+            frame, score = _scan_at(scope, setting, sample.raster)
+            full_scores.append(score)
+            ax.imshow(level(frame.z_pm), extent=(0, raster.width_nm, raster.height_nm, 0))
+            ax.set(title="{:.0f} mV, {:.0f} pA".format(*setting), xlabel="nm")
+        share = (scores >= 0.9 * np.nanmax(scores)).mean()
+        print("| {} | {:.2f} | {:.1f} | {:.0f}, {:.0f} | {:.0%} |".format(name, *full_scores, *best, share))
+    PICTURE.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(PICTURE, dpi=80)
+    print(f"\nPicture: {PICTURE}")
+
+
+def _pair(
+    seed: int,
+    *,
+    tip: str = "",
+    x_nm: float = 0,
+    move_nm: float = 2,
+    bare: bool = False,
+    setpoint_pA: float = 300,
+) -> tuple[NDArray, NDArray, NDArray]:
+    """Two frames of a drifting oxide, up to 80 minutes apart, and the true shift as the second shows it."""
+    rng = np.random.default_rng(seed)
+    sample: Any = make_sample("oxide", rng)
+    if bare:
+        sample = replace(sample, surface=replace(sample.surface, vacancy_share=0))
+    scope = Microscope(sample, seed, environment=Environment(drift_nm_per_min=0.3, tip_changes_per_hour=0))
+    scope.bias_mV, scope.setpoint_pA = 300, setpoint_pA
+    first, drifted_nm = scope.scan(replace(sample.raster, center_x_nm=x_nm)), scope.drift_nm
+    scope.wait(rng.uniform(0, 4800))
+    dx_nm, dy_nm = scope.drift_nm - drifted_nm + rng.uniform(-move_nm, move_nm, 2)
+    second = scope.start_scan(replace(sample.raster, center_x_nm=x_nm + dx_nm, center_y_nm=dy_nm))
+    scope.scan_lines(int(rng.integers(256)))
+    if tip:
+        scope.tip = replace(make_tip(tip, rng), length_pm=100)
+    scope.scan_lines(256)
+    axes = np.column_stack([(1, 0), (second.true_centers_nm[-1] - second.true_centers_nm[0]) / 10])
+    return (
+        first.z_pm,
+        second.z_pm,
+        np.linalg.solve(axes, (first.true_centers_nm - second.true_centers_nm).mean(0)),
+    )
+
+
+def drift() -> None:
+    cases: dict[str, dict[str, Any]] = {
+        "Good setting": {},
+        "Setpoint of 10 pA": {"setpoint_pA": 10},
+        **{f"Tip turns {tip} within the frame": {"tip": tip} for tip in ("blunt", "unstable", "double")},
+        "Near a step": {"x_nm": 44},
+        "No vacancies": {"bare": True},
+        "Another area": {"move_nm": 300},
+    }
+    print(f"\n| {PAIRS} pairs of frames | Right | None | Wrong | Error (nm rms) | Stated error | Time (ms) |")
+    print("|---|---|---|---|---|---|---|")
+    for name, case in cases.items():
+        pairs = [_pair(FIRST_SEED + index, **case) for index in range(PAIRS)]
+        start_s = time.process_time()
+        shifts = [(estimate_shift(first, second, 10), true_nm) for first, second, true_nm in pairs]
+        time_ms = 1e3 * (time.process_time() - start_s) / PAIRS
+        found = np.reshape([(*((s.x_nm, s.y_nm) - true), s.stderr_nm) for s, true in shifts if s], (-1, 3))
+        right = found[np.hypot(*found[:, :2].T) < WRONG_NM]
+        errors = [
+            f"{np.sqrt((part**2).mean()):.3f}" if len(right) else "" for part in (right[:, :2], right[:, 2])
+        ]
+        counts = len(right), PAIRS - len(found), len(found) - len(right)
+        print("| {} | {} | {} | {} | {} | {} | {:.0f} |".format(name, *counts, *errors, time_ms))
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (speed, landscapes, drift)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    for name in [only] if only else parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()
