@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ophyd_devices.stm import FrameLost, ScanSettings, STMError, TipCrash, WriteRefused
+from ophyd_devices.stm import FrameLost, ManualChange, ScanSettings, STMError, TipCrash, WriteRefused
 from sim_ioc.nanonis import QUIRKS, wire
 
 HARMLESS = [name for name in QUIRKS if name != "frequency_feedback"]
@@ -170,6 +170,19 @@ def test_a_scan_by_hand_is_seen_on_a_release_without_a_status(bench):
     b.instrument.start_scan()
     with pytest.raises(STMError, match="Someone is scanning"):
         b.stm().preflight()
+
+
+def test_a_scan_started_by_hand_ends_a_run_on_a_release_without_a_status(bench):
+    b = bench("release_13000")
+    stm = b.stm()
+    stm.stage()
+    stm.trigger().wait()
+    b.instrument.inject("frozen_scan")
+    b.instrument.start_scan()
+    with pytest.raises(ManualChange, match="started a scan"):
+        stm.trigger().wait()
+    stm.unstage()
+    assert b.instrument.status().scanning
 
 
 def test_the_options_come_back_after_a_lost_link(bench):

@@ -39,7 +39,7 @@ _OPTIONAL = {  # and what a run does without it
     commands.Z_LIMITS_GET: "The piezo range stands in.",
     commands.CONTROLLERS_GET: "What the Z controller regulates is unknown.",
     commands.GAIN_GET: "The gain can be neither recorded nor set.",
-    commands.SCAN_STATUS_GET: "A scan started by hand goes unseen.",
+    commands.SCAN_STATUS_GET: "A scan started by hand may go unseen.",
     commands.PIEZO_RANGE_GET: "Only the limits bound the frame.",
     commands.DRIFT_GET: "Drift compensation is not watched.",
 }
@@ -52,6 +52,9 @@ class _Survey(Client):
         super().__init__(address, timeout_s=_CALL_S, record=record)
         self.deadline = time.monotonic() + timeout_s
         self._bodies: dict[tuple, bytes] = {}
+
+    def ask(self, command: Command, *arguments: Any, takes_s: float = 0.0) -> list[Any] | None:
+        return super().ask(command, *arguments, takes_s=takes_s) if command.read_only else None
 
     def exchange(self, link: Link, command: Command, arguments: Sequence[Any], timeout_s: float) -> bytes:
         if not command.read_only:

@@ -99,6 +99,8 @@ def _watch_buffer(frames: Frames) -> Finding:
     time.sleep(min(max(1.2 * frames.line_time_s(), 0.0), _WATCH_BUFFER_S))
     if not np.array_equal(before, frames.peek(), equal_nan=True):
         return Finding("error", "scan", "Someone is scanning. Stop that scan, or wait for its end.")
-    return Finding(
-        "warning", "scan", "This release does not tell whether a scan runs. Confirm that none does."
-    )
+    if frames.running():
+        message = "This release cannot always tell a stopped frame from a running one: let one frame finish."
+        return Finding("error", "scan", message)
+    message = "This release does not tell whether a scan runs. Confirm that none does."
+    return Finding("warning", "scan", message)

@@ -44,6 +44,9 @@ class Frames:
         self._clock = clock
         self._scan: _Scan | None = None
         self._saturated_axes = ""
+        # What has been learned of a release without `Scan.StatusGet`:
+        self._wait_returns_when_idle = False
+        self._seen_idle = False
 
     def start(self) -> None:
         lines = self._client.call(commands.BUFFER_GET)[2]
@@ -61,10 +64,10 @@ class Frames:
             self._scan.ended = True
 
     def running(self) -> bool:
-        """Whether a scan runs. Releases without `Scan.StatusGet` can tell only of this client's own."""
+        """Whether a scan runs, this client's or anyone's."""
         status, scan = self._client.ask(commands.SCAN_STATUS_GET), self._scan
         if scan is None or scan.ended:
-            return bool(status and status[0])
+            return bool(status[0]) if status else self._seems_busy()
         if status and status[0]:
             scan.seen_running = True
         elif scan.seen_running and status:
@@ -121,6 +124,23 @@ class Frames:
     def line_time_s(self) -> float:
         return sum(self._client.call(commands.SPEED_GET)[2:4])
 
+    def _seems_busy(self) -> bool:
+        """Look for someone else's scan without a status. A wait may time out on an idle scanner, too."""
+        reply = self._client.ask(commands.SCAN_WAIT, 1)
+        if reply is None:
+            return False
+        if not reply[0]:
+            # The first wait may have caught a frame's end by chance; a second cannot.
+            self._wait_returns_when_idle = self._wait_returns_when_idle or not self.wait(0)
+            return False
+        if self._wait_returns_when_idle:
+            return True
+        if not (self._seen_idle or self._scan):
+            missing = unscanned_lines(self.peek())
+            self._seen_idle = bool(missing.all() or not missing.any())
+            return not self._seen_idle
+        return False
+
     def _seems_over(self, scan: _Scan, *, denied: bool) -> bool:
         """Decide without a status, or with one that may lag the start or have missed a short scan."""
         elapsed_s = self._clock.now_s() - scan.began_s
@@ -130,7 +150,7 @@ class Frames:
         scan.denials += claimed
         if claimed and elapsed_s > _START_LAG_S and scan.denials > _START_LAG_POLLS:
             return True
-        if not claimed and elapsed_s < scan.duration_s:
+        if not claimed and (self._wait_returns_when_idle or elapsed_s < scan.duration_s):
             return False
         buffer = self.peek()
         whole = buffer.size > 0 and not unscanned_lines(buffer).any()
