@@ -114,9 +114,9 @@ class _RunWriter:
         kept = f"{stream}_misfit_{seq_num}"
         add_stream(self._catalog, self._start["uid"], kept, data)
         raise ValueError(
-            f"{key} changed shape from {first.get(key)} to {shapes.get(key)}, and the stream {stream!r} holds "
-            f"one shape only. This event is kept in the stream {kept!r}. Give each number of pixels and "
-            "lines its own run, or its own stream with trigger_and_read(..., name=)."
+            f"{key} changed shape from {first.get(key)} to {shapes.get(key)}, and the stream {stream!r} "
+            f"holds one shape only. This event is kept in the stream {kept!r}. Give each number of pixels "
+            "and lines its own run, or its own stream with trigger_and_read(..., name=)."
         )
 
     def _stop(self, doc: Document) -> None:

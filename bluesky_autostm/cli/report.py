@@ -9,7 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "run",
         nargs="?",
         default="-1",
-        help="a uid or its first 5 or more characters, a scan_id, or -1 for the latest (the default), -2, ...",
+        help="a uid or its first 5 or more characters, a scan_id, or -N for the Nth latest (default: -1)",
     )
     parser.add_argument("-o", "--out", help="the file to write (default: report-UID.html)")
 

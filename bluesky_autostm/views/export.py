@@ -40,6 +40,7 @@ def export_atoms(
     atoms = StoredRun(run).atoms(stream, index)
     if atoms is None:
         raise ValueError(
-            f"No atoms are stored for frame {index} of {stream!r}. Replay the run through AtomsCallback(catalog)."
+            f"No atoms are stored for frame {index} of {stream!r}. "
+            "Replay the run through AtomsCallback(catalog)."
         )
     export_table(pd.DataFrame(atoms.table()), path)

@@ -147,7 +147,10 @@ def draw_trial(ax: Axes, run: StoredRun, trial: Trial, name: str) -> None:
 
 
 def caption(trial: Trial) -> str:
-    return f"{trial.bias_mV:.4g} mV, {trial.setpoint_pA:.4g} pA, score {trial.score:.2f}"
+    score = (
+        f"score {trial.score:.2f}" if trial.score > 0 else "no lattice" if trial.score == 0 else "not scored"
+    )
+    return f"{trial.bias_mV:.4g} mV, {trial.setpoint_pA:.4g} pA, {score}"
 
 
 def picture(frame: Frame) -> tuple[NDArray[np.floating], str]:

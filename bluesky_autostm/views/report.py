@@ -35,7 +35,7 @@ from bluesky_autostm.views.surrogate import draw_map
 logger = logging.getLogger(__name__)
 
 MOST_THUMBNAILS = 120  # keeps a night's run under 5 MB; the other trials get a row each
-_THUMBNAIL_PX = 256
+_THUMBNAIL_PX = 224
 _DPI = 150
 _TIP_EVENTS = ("tip_change", "hazard", "pulse")
 _INTERNAL = ("uid", "time", "hints", "map_axes")
@@ -134,10 +134,11 @@ def _panels(run: StoredRun, pair: Sequence[Trial]) -> Iterator[tuple[str, Callab
         return
     if run.start.get("plan_name") == "tune":
         yield "Objective by trial", partial(plots.draw_objective, trials=trials)
-    yield "Stability", partial(plots.draw_stability, trials=trials)
+    if sum(trial.bragg_pm > 0 for trial in trials) >= 3:
+        yield "Stability", partial(plots.draw_stability, trials=trials)
     varied = [key for key in figures.setting_keys(trials) if np.ptp(plots.column(trials, key)) > 0]
-    for draw in (plots.draw_setting, plots.draw_histogram):
-        yield from ((key, partial(draw, trials=trials, key=key)) for key in varied)
+    for words_after, draw in (("by trial", plots.draw_setting), ("values tried", plots.draw_histogram)):
+        yield from ((f"{key} {words_after}", partial(draw, trials=trials, key=key)) for key in varied)
     if len({trial.acquisition_parameter for trial in trials if trial.acquisition == "ucb"}) > 1:
         yield "Beta by trial", partial(plots.draw_beta, trials=trials)
 
@@ -180,7 +181,7 @@ def _picture(name: str, make: Callable[[], Figure], dpi: int) -> _Picture:
         logger.warning("%s could not be drawn", name, exc_info=True)
         return _Picture(f"{name} could not be drawn: {error}")
     pixels = Image.fromarray(np.asarray(canvas.buffer_rgba()))
-    return _Picture(name, _data_uri(pixels, quality=92), *pixels.size)
+    return _Picture(name, _data_uri(pixels, quality=88), *pixels.size)
 
 
 def _to_picture(trials: Sequence[Trial], pair: Sequence[Trial]) -> list[Trial]:
@@ -223,7 +224,7 @@ def _thumbnail(image: np.ndarray, width_nm: float, height_nm: float, unit: str) 
     pixels.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))
     bar_nm = scale_bar_nm(width_nm)
     span = f"{np.format_float_positional(high - low, 2, fractional=False, trim='-')} {unit}"
-    return _Thumbnail(_data_uri(pixels, quality=65), width_nm / height_nm, bar_nm, bar_nm / width_nm, span)
+    return _Thumbnail(_data_uri(pixels, quality=55), width_nm / height_nm, bar_nm, bar_nm / width_nm, span)
 
 
 def _data_uri(pixels: Image.Image, quality: int) -> str:

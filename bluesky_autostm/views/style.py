@@ -36,7 +36,7 @@ def new_figure(
 
 def label(ax: Axes, title: str, x: str, y: str, *, grid: bool = True) -> None:
     """Name a plot and its axes. The user's words in them stay text."""
-    ax.set_title(title, loc="left", fontsize=10, color=INK, parse_math=False)
+    ax.set_title(title, loc="left", fontsize=10, color=INK, pad=9, parse_math=False)
     ax.set_xlabel(x, fontsize=9, color=INK, parse_math=False)
     ax.set_ylabel(y, fontsize=9, color=INK, parse_math=False)
     ax.tick_params(labelsize=8, length=2, color=MUTED, labelcolor=INK)

@@ -91,14 +91,14 @@ def draw_histogram(ax: Axes, trials: Sequence[Trial], key: str) -> None:
     """Draw how often each value of a setting was tried."""
     name, axis = _NAMES.get(key, (key, key))
     if not trials:
-        return say(ax, f"{name}s tried", "No trial yet.")
+        return say(ax, f"{name} values tried", "No trial yet.")
     values = column(trials, key)
     spread_by_ratio(ax, "x", values)
     scale = ax.xaxis.get_transform()
     edges = scale.inverted().transform(np.histogram_bin_edges(scale.transform(values), 12))
     ax.hist(np.clip(values, edges[0], edges[-1]), edges.tolist(), color=BLUE, edgecolor="white")
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
-    return label(ax, f"{name}s tried", axis, "trials")
+    return label(ax, f"{name} values tried", axis, "trials")
 
 
 def draw_beta(ax: Axes, trials: Sequence[Trial]) -> None:
@@ -116,12 +116,19 @@ def draw_stability(ax: Axes, trials: Sequence[Trial]) -> None:
     """Draw each frame's peak against its variance among strips, in the two classes that k-means finds."""
     title = "Stability, in two k-means classes"
     peaks, variances = column(trials, "bragg_pm"), column(trials, "peak_variance")
-    if not (scored := np.isfinite(peaks + variances)).any():
-        return say(ax, title, "No trial has a score.")
+    if ((scored := np.isfinite(peaks + variances)) & (peaks > 0)).sum() < 2:
+        return say(ax, title, "Too few frames show a lattice.")
     good = classify_stability(peaks, variances)
     for name, members, color, marker in (("good", good, BLUE, "o"), ("bad", scored & ~good, ORANGE, "s")):
         if members.any():
-            style = {"color": color, "marker": marker, "markersize": 5, "mec": "white", "mew": 0.5}
+            style = {
+                "color": color,
+                "marker": marker,
+                "markersize": 5,
+                "mec": "white",
+                "mew": 0.5,
+                "clip_on": False,
+            }
             ax.plot(variances[members], peaks[members], linestyle="", label=name, **style)  # type: ignore[arg-type]
     ax.set_ylim(bottom=0)
     label(ax, title, "variance of the peak among strips (pm²)", "Bragg amplitude (pm)")

@@ -1,6 +1,7 @@
 import pytest
 
 from bluesky_autostm.catalog import open_catalog
+from tests.catalog import format_1
 
 
 @pytest.fixture
@@ -18,8 +19,19 @@ def opened():
 
 
 @pytest.fixture(scope="session")
-def shared_catalog(tmp_path_factory):
+def catalog(tmp_path_factory):
     """One folder for the tests that only add runs to it."""
     catalog = open_catalog(tmp_path_factory.mktemp("shared") / "Müller's data; 3 & 4")
+    yield catalog
+    catalog.context.close()
+
+
+@pytest.fixture(scope="session")
+def simulated(tmp_path_factory):
+    """Five simulated runs, by scan_id: tune by ei_ucb, tune by auto, track, count, and a killed tune."""
+    folder = tmp_path_factory.mktemp("format_1")
+    emitted = format_1.unpack(folder)
+    catalog = open_catalog(folder)
+    catalog.folder, catalog.emitted = folder, emitted
     yield catalog
     catalog.context.close()

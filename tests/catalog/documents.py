@@ -16,6 +16,7 @@ from bluesky_autostm.catalog.format import (
 )
 
 IMAGES = ("z_pm", "retrace_pm", "current_pA", "current_retrace_pA")
+MAP_AXES = {"bias_mV": np.geomspace(10, 510, 32).tolist(), "setpoint_pA": np.geomspace(50, 2000, 32).tolist()}
 
 
 class Run:
@@ -24,6 +25,7 @@ class Run:
     def __init__(self, callback, when=None, **metadata):
         self.callback = callback
         metadata = {"autostm_format": FORMAT_VERSION, "plan_name": "tune", "policy": "auto"} | metadata
+        metadata["map_axes"] = MAP_AXES
         self.bundle = compose_run(metadata=metadata, time=when, validate=False)
         self.uid = self.bundle.start_doc["uid"]
         self.streams = {}

@@ -17,11 +17,6 @@ from bluesky_autostm.catalog.format import FORMAT_VERSION, NOTICES, PRIMARY, Not
 from tests.catalog.documents import Run, frame_data, lattice
 
 
-@pytest.fixture
-def catalog(shared_catalog):
-    return shared_catalog
-
-
 def test_a_run_reads_back_as_an_ordinary_bluesky_run(catalog):
     run = Run(catalog_writer(catalog), tip="W-1")
     for score in (1.0, math.nan, 3.0):

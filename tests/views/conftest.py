@@ -1,0 +1,1 @@
+from tests.catalog.conftest import catalog, simulated  # noqa: F401 - fixtures
