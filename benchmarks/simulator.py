@@ -28,7 +28,7 @@ from sim_ioc.physics.tip import make_tip
 
 PICTURE = Path("build/benchmarks/simulator.png")
 PAIRS = 40
-FIRST_SEED = 5000  # the drift thresholds were set on other seeds
+FIRST_SEED = 6000  # the drift thresholds were set on other seeds
 WRONG_NM = 0.4  # beyond the next atom's reach
 
 

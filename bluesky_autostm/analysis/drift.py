@@ -18,7 +18,7 @@ _FAINTEST = 0.35  # the strongest defect's height, as a share of the whole image
 _REACH = 0.4  # the largest shift sought, as a share of the frame
 _PEAK_RADIUS = 0.07  # a match must fall off within this share of the frame; along a step it does not
 _LEAST_LEAD = 1.6  # of the best match over the next
-_LEAST_CORRELATION = 0.45
+_LEAST_CORRELATION = 0.55  # unrelated areas with a few vacancies each pass this about 3 times in 1,000
 _SHEAR = 0.025  # of one frame against the other, as under a wandering drift of 0.3 nm/min
 
 

@@ -1,0 +1,14 @@
+import re
+from pathlib import Path
+
+import pytest
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.mark.parametrize("page", ["simulator.md", "drift.md"])
+def test_the_examples_run(page):
+    examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+    assert examples
+    for example in examples:
+        exec(example, {})
