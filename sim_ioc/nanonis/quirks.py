@@ -18,7 +18,7 @@ QUIRKS = {
     "operator_options": "continuous and bouncy scan, a fixed line time, a fast retrace, and only Z recorded",
     "negative_current": "the setpoint is negative, and the current has the opposite sign",
     "tip_bias": "the bias is wired to the tip",
-    "missing_modules": "no safe tip, drift compensation, piezo range, gain or data folder",
+    "missing_modules": "no safe tip, drift compensation, piezo range or data folder",
     "safe_tip_off": "a crash shows only as a saturated current",
     "saturated_drift": "drift compensation has stopped in X",
     "frequency_feedback": "the active Z controller regulates a frequency shift",

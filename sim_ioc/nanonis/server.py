@@ -16,7 +16,7 @@ from .scan import Scan
 
 _MAX_REQUEST_BYTES = 1 << 20
 _STOP_TIMEOUT_S = 1.0
-_CLOSED_MODULES = ("SafeTip.", "Piezo.", "ZCtrl.Gain", "Util.SessionPath")
+_CLOSED_MODULES = ("SafeTip.", "Piezo.", "Util.SessionPath")
 _ERROR_CODE = 7
 
 

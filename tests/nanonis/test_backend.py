@@ -122,7 +122,7 @@ def test_a_tip_lifted_by_safe_tip_counts_as_crashed_until_we_withdraw_it(bench):
 def test_a_run_needs_none_of_the_optional_commands(bench):
     b = bench("missing_modules", "operator_options")
     b.refuse("Util.VersionGet", "ZCtrl.StatusGet", "ZCtrl.LimitsGet", "ZCtrl.CtrlListGet")
-    b.refuse("Signals.RangeGet", "Scan.WaitEndOfScan")
+    b.refuse("Signals.RangeGet", "Scan.WaitEndOfScan", "ZCtrl.GainGet")
     stm = b.stm()
     stm.preflight()
     stm.bias.set(500).wait()
