@@ -95,6 +95,7 @@ def _scan(instrument: Instrument) -> dict[str, Live]:
         "Scan:Start": _command(start),
         "Scan:Stop": _command(instrument.stop_scan),
         "Scan:Running": Integer(_field(instrument, "scanning", int)),
+        "Scan:State": Double(lambda: [float(get(name)) for name, _ in _RASTER.values()]),
         "Scan:Line": Integer(_field(instrument, "lines_done", int)),
     }
     for role, (name, units) in _RASTER.items():

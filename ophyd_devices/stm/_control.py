@@ -16,7 +16,7 @@ from ._safe_state import CleanUp, SafeState
 from ._scanner import Frame, Scanner, require_tunneling
 from ._watch import Watch, require_idle
 from .backend import Backend, ScanSettings
-from .errors import Interrupted, LimitError, LinkLost
+from .errors import Interrupted, LimitError, LinkLost, STMError
 from .limits import Limits
 
 logger = logging.getLogger(__package__)
@@ -40,6 +40,7 @@ class Control:
         self._latest: tuple[Job, Request] | None = None
         self._operators_scan: ScanSettings | None = None
         self._paused: dict[str, Any] | None = None  # while paused: what to change back on resuming
+        self._failed_resume: Exception | None = None
         self._watchdog: threading.Timer | None = None
 
     @property
@@ -121,7 +122,7 @@ class Control:
     def unstage(self) -> SafeState:
         safe = self.secure(self.fallback, quietly=True, finish=True)
         self.watch.staged = False
-        self._operators_scan = self.fallback = None
+        self._operators_scan = self.fallback = self._failed_resume = None
         return safe
 
     def pause(self) -> SafeState | None:
@@ -130,18 +131,22 @@ class Control:
             return None
         self.stop(quietly=True)
         undo: dict[str, Any] = {}
-        if self._junction.hold:
-            with suppress(LinkLost):
-                undo = junction_values(self.backend.state())
-        safe = self.secure(None, quietly=True)
+        parking = None
+        if self._junction.hold or self.fallback:
+            with suppress(STMError):
+                undo, parking = junction_values(self.backend.state()), self.fallback
+        safe = self.secure(parking, quietly=True)
         self._paused = undo
         return safe
 
     def resume(self, device: Any) -> None:
-        """Reopen a loop that the pause closed: the plan may have done that before its last checkpoint."""
+        """Undo what the pause did to the junction: the plan may have set it before its last checkpoint."""
         changes, self._paused = self._paused, None
         if changes:
-            self.change(device, changes, gather=False).wait(_STOP_TIMEOUT_S)
+            try:
+                self.change(device, changes, gather=False).wait()
+            except (STMError, LimitError) as error:
+                self._failed_resume = error  # raised here, it would never reach the plan
 
     def close(self) -> None:
         if self._watchdog:
@@ -153,6 +158,9 @@ class Control:
             raise Interrupted("This program was told to end, so the microscope takes no more requests.")
 
         def run(job: Job) -> None:
+            if failure := self._failed_resume:
+                self._failed_resume = None
+                raise failure
             if not self.watch.staged:
                 self.watch.forget()  # between runs, the operator is free to work by hand
             try:

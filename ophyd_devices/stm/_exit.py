@@ -1,4 +1,4 @@
-"""Making microscopes safe when the program ends, by itself or by SIGTERM."""
+"""Making microscopes safe when the program ends, by itself or by a signal."""
 
 import atexit
 import logging
@@ -14,31 +14,53 @@ from ._control import Control
 
 logger = logging.getLogger(__package__)
 
+_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]  # a closed terminal
 _GRACE_S = 3.0  # for a failing plan to record its result and close its run
 
 _controls: weakref.WeakSet[Control] = weakref.WeakSet()
-_previous_handler: Any = signal.SIG_DFL
+_previous_handlers: dict[int, Any] = {}
+_securing = threading.Lock()
+_secured = threading.Event()
 
 
 def secure_at_exit(control: Control) -> None:
     """Register a microscope. Python lets only the main thread install a signal handler."""
-    global _previous_handler
     _controls.add(control)
     atexit.unregister(_secure_all)
     atexit.register(_secure_all)  # last in, first out: before other libraries shut down
-    handler = signal.getsignal(signal.SIGTERM)
-    if threading.current_thread() is threading.main_thread() and handler not in (_on_sigterm, signal.SIG_IGN):
-        _previous_handler = handler or signal.SIG_DFL
-        signal.signal(signal.SIGTERM, _on_sigterm)
+    for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+        if (handler := signal.getsignal(number)) not in (_on_signal, signal.SIG_IGN):
+            _previous_handlers[number] = handler or signal.SIG_DFL
+            signal.signal(number, _on_signal)
 
 
-def _on_sigterm(number: int, frame: FrameType | None) -> None:
-    signal.signal(signal.SIGTERM, _previous_handler)
-    # Not here: the main thread may have been stopped in the middle of a call to the instrument.
-    threading.Thread(target=_secure_and_pass_on, name="stm-sigterm", daemon=False).start()
+def _on_signal(number: int, frame: FrameType | None) -> None:
+    """Secure, then pass the signal on. Service managers send it twice, so repeats meanwhile are ignored."""
+    if _secured.is_set():
+        _secured.clear()
+        _pass_on(number, frame)
+    elif _securing.acquire(blocking=False):
+        # Not here: the main thread may have been stopped in the middle of a call to the instrument.
+        threading.Thread(
+            target=_secure_and_signal_again, args=[number], name="stm-exit", daemon=False
+        ).start()
 
 
-def _secure_and_pass_on() -> None:
+def _pass_on(number: int, frame: FrameType | None) -> None:
+    handler = _previous_handlers[number]
+    if handler == signal.SIG_DFL:
+        signal.signal(number, handler)
+        signal.raise_signal(number)
+    try:
+        if callable(handler):  # as process 1, a program outlives the default action too
+            handler(number, frame)
+    finally:  # the program's own handler may choose to carry on
+        for control in _controls:
+            control.terminating = False
+        _securing.release()
+
+
+def _secure_and_signal_again(number: int) -> None:
     controls = list(_controls)
     try:
         for control in controls:
@@ -51,9 +73,8 @@ def _secure_and_pass_on() -> None:
             time.sleep(0.02)
         _secure_all()
     finally:
-        os.kill(os.getpid(), signal.SIGTERM)
-        for control in controls:
-            control.terminating = False  # the program's own handler may choose to carry on
+        _secured.set()
+        os.kill(os.getpid(), number)
 
 
 def _secure_all() -> None:

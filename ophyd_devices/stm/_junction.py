@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from statistics import fmean
+from statistics import fmean, pstdev
 
 from ._jobs import Job
 from ._ramp import BIAS, CLEAN_PM, SETPOINT, Ramp
@@ -34,8 +34,6 @@ class Junction:
         """Refuse a move from `state` whose end is not allowed."""
         bias_mV, setpoint_pA = target
         range_pA = self._watch.ranges.current_pA
-        if state.feedback and not (feedback and self._connected(state.bias_mV, bias_mV)):
-            require_idle(state, "switch the feedback off")
         if feedback:
             if state.tip == "withdrawn":
                 raise TipCrash("The tip is withdrawn, and stays so. Approach again from the controller.")
@@ -52,6 +50,15 @@ class Junction:
                     f"With Z held as at {held_mV:g} mV and {held_pA:g} pA, {bias_mV:g} mV would draw more "
                     f"than the preamplifier's {range_pA:g} pA. Open the loop at a higher resistance."
                 )
+        if state.feedback and not (feedback and self._connected(state.bias_mV, bias_mV)):
+            require_idle(state, "switch the feedback off")
+            mirror_mV = math.copysign(state.bias_mV, bias_mV) if feedback else bias_mV
+            span_mV = max(abs(state.bias_mV - bias_mV), abs(state.bias_mV - mirror_mV))
+            if (held_s := span_mV / self._limits.ramp_mV_per_s) > self._limits.max_feedback_off_s:
+                raise LimitError(
+                    f"Reaching {bias_mV:g} mV could keep the feedback off for {held_s:.3g} s, over "
+                    "max_feedback_off_s. Start from a smaller bias, or raise that limit or ramp_mV_per_s."
+                )
 
     def move(self, job: Job, state: State, target: Setting, feedback: bool) -> None:
         """Make a checked move. One that fails does not leave the loop open, unless it was so already."""
@@ -64,18 +71,8 @@ class Junction:
             return
         if state.feedback and all(map(same, target, (state.bias_mV, state.setpoint_pA))):
             return
-        origin = self._last_closed(state)
-        dive_pm = self._ramp.dive_at(origin[0])
         try:
-            self._travel(job, state, target, guarded=True)
-        except ZDive as error:
-            self._travel(Job(), self._watch.look(), origin, guarded=False)
-            self._ramp.note_dive(origin[0], dive_pm)
-            self._watch.sleep(Job(), self._limits.settle_s)
-            raise ZDive(
-                f"{error} The ramp turned back to {origin[0]:g} mV and {origin[1]:g} pA. "
-                "If the sample has a gap there, add it to excluded_bias_mV."
-            ) from None
+            self._travel_or_turn_back(job, state, target)
         except STMError:
             if state.feedback:
                 with suppress(STMError):  # the hold stays on record, for `secure` to retry and report
@@ -99,7 +96,8 @@ class Junction:
         self.hold = None
 
     def _close_as_it_is(self, state: State) -> None:
-        if self._limits.allows(state.bias_mV, state.setpoint_pA):
+        allowed = self._limits.allows(state.bias_mV, state.setpoint_pA)
+        if allowed and self._coming_dive_pm(state.bias_mV) < _ENTRY_DIVE_PM:
             self._watch.backend.set_feedback(True)
             if self._watch.until(lambda state: state.feedback):
                 return
@@ -116,11 +114,29 @@ class Junction:
             return not self._limits.excludes(_nearest_edge(self._limits, from_mV, to_mV), to_mV)
         return not self._limits.excludes(from_mV, to_mV)
 
+    def _travel_or_turn_back(self, job: Job, state: State, target: Setting) -> None:
+        origin = self._last_closed(state)
+        dive_pm = self._ramp.dive_at(origin[0])
+        try:
+            self._travel(job, state, target, guarded=True)
+        except ZDive as error:
+            self._travel(Job(), self._watch.look(), origin, guarded=False)
+            self._ramp.note_dive(origin[0], dive_pm)
+            self._watch.sleep(Job(), self._limits.settle_s)
+            raise ZDive(
+                f"{error} The ramp turned back to {origin[0]:g} mV and {origin[1]:g} pA. "
+                "If the sample has a gap there, add it to excluded_bias_mV."
+            ) from None
+
     def _travel(self, job: Job, state: State, target: Setting, *, guarded: bool) -> None:
         """Lower the setpoint first and raise it last, so that resistance never dips below both ends."""
         bias_mV, setpoint_pA = target
         lowest_pA = min(state.setpoint_pA, self._last_closed(state)[1], setpoint_pA)
         state = self._ramp.run(job, state, SETPOINT, lowest_pA, guarded=guarded)
+        if state.feedback and bias_mV * state.bias_mV > 0 and abs(bias_mV) < abs(state.bias_mV):
+            # Down to the edge of whatever must be crossed: held from further up, the current would fade away.
+            edge_mV = _furthest_toward(self._limits, (state.bias_mV, lowest_pA), bias_mV)
+            state = self._ramp.run(job, state, BIAS, edge_mV, guarded=guarded)
         if not (state.feedback and self._connected(state.bias_mV, bias_mV)):
             state = self._cross(job, self._open(state) if state.feedback else state, bias_mV, guarded=guarded)
         state = self._ramp.run(job, state, BIAS, bias_mV, guarded=guarded)
@@ -132,16 +148,14 @@ class Junction:
 
     def _cross(self, job: Job, state: State, bias_mV: float, *, guarded: bool) -> State:
         """With Z held, go to where feedback can take over for the rest of the way, and close the loop."""
-        # At the magnitude where the loop opened, it closes without moving the tip,
-        entry_mV = math.copysign(self._last_closed(state)[0], bias_mV)
-        if not (self._limits.allows(entry_mV, state.setpoint_pA) and self._connected(entry_mV, bias_mV)):
-            entry_mV = bias_mV
+        # At the magnitude where the loop opened, it closes without moving the tip.
+        entry_mV = _furthest_toward(self._limits, (bias_mV, state.setpoint_pA), self._last_closed(state)[0])
         while True:
             state = self._ramp.run(job, state, BIAS, entry_mV)
             dive_pm = self._coming_dive_pm(entry_mV)
             if dive_pm < _ENTRY_DIVE_PM or abs(entry_mV) >= abs(bias_mV):
                 break
-            # unless the sample's gap is wider on this side.
+            # The sample's gap is wider on this side.
             entry_mV = math.copysign(min(1.1 * abs(entry_mV), abs(bias_mV)), bias_mV)
         if guarded and dive_pm > self._limits.max_dive_pm:
             raise ZDive(
@@ -161,8 +175,24 @@ class Junction:
             backend.clock.sleep(0.01)
             readings_pA.append(backend.current_pA())
         ohmic_pA = held_pA * abs(bias_mV) / max(abs(held_mV), abs(bias_mV))
-        shortfall = ohmic_pA / max(abs(fmean(readings_pA)), 1e-3)
+        doubt_pA = 3 * pstdev(readings_pA) / math.sqrt(len(readings_pA))  # noise must not pass for current
+        shortfall = ohmic_pA / max(abs(fmean(readings_pA)) - doubt_pA, 1e-3 * ohmic_pA, 1e-6)
         return max(0.0, self._ramp.dive_at(held_mV) + CLEAN_PM * math.log(shortfall))
+
+
+def _furthest_toward(limits: Limits, setting: Setting, size_mV: float) -> float:
+    """Return the bias nearest in magnitude to `size_mV` from which feedback can ramp to `setting`."""
+    bias_mV, setpoint_pA = setting
+    sign = math.copysign(1, bias_mV)
+    low = max(limits.bias_mV[0], limits.min_resistance_MOhm * setpoint_pA / 1e3)
+    high = limits.bias_mV[1]
+    for ends in limits.excluded_bias_mV:
+        start, end = sorted(sign * each for each in ends)
+        if (start + end) / 2 < abs(bias_mV):
+            low = max(low, end)
+        else:
+            high = min(high, start)
+    return sign * min(max(abs(size_mV), min(low, abs(bias_mV))), max(high, abs(bias_mV)))
 
 
 def _nearest_edge(limits: Limits, from_mV: float, to_mV: float) -> float:

@@ -16,6 +16,7 @@ _FIRST_SHARE = 0.02  # of the bias: a ramp may begin just above a gap
 _LEAST_SHARE = 0.004
 _LEAST_VALUE = 0.1  # mV or pA: steps in proportion would never leave 0
 _LEAST_DWELL_S = 0.01  # many times the lag of a feedback loop
+_MOST_DWELL_S = 0.1  # a slow ramp takes small steps, and so stays quick to stop
 _MAX_RETREATS = 8
 
 
@@ -34,7 +35,8 @@ class Ramp:
         self._dive = bias_mV, dive_pm
 
     def switch_feedback(self, on: bool) -> State:
-        return self._watch.write("feedback", not on, on, self._dwell_s(BIAS, self._watch.limits.max_step_mV))
+        dwell_s = self._dwell_s(BIAS, self._largest_step(BIAS, 0, 0, closed=False))
+        return self._watch.write("feedback", not on, on, dwell_s)
 
     def run(self, job: Job, state: State, name: str, target: float, *, guarded: bool = False) -> State:
         """Step to `target`. A guarded ramp raises `ZDive` if Z falls without cause."""
@@ -86,14 +88,16 @@ class Ramp:
         return min(max(target, value - largest), value + largest)
 
     def _largest_step(self, name: str, value: float, share: float, closed: bool) -> float:
-        in_proportion = share * max(abs(value), _LEAST_VALUE)
-        if name == SETPOINT:
-            return in_proportion
-        return min(self._watch.limits.max_step_mV, in_proportion if closed else math.inf)
+        in_proportion = share * max(abs(value), _LEAST_VALUE) if closed or name == SETPOINT else math.inf
+        in_size = self._watch.limits.max_step_mV if name == BIAS else math.inf
+        return min(in_proportion, in_size, self._rate(name) * _MOST_DWELL_S)
 
     def _dwell_s(self, name: str, step: float) -> float:
+        return max(step / self._rate(name), _LEAST_DWELL_S)
+
+    def _rate(self, name: str) -> float:
         limits = self._watch.limits
-        return max(step / (limits.ramp_mV_per_s if name == BIAS else limits.ramp_pA_per_s), _LEAST_DWELL_S)
+        return limits.ramp_mV_per_s if name == BIAS else limits.ramp_pA_per_s
 
 
 def _unit(name: str) -> str:

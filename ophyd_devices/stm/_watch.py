@@ -69,6 +69,9 @@ class Watch:
         values = {"bias_mV": state.bias_mV, "setpoint_pA": state.setpoint_pA, "feedback": state.feedback}
         values.pop(writing, None)
         self._compare(values)
+        if state.tip == "withdrawn" and not self.expects({"withdrawn": True}):
+            self.manual = self.manual or "Someone else withdrew the tip"  # with Z held, nothing else shows it
+        self.expect({"withdrawn": state.tip == "withdrawn"})
         if state.scanning and self.staged and not self.scanning:
             self.manual = self.manual or "Someone else started a scan"
         self._object()
@@ -111,7 +114,9 @@ class Watch:
             if same(value, new):
                 return state
             self.backend.clock.sleep(_POLL_S)
-        self.expect({name: value}, also=True)
+        if not same(value, old):
+            self.manual = f"Someone else, or a limit in the controller, set {name} to {value:g}, not {new:g}"
+            self._object()
         raise WriteRefused(
             f"{name} still reads {value:g}, {_READBACK_S:g} s after it was set to {new:g}. "
             "Check the controller's own limits and interlocks."
@@ -154,7 +159,7 @@ class Watch:
             self.scanning = False
 
     def withdraw(self) -> None:
-        self.expect({"feedback": False}, also=True)
+        self.expect({"feedback": False, "withdrawn": True}, also=True)
         self.backend.withdraw()
         if not self.until(lambda state: state.tip == "withdrawn"):
             raise WriteRefused("The controller does not report the tip as withdrawn.")

@@ -77,7 +77,7 @@ class STM(Device):
 
     @property
     def fallback(self) -> tuple[float, float] | None:
-        """The (bias_mV, setpoint_pA) that `unstage` and SIGTERM ramp to. Each run resets it to None: stay."""
+        """The (bias_mV, setpoint_pA) that a pause or any ending ramps to. Each run resets it to None."""
         return self._control.fallback
 
     @fallback.setter
@@ -132,7 +132,7 @@ class STM(Device):
 
     def stage(self) -> list[Any]:
         """Remember the operator's scan settings, and start watching for changes made by hand."""
-        staged = super().stage()
+        staged, self.safe_state = super().stage(), None
         try:
             self._control.stage()
         except Exception:

@@ -2,6 +2,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from bluesky import Msg, RunEngineInterrupted
 from bluesky import plan_stubs as bps
 from bluesky import plans as bp
 from bluesky import preprocessors as bpp
+from bluesky.utils import FailedStatus
 
 from ophyd_devices.stm import Limits, LinkLost
 from sim_ioc import simulated_ioc
@@ -83,6 +85,26 @@ def test_a_pause_closes_an_open_loop_and_resuming_opens_it_again(r, RE):
     assert setting(r) == (5, 50, False)
 
 
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_pause_waits_at_the_fallback_and_resuming_returns(r, RE, by_hand):
+    def plan():
+        yield from bps.mv(r.stm.junction, (400, 80))
+        yield from bps.checkpoint()
+        yield from bps.pause()
+        yield from bps.trigger(r.stm, wait=True)
+        assert setting(r) == (400, 80, True)
+
+    r.stm.fallback = START[:2]
+    with pytest.raises(RunEngineInterrupted):
+        RE(bpp.stage_wrapper(plan(), [r.stm]))
+    assert setting(r) == START
+    if by_hand:
+        r.instrument.microscope.bias_mV = 700
+    with pytest.raises(FailedStatus, match="Someone else") if by_hand else nullcontext():
+        RE.resume()
+    assert setting(r) == ((700, 50, True) if by_hand else START)
+
+
 def test_resuming_does_not_repeat_a_pulse(r, RE):
     pulses, fire = [], r.stm.backend.pulse
     r.stm.backend.pulse = lambda *pulse: (pulses.append(pulse), fire(*pulse))
@@ -140,10 +162,11 @@ def test_a_loop_that_will_not_close_ends_with_the_tip_withdrawn(r):
 
 
 SCRIPT = """
-import sys
+import signal, sys
 from bluesky import RunEngine, plans
 from ophyd_devices.stm import EpicsSTM
 
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
 stm = EpicsSTM(sys.argv[1], name="stm")
 stm.fallback = (450, 50)
 if sys.argv[2] == "exit":
@@ -154,18 +177,20 @@ else:
 """
 
 
-@pytest.mark.parametrize("ending", ["sigterm", "exit"])
+@pytest.mark.parametrize("ending", ["SIGTERM", "SIGHUP", "exit"])
 def test_a_program_that_ends_leaves_the_microscope_safe(ending):
     with simulated_ioc(speedup=1, limits=Limits()) as ioc:
         instrument = ioc.instrument
         instrument.raster = replace(instrument.raster, pixels=16)
         command = [sys.executable, "-c", SCRIPT, ioc.prefix, ending]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-            if ending == "sigterm":
+            if ending != "exit":
                 eventually(lambda: instrument.status().scanning)
-                process.terminate()
+                process.send_signal(signal.Signals[ending])
+                eventually(lambda: not instrument.status().scanning)
+                process.send_signal(signal.Signals[ending])  # as service managers do
             output, errors = process.communicate(timeout=WAIT_S)
-        expected = (-signal.SIGTERM, "closed\n") if ending == "sigterm" else (0, "")
+        expected = (0, "") if ending == "exit" else (-signal.Signals[ending], "closed\n")
         assert (process.returncode, output) == expected, errors
         now = instrument.status()
         assert (now.scanning, now.feedback, now.bias_mV, instrument.raster.width_nm) == (False, True, 450, 3)

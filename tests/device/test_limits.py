@@ -1,6 +1,9 @@
+import ast
 import json
 import math
+import re
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -127,3 +130,9 @@ def test_a_bad_limits_file_names_the_cause(tmp_path, text, words):
     (tmp_path / "limits.toml").write_text(text)
     with pytest.raises(LimitError, match=words):
         Limits.from_file(tmp_path / "limits.toml")
+
+
+def test_the_docs_give_every_default():
+    text = (Path(__file__).parents[2] / "docs" / "devices.md").read_text()
+    rows = dict(re.findall(r"^\| `(\w+)` \| ([\d(][^|]*) \|", text, re.MULTILINE))
+    assert {name: ast.literal_eval(value) for name, value in rows.items()} == asdict(Limits())

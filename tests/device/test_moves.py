@@ -63,7 +63,8 @@ def test_polarity_changes_with_z_held(r):
     r.stm.bias.put(-200)
     assert setting(r) == (-200, 50, True)
     held = [bias for bias, _, feedback in path if not feedback]
-    assert (held[0], held[-1]) == (510, -510)
+    assert held[0] >= 460  # a controller may switch with a delay
+    assert held[-1] == -510
 
 
 def test_an_excluded_range_is_crossed_with_z_held(make):
@@ -96,6 +97,14 @@ def test_feedback_stays_off_at_a_forbidden_setting_and_nothing_scans(r, RE):
     assert setting(r) == (0, 50, False)
     RE(bps.mv(r.stm.feedback, True, r.stm.bias, 300))
     assert setting(r) == (300, 50, True)
+
+
+def test_a_slow_ramp_may_not_keep_the_feedback_off_for_long(make):
+    r = make(limits=Limits(ramp_mV_per_s=20))
+    with pytest.raises(LimitError, match="feedback off for 51 s"):
+        r.stm.bias.put(-100)
+    r.stm.bias.put(490)
+    assert r.instrument.time_s >= 1
 
 
 def test_a_held_tip_may_not_saturate_the_preamplifier(r):
@@ -136,6 +145,15 @@ def test_the_loop_does_not_close_inside_a_gap(make):
     assert setting(r) == (-200, 20, True)
     r.stm.bias.put(500)
     assert not r.instrument.status().crashed
+
+
+@pytest.mark.parametrize("excluded_from_mV", [20, 600])
+def test_a_current_too_faint_to_measure_does_not_pass_for_a_safe_one(excluded_from_mV):
+    for seed in range(4):
+        with rig("direct", "gapped", seed, Limits(excluded_bias_mV=[(excluded_from_mV, 800)])) as r:
+            with pytest.raises(ZDive):
+                r.stm.bias.put(10)
+            assert (setting(r), r.instrument.status().crashed) == ((1500, 20, True), False)
 
 
 def test_many_short_ramps_do_not_creep_into_a_gap():
@@ -214,6 +232,21 @@ def test_a_change_by_hand_near_zero_bias_lifts_the_tip(r):
     with pytest.raises(ManualChange):
         r.stm.bias.put(-510)
     assert (scope.withdrawn, scope.crashed, scope.setpoint_pA) == (True, False, 1500)
+
+
+def test_a_change_by_hand_inside_a_gap_lifts_the_tip(make):
+    r = make("gapped")
+    after(r, "set_bias", lambda: r.instrument.inject("manual_change"), when=lambda bias: 0 < bias < 101)
+    with pytest.raises(ManualChange):
+        r.stm.bias.put(-510)
+    assert (r.instrument.status().withdrawn, r.instrument.status().crashed) == (True, False)
+
+
+def test_a_tip_withdrawn_by_hand_while_z_is_held_stays_withdrawn(r):
+    after(r, "set_bias", r.instrument.withdraw, when=lambda bias: bias < 0)
+    with pytest.raises(ManualChange, match="withdrew"):
+        r.stm.bias.put(-510)
+    assert r.stm.secure(START[:2]).withdrawn
 
 
 def test_a_pulse_is_bounded_and_leaves_the_junction_as_it_was(r):

@@ -71,6 +71,12 @@ class Operator(RuleBasedStateMachine):
         strike = self.r.kill_link if fault == "lost_link" else lambda: self.r.instrument.inject(fault)
         after(self.r, "set_bias", strike, call=step)
 
+    @rule(fallback=st.sampled_from([None, (900, 50), (-300, 100)]))
+    def pause_and_resume(self, fallback):
+        self.stm.fallback = fallback
+        self.stm.pause()
+        self.stm.resume()
+
     @rule()
     def secure(self):
         self.r.restore_link()

@@ -10,8 +10,9 @@ import numpy as np
 
 from ..backend import Finding, Images, Ranges, ScanSettings, State, WallClock
 from ..errors import FrameLost, LinkLost, STMError
+from ..limits import number
 from .link import Link
-from .pvs import IMAGE_PVS, OPTIONAL, SCAN_PVS, STATE_PVS, TIP_STATES, UNITS, WRITTEN, pv_names
+from .pvs import IMAGE_PVS, OPTIONAL, PACKED, SCAN_PVS, TIP_STATES, UNITS, WRITTEN, pv_names
 
 _ADDRESSED = re.compile(r"(?P<host>[\w.-]+):(?P<port>\d+)/(?P<prefix>.*)")
 _COMPUTING_S = 30.0
@@ -24,6 +25,10 @@ def _scalars(link: Link, *roles: str) -> dict[str, float]:
     return {
         role: float(reply.data[0]) for role, reply in zip(served, link.read(served, count=1), strict=True)
     }
+
+
+def _nonsense(values: Mapping[str, float]) -> LinkLost:
+    return LinkLost(f"The IOC reports {values}, which makes no sense. Check its link to the controller.")
 
 
 def _text(raw: Any) -> str:
@@ -66,6 +71,10 @@ class EpicsBackend:
     ) -> None:
         addressed = _ADDRESSED.fullmatch(prefix)
         address = (addressed["host"], int(addressed["port"])) if addressed else None
+        if address and not 0 < address[1] < 65536:
+            raise ValueError(f"The port in {prefix} must be from 1 to 65535.")
+        if number(timeout_s, "timeout_s") <= 0:
+            raise ValueError(f"timeout_s must be above 0, not {timeout_s:g}.")
         names = pv_names(addressed["prefix"] if addressed else prefix, pvs or {})
         self.source = f"ca://{prefix}"
         self._link = Link(names, set(OPTIONAL) - set(pvs or {}), address, timeout_s)
@@ -78,15 +87,9 @@ class EpicsBackend:
             if wrong := self._wrong_units():
                 raise STMError(" ".join(finding.message for finding in wrong))
             self._units_are_right = True
-        if "State" in self._link.channels():
-            (reply,) = self._link.read(["State"], count=len(STATE_PVS))
-            values = dict(zip(STATE_PVS, reply.data.tolist(), strict=True))
-        else:
-            values = _scalars(self._link, *STATE_PVS)
-        if not all(map(math.isfinite, values.values())) or values["Tip"] not in range(len(TIP_STATES)):
-            raise LinkLost(
-                f"The IOC reports {values}, which makes no sense. Check its link to the controller."
-            )
+        values = self._group("State")
+        if values["Tip"] not in range(len(TIP_STATES)):
+            raise _nonsense(values)
         return State(
             bias_mV=values["Bias_RBV"],
             setpoint_pA=abs(values["Setpoint_RBV"]),
@@ -94,8 +97,19 @@ class EpicsBackend:
             z_pm=values["Z"],
             tip=TIP_STATES[int(values["Tip"])],
             scanning=bool(values["Scan:Running"]),
-            lines_done=int(values["Scan:Line"]) if "Scan:Line" in values else None,
+            lines_done=int(line) if math.isfinite(line := values.get("Scan:Line", math.nan)) else None,
         )
+
+    def _group(self, waveform: str) -> dict[str, float]:
+        roles = PACKED[waveform]
+        if waveform in self._link.channels():
+            (reply,) = self._link.read([waveform], count=len(roles))
+            values = dict(zip(roles, reply.data.tolist(), strict=False))
+        else:
+            values = _scalars(self._link, *roles)
+        if not all(math.isfinite(values.get(role, math.nan)) for role in roles if role not in OPTIONAL):
+            raise _nonsense(values)
+        return values
 
     def current_pA(self) -> float:
         return _scalars(self._link, "Current")["Current"]
@@ -161,7 +175,7 @@ class EpicsBackend:
         self._link.write({"Gain": float(gain)})
 
     def scan_settings(self) -> ScanSettings:
-        values = _scalars(self._link, *SCAN_PVS.values())
+        values = self._group("Scan:State")
         settings: dict[str, Any] = {field: values[role] for field, role in SCAN_PVS.items()}
         return ScanSettings(**settings | {name: int(settings[name]) for name in ("pixels", "lines")})
 

@@ -21,8 +21,9 @@ IMAGE_PVS = {
     "current_pA": "Image:Current",
     "current_retrace_pA": "Image:CurrentRetrace",
 }
-# In the order in which the optional `State` waveform packs them.
 STATE_PVS = ("Bias_RBV", "Setpoint_RBV", "Feedback_RBV", "Z", "Tip", "Scan:Running", "Scan:Line")
+# Optional waveforms that repeat several PVs, in this order, so that one read does for all.
+PACKED = {"State": STATE_PVS, "Scan:State": tuple(SCAN_PVS.values())}
 TIP_STATES: tuple[Tip, ...] = ("ok", "crashed", "withdrawn")
 
 WRITTEN = (
@@ -30,7 +31,7 @@ WRITTEN = (
     *("Pulse:Bias", "Pulse:Duration", "Pulse:Fire", "Sim:Dwell"),
 )
 OPTIONAL = (
-    *("Gain", "Pulse:Bias", "Pulse:Duration", "Pulse:Fire", "Scan:Line", "Image:File", "State"),
+    *("Gain", "Pulse:Bias", "Pulse:Duration", "Pulse:Fire", "Scan:Line", "Image:File", *PACKED),
     *("Z:Low", "Z:High", "Current:Range", "Scan:Reach", "Sim:Time", "Sim:Speedup", "Sim:Dwell"),
 )
 ALL = tuple(
@@ -58,6 +59,7 @@ def pv_names(prefix: str, pvs: Mapping[str, str | None]) -> dict[str, str]:
         if name is None and role not in OPTIONAL:
             raise ValueError(f"The device cannot do without {role}. Give the name of a PV that serves it.")
     names = {role: pvs.get(role, prefix + role) for role in ALL}
-    if "State" not in pvs and pvs.keys() & STATE_PVS:
-        names["State"] = None  # it would not follow the PVs that were mapped
+    for waveform, roles in PACKED.items():
+        if waveform not in pvs and pvs.keys() & roles:
+            names[waveform] = None  # it would not follow the PVs that were mapped
     return {role: name for role, name in names.items() if name is not None}
