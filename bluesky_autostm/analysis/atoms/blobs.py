@@ -10,6 +10,7 @@ from .sites import Sites
 
 SIGMAS_PER_SPACING = 3.0  # with no lattice, this stands in for the distance between neighbors
 _CLEAR_SD = 5.0
+_CERTAIN_SD = 12.0  # stands even beside deep pits, which may be real too
 _FALSE_SHARE = 0.03
 _LEAST_CROWD = 16  # that so many bumps outdo every pit has a chance of 2^-16 in symmetric noise
 
@@ -31,6 +32,10 @@ class Curvature:
         yy = np.diff(padded[:, 1:-1], 2, axis=0) * sy**2
         xy = (padded[2:, 2:] + padded[:-2, :-2] - padded[2:, :-2] - padded[:-2, 2:]) * sx * sy / 4
         self._mean, self._spread = -2 * (xx + yy), 4 * np.hypot((xx - yy) / 2, xy)
+        self._slope = (
+            np.hypot((padded[1:-1, 2:] - padded[1:-1, :-2]) * sx, (padded[2:, 1:-1] - padded[:-2, 1:-1]) * sy)
+            / 2
+        )
         self.sd = robust_sd(self._mean[self._known])
         # Mirrored at the edge, a slope looks like a ridge and noise counts double.
         y, x = (np.minimum(np.arange(n), np.arange(n)[::-1]) + 0.5 for n in small.shape)
@@ -39,7 +44,8 @@ class Curvature:
     def peaks(self, sign: int = 1) -> tuple[NDArray, NDArray]:
         """The positions and heights of the bumps or, with `sign` -1, of the pits."""
         bend = sign * self._mean - self._spread
-        tops = (bend == ndimage.maximum_filter(bend, 3)) & (bend > 0) & self._known & self._inner
+        summit = (bend > 0.3 * abs(self._mean)) & (bend > 2 * self._slope)  # round, and not a step's brow
+        tops = (bend == ndimage.maximum_filter(bend, 3)) & summit & self._known & self._inner
         return unbinned_px(np.argwhere(tops)[:, ::-1], self._factor), bend[tops]
 
 
@@ -92,5 +98,5 @@ def _threshold(bumps: NDArray, pits: NDArray, sd: float) -> float:
     trusted = false <= _FALSE_SHARE * count
     clear = trusted & (bumps > _CLEAR_SD * sd)
     crowd = (false + 1) * _LEAST_CROWD <= count
-    accepted = bumps[clear | (trusted & crowd)]
+    accepted = bumps[clear | (trusted & crowd) | (bumps > _CERTAIN_SD * sd)]
     return max(0.999 * accepted.min(), 0.05 * bumps[0]) if len(accepted) else np.inf

@@ -32,11 +32,25 @@ def find_defects(image: NDArray, fit: Fit, sites: Sites) -> Defects:
     site = np.full(len(fit.xy_px), -1)
     site[atoms[nearest[taken]]] = np.flatnonzero(taken)
     share = fit.strength / fit.usual
-    # An atom on top of another, or of a brighter species, keeps its site.
-    adatom = (site < 0) | (share > 1 + max(0.5, 5 * robust_sd(share)))
+    third = sites.spacing.neighbors(fit.xy_px, fit.xy_px, 4)[:, -1]
+    # Packed atoms outside the lattice are another grain. An atom on top of another keeps its site.
+    grain = ~pixel_at(sites.ordered, fit.xy_px) & (sites.spacing.length(fit.xy_px[third] - fit.xy_px) < 1.4)
+    adatom = ((site < 0) & ~grain) | (share > 1 + max(0.5, 5 * robust_sd(share)))
     empty_px = sites.xy_px[~taken & inside(sites.xy_px, image.shape)]
     enclosed = _filled_share(empty_px, sites, taken, image.shape) > _LEAST_FILLED
-    return Defects(site, adatom, empty_px[enclosed & ~_covered(empty_px, image, fit, sites)])
+    hidden = _covered(empty_px, image, fit, sites) | _in_turnaround(empty_px, sites, image.shape)
+    return Defects(site, adatom, empty_px[enclosed & ~hidden])
+
+
+def _in_turnaround(empty_px: NDArray, sites: Sites, shape: tuple[int, ...]) -> NDArray:
+    """Mark the empty sites at an end of the lines where many are: the tip shows little just after it turns."""
+    reach_px = sites.spacing.xy_px[0]
+    all_x = sites.xy_px[inside(sites.xy_px, shape), 0]
+    marked = np.zeros(len(empty_px), bool)
+    for edge in (0, shape[1] - 1):
+        near = abs(empty_px[:, 0] - edge) < reach_px
+        marked |= near & (near.sum() >= max(3, 0.25 * (abs(all_x - edge) < reach_px).sum()))
+    return marked
 
 
 def _covered(xy_px: NDArray, image: NDArray, fit: Fit, sites: Sites) -> NDArray:
@@ -47,7 +61,7 @@ def _covered(xy_px: NDArray, image: NDArray, fit: Fit, sites: Sites) -> NDArray:
     model = render(fit.xy_px, fit.strength, fit.covariance_px2, image.shape)
     misfit = smoothed(without_background(level(image - model), 2 * box_px) ** 2, box_px)
     atom_height = np.median(fit.usual) / (2 * np.pi * np.sqrt(np.linalg.det(fit.covariance_px2)))
-    return pixel_at(misfit, xy_px) > max(9 * np.median(misfit), (atom_height / 3) ** 2)
+    return pixel_at(misfit, xy_px) > max(5 * np.percentile(misfit, 25), (atom_height / 3) ** 2)
 
 
 def _filled_share(xy_px: NDArray, sites: Sites, taken: NDArray, shape: tuple[int, ...]) -> NDArray:

@@ -12,7 +12,7 @@ from .defects import find_defects
 from .geometry import Spacing, inside, pixel_at
 from .inputs import Progress, checked_image
 from .mosaic import fit_atoms
-from .pixels import scanned_part, without_plane, without_spikes
+from .pixels import scanned_part, smoothed, without_plane, without_spikes
 from .result import Atoms
 from .sites import Sites, lattice_sites
 from .strain import deformation
@@ -36,7 +36,7 @@ def find_atoms(
     lattice: one already found in this scan, as by `assess`, which has the retrace to help it.
     progress: called with the number of tiles done and their total.
 
-    Noise alone gives no atoms. Raises `DecompositionError` if too little was scanned or the fit does not settle.
+    Noise gives no atoms. Raises `DecompositionError` if too little was scanned or the fit does not settle.
     """
     whole = checked_image(image, MAX_SIDE)
     size = None if size_nm is None else as_size(size_nm)
@@ -48,15 +48,19 @@ def find_atoms(
 
     lattice = Lattice(lattice.peaks_per_nm * pixel_nm) if lattice else _lattice_px(heights, pixel_nm)
     sites = lattice_sites(heights, lattice) if lattice else None
-    fit = fit_atoms(heights, *_proposals(heights, sites, pixel_nm), progress or (lambda done, total: None))
+    starts_px, kind, spacing = _proposals(heights, sites, pixel_nm)
+    fit = fit_atoms(heights, starts_px, kind, spacing, progress or (lambda done, total: None))
 
     count = len(fit.xy_px)
-    shown = fit.real & _scanned(fit.xy_px, heights)
+    shown = fit.real & _scanned(fit.xy_px, heights, spacing)
     adatom, vacancies_px, cell_px = np.ones(count, bool), np.empty((0, 2)), None
     displacement_px, strain = np.full((count, 2), np.nan), np.full((count, 3), np.nan)
     if sites and shown.any():
         defects = find_defects(heights, fit, sites)
-        adatom, vacancies_px = defects.adatom, defects.vacancies_px[_scanned(defects.vacancies_px, heights)]
+        adatom, vacancies_px = (
+            defects.adatom,
+            defects.vacancies_px[_scanned(defects.vacancies_px, heights, spacing)],
+        )
         placed = shown & (defects.site >= 0)
         if placed.any():
             cell_px, displacement_px[placed], strain[placed] = deformation(
@@ -81,7 +85,7 @@ def find_atoms(
 
 
 def _lattice_px(heights: NDArray, pixel_nm: NDArray) -> Lattice | None:
-    """The lattice in cycles a pixel. Defects far taller than the atoms can hide it until they are cut down."""
+    """The lattice in cycles a pixel. Defects far taller than the atoms can hide it until cut down."""
     pixel = pixel_nm / pixel_nm[0]
     size = pixel * heights.shape[::-1]
     found = find_lattice(heights, size)
@@ -103,5 +107,8 @@ def _proposals(heights: NDArray, sites: Sites | None, pixel_nm: NDArray) -> tupl
     )
 
 
-def _scanned(xy_px: NDArray, heights: NDArray) -> NDArray:
-    return inside(xy_px, heights.shape) & np.isfinite(pixel_at(heights, xy_px))
+def _scanned(xy_px: NDArray, heights: NDArray, spacing: Spacing) -> NDArray:
+    """Mark the points in the frame whose close surroundings were mostly scanned."""
+    known = np.isfinite(heights).astype(np.float32)
+    share = known if known.all() else smoothed(known, spacing.xy_px / 2)
+    return inside(xy_px, heights.shape) & (pixel_at(share, xy_px) > 0.5)

@@ -10,6 +10,9 @@ from .geometry import Spacing
 
 _ATOMS_REACH = 1.25  # cycles a spacing; three free numbers an atom absorb the noise below about 1
 _LOWEST_PEAK = 0.55  # cycles a spacing; a honeycomb has its first at 0.67
+# Bragg peaks that the model has yet to fit are not noise. Power is capped at this multiple of the median
+# around it, which costs true noise 0.5%.
+_PEAK = 20
 _RING_WIDTH = 0.06  # cycles a spacing
 _MODEL_ERROR = 3e-3  # of the corrugation: no image is taken as cleaner than this
 
@@ -43,7 +46,7 @@ class Noise:
         background = _ring_spectrum(power, self._lines, np.hypot(kx, ky), max(kx[2], ky[2, 0]) / 2)
         spectrum = self._lines + background
         # What every line repeats, such as the tip's settling after it turns, lies on the kx axis.
-        spectrum[:2] = np.maximum(spectrum[:2], ndimage.uniform_filter1d(power[:2], 9) - spectrum[:2])
+        spectrum[:2] = np.maximum(spectrum[:2], ndimage.median_filter(power[:2], (1, 15)))
         self.weight = (1 / spectrum).astype(np.float32)
         self.weight[:2, :2] = 0
 
@@ -65,7 +68,8 @@ class Noise:
 def _line_spectrum(power: NDArray, kx: NDArray, ky: NDArray) -> NDArray:
     lowest = np.minimum(np.sqrt(np.maximum(_ATOMS_REACH**2 - kx**2, 0.5**2)), 0.7 * ky[-1])
     band = (ky >= lowest) & (ky <= lowest + 1.5)
-    spectrum = (power * band).sum(0) / band.sum(0)
+    typical = np.nanmedian(np.where(band, power, np.nan), axis=0)
+    spectrum = (np.minimum(power, _PEAK * typical) * band).sum(0) / band.sum(0)
     # Each line's offset and slope keep their own level; the rest is averaged to some 150 samples.
     width = int(150 / band.sum(0).min()) | 1
     spectrum[2:] = ndimage.uniform_filter1d(spectrum[2:], width)
@@ -77,9 +81,8 @@ def _ring_spectrum(power: NDArray, lines: NDArray, k: NDArray, least_width: floa
     near = k < _ATOMS_REACH
     k, power, lines = k[near], power[near], np.broadcast_to(lines, near.shape)[near]
     ring = (k / max(_RING_WIDTH, least_width)).astype(int)
-    # Bragg peaks that the model has yet to fit are signal: cap them at what chance allows in their ring.
     typical = ndimage.median(power / lines, ring, np.arange(ring.max() + 1))[ring] * lines
-    power = np.where(k > _LOWEST_PEAK, np.minimum(power, 20 * typical), power)
+    power = np.where(k > _LOWEST_PEAK, np.minimum(power, _PEAK * typical), power)
     total = np.maximum(np.bincount(ring, lines**-2), 1e-300)
     excess = np.bincount(ring, (power - lines) / lines**2) / total - 2 * np.sqrt(2 / total)
     spectrum = np.zeros(near.shape)

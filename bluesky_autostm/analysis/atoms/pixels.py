@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import distance_transform_edt, uniform_filter
+from scipy.ndimage import distance_transform_edt, median_filter, uniform_filter
 
 from .errors import DecompositionError
 from .geometry import robust_sd
@@ -26,15 +26,13 @@ def scanned_part(image: NDArray) -> tuple[NDArray, NDArray]:
 
 
 def without_spikes(image: NDArray) -> NDArray:
-    """Replace single pixels that stand out from flat surroundings, as no atom's top does."""
-    far_left, left, center, right, far_right = (image[:, i : image.shape[1] - 4 + i] for i in range(5))
-    between = (left + right) / 2
-    excess = center - between
-    flanks = np.maximum(abs(left - far_left), abs(right - far_right)) + abs(left - right)
-    spike = abs(excess) > np.maximum(6 * robust_sd(excess[np.isfinite(excess)]), 2 * flanks)
-    cleaned = image.copy()
-    cleaned[:, 2:-2][spike] = between[spike]
-    return cleaned
+    """Replace one or two pixels that stand out of their line and of no line beside it, as no atom does."""
+    heights = filled(image)
+    excess = heights - median_filter(heights, (1, 5), mode="mirror")
+    beside = np.pad(excess, ((1, 1), (0, 0)))
+    echo = np.maximum(beside[:-2] * np.sign(excess), beside[2:] * np.sign(excess))
+    spike = abs(excess) > np.maximum(3 * robust_sd(np.diff(heights, 2)), 4 * echo)
+    return image - excess * spike
 
 
 def without_plane(image: NDArray) -> NDArray:

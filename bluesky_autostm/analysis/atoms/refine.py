@@ -190,7 +190,8 @@ class Linearized:
         ratios = []
         for _ in range(int(np.clip(200 / len(alone), 1, 6))):
             offset = rng.standard_normal(alone.shape) / np.sqrt(self._prior)
-            ratios.append(self._solve(self._noise.sample(rng), offset, 0.01)[0].reshape(-1, 3) / alone)
+            local, _, shared = self._solve(self._noise.sample(rng), offset, 0.01)
+            ratios.append((local.reshape(-1, 3) + np.outer(self._sources.usual, [shared[0], 0, 0])) / alone)
         inflation = np.sqrt(
             (np.mean(np.square(ratios), axis=0) * measured).sum(0) / np.maximum(measured.sum(0), 1)
         )

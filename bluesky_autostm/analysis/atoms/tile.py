@@ -13,12 +13,14 @@ from .noise import Noise
 from .pixels import filled
 from .refine import Linearized, Sources
 from .search import Search
+from .verify import flattened, on_rough_ground
 
 _CLEAR_SD = 5.0  # to propose an atom; noise does this once in three million tries
 _PRESENT_SD = 4.0  # to keep one, or to take one from a lattice site
 _CLOSEST = 0.45  # spacings; two sources nearer than this are one atom
 _PEERS = 25  # neighbors whose median strength is usual for a site
 _SETTLED = 0.004  # spacings that nine atoms in ten move no further than in a last step
+_SHARERS = 7  # an atom and its nearest neighbors
 _MAX_STEPS = 30
 _MAX_SEARCHES = 4
 
@@ -53,6 +55,7 @@ class Tile:
             self._step(move=False)
             if not self._prune():
                 break
+        self._search()  # likewise, they would slide under an adatom
         self._settle()
         for _ in range(_MAX_SEARCHES):
             before = len(self.sources)
@@ -64,8 +67,15 @@ class Tile:
         if not len(self.sources):
             return np.empty((0, 2)), np.empty(0, bool)
         errors = self._linearize().standard_errors()
-        real = (self.sources.kind >= 0) | (self.sources.strength > _PRESENT_SD * errors[:, 0])
-        return errors[:, 1:], real & ~self._flattened()
+        return errors[:, 1:], self._verified(errors[:, 0])
+
+    def _verified(self, strength_sd: NDArray) -> NDArray:
+        sources = self.sources
+        residual = self._image - self._draw(sources.strength)
+        offsets = np.median(residual, axis=1, keepdims=True)
+        flat = flattened(self._image - offsets, sources, self._spacing, self._well_seen())
+        rough = on_rough_ground(residual - offsets, sources, self.covariance_px2)
+        return np.where(sources.kind >= 0, ~flat, ~rough & (sources.strength > _PRESENT_SD * strength_sd))
 
     def _draw(self, strength: NDArray) -> NDArray:
         return render(self.sources.xy_px, strength, self.covariance_px2, self._image.shape).astype(np.float32)
@@ -96,11 +106,16 @@ class Tile:
         self._image[self._missing] -= holes
         self._information = system.information[:, 0]
         self.sources = sources = replace(self.sources, usual=self._usual_strengths())
-        # Ordinary differences in strength count as background, or the strengths would soak that up.
-        ordinary = sources.ordinary(self._image.shape) & (abs(sources.share - 1) < 0.5)
-        self._measure_noise(np.where(ordinary, sources.usual, sources.strength))
+        self._measure_noise(sources.strength - self._swell())
         widened = abs(np.sqrt(self.covariance_px2.diagonal()) - width_px) / self._spacing.xy_px
         return float(max(np.percentile(self._spacing.length(sources.stride_px), 90), *widened))
+
+    def _swell(self) -> NDArray:
+        """The part of each strength that its neighbors share: background, which the atoms would soak up."""
+        sources = self.sources
+        ordinary = sources.ordinary(self._image.shape) & (abs(sources.share - 1) < 0.5)
+        excess = np.where(ordinary, sources.strength - sources.usual, 0)
+        return ordinary * excess[self._spacing.neighbors(sources.xy_px, sources.xy_px, _SHARERS)].mean(1)
 
     def _well_seen(self) -> NDArray:
         return self._information > 0.3 * self._information.max()
@@ -166,22 +181,3 @@ class Tile:
         born = Sources.at(xy_px, np.full(len(xy_px), usual), np.full(len(xy_px), -1))
         self.sources = sources + replace(born, strength=np.maximum(strength, usual / 2))[new]
         return bool(new.any())
-
-    def _flattened(self) -> NDArray:
-        """Mark the sites that lack the bump that all others show.
-
-        Wide Gaussians overlap into a sheet, in which a small loss of strength is enough to leave a hollow.
-        """
-        sources, sigma_px = self.sources, self._spacing.chords_px[::-1] / 6
-        image = self._image - np.median(self._image - self._draw(sources.strength), axis=1, keepdims=True)
-        bumps = ndimage.gaussian_filter(image, sigma_px) - ndimage.gaussian_filter(image, 1.6 * sigma_px)
-        places = (sources.xy_px, sources.start_px)
-        bump = np.max([ndimage.map_coordinates(bumps, xy.T[::-1], order=1) for xy in places], axis=0)
-        judged = inside(sources.start_px, image.shape, -0.6 * self._spacing.xy_px) & self._well_seen()
-        flat = np.zeros(len(sources), bool)
-        for kind in np.unique(sources.kind[judged & (sources.kind >= 0)]):
-            alike = judged & (sources.kind == kind)
-            contrast = bump[alike] / sources.usual[alike]
-            usual = np.median(contrast)
-            flat[alike] = contrast < min(0.4 * usual, usual - _CLEAR_SD * robust_sd(contrast))
-        return flat & (sources.share < 1)
