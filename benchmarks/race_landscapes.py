@@ -115,6 +115,7 @@ class Course:
     confidence: float = math.nan
     tip_changes: int = 0
     crashed: bool = False
+    outcome: str = ""
 
     @property
     def ended_well(self) -> bool:

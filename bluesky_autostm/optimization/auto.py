@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,17 +12,17 @@ from .scans import LEAST_EFFORT
 from .space import Array, Space, log_resistance
 
 if TYPE_CHECKING:
-    from .junction_gp import JunctionBelief
+    from .belief import Belief
 
 # Tuned on the landscapes and samples of benchmarks/race.py, with seeds below 1000.
 _OVERHEAD = 0.03  # frames that a trial spends on ramping and settling
 _MOST_CREDIT = 0.2  # frames that one trial counts for, however long: a search needs many settings
-_EFFORTS = np.array([LEAST_EFFORT, 1 / 8, 1 / 4])
-_EFFORT_DISCOUNTS = np.array([1.0, 0.88, 0.75])  # two short scans can also try two settings
+_EFFORTS, _PRECISION = (LEAST_EFFORT, 1 / 8, 1 / 4), 0.15
 _BLIND_EFFORTS = 20 * [LEAST_EFFORT] + 8 * [1 / 4] + [1.0]  # until a lattice shows; then the search gives up
 _REFINING_BETA = 1.75
 _EXPLORING_FRAMES, _EXPLORING_BETAS = (0.5, 2.1), (2.1, 5.0)  # rises, so that no false maximum lasts
-_CHALLENGE_FRAMES, _CHALLENGE_XI = 1.3, 0.12  # from then on, also try what may clearly beat the best
+_SEPARATING_FRAMES = 1.3  # from then on, scans near the best may be longer, and some try to beat it...
+_CHALLENGE_XI = 0.12  # ...by about this share
 _HINTED_TRIALS, _HINTED_VISITS = 8, 2
 _MOST_HINTS = 150
 _NEAR = 0.15  # in ln V and ln I
@@ -44,6 +44,8 @@ class Auto(Policy):
     step, far_step
         The most by which resistance may fall under the lowest yet scanned: `step` below
         `low_resistance_MOhm` or near the limits, and `far_step` above.
+    bias_step
+        The same for the magnitude of the bias, so that a gap's edge is met before its depths.
     """
 
     name = "auto"
@@ -55,20 +57,21 @@ class Auto(Policy):
     step: float = 4.0
     far_step: float = 10.0
     low_resistance_MOhm: float = 100.0
+    bias_step: float = 3.0
 
     def __post_init__(self) -> None:
         self._require("confidence", 0 < self.confidence <= 1, "above 0 and at most 1")
         self._require("least_frames", 0 < self.least_frames < math.inf, "above 0")
         self._require("most_frames", self.least_frames < self.most_frames < math.inf, "above least_frames")
-        self._require("step", 1.2 <= self.step < math.inf, "a ratio of 1.2 or more")
-        self._require("far_step", 1.2 <= self.far_step < math.inf, "a ratio of 1.2 or more")
+        for step in ("step", "far_step", "bias_step"):
+            self._require(step, 1.2 <= getattr(self, step) < math.inf, "a ratio of 1.2 or more")
         self._require("low_resistance_MOhm", 0 < self.low_resistance_MOhm < math.inf, "above 0")
 
     @property
     def usual_frames(self) -> float:
         return self.least_frames + 0.3
 
-    def fit(self, space: Space, observations: Sequence[Observation]) -> "JunctionBelief":
+    def fit(self, space: Space, observations: Sequence[Observation]) -> "Belief":
         from .junction_gp import JunctionBelief
 
         return JunctionBelief(space, observations)
@@ -78,24 +81,23 @@ class Auto(Policy):
         if (hinted := self._follow_hint(situation, points)) is not None:
             return Choice(hinted, LEAST_EFFORT, Decision("earlier_best"))
 
-        trial = len(situation.observations) + len(situation.pending)
-        belief = cast("JunctionBelief", situation.belief).expecting(situation.pending)
-        mean, sd = belief.targets(points)
-        progress = _progress(situation)
-        if trial % 4 == 0 and progress > _CHALLENGE_FRAMES and situation.best:
+        trial, progress = len(situation.observations) + len(situation.pending), _progress(situation)
+        belief, exploring = situation.belief.expecting(situation.pending), trial % 2 == 1
+        separating = situation.best if progress > _SEPARATING_FRAMES and not exploring else None
+        if separating and trial % 4 == 0:
             decision = Decision("pi", _CHALLENGE_XI)
-            index = belief.lead(points, situation.best.point, _CHALLENGE_XI).argmax()
+            values = belief.lead(points, separating.point, _CHALLENGE_XI)
         else:
             exploring_beta = float(np.interp(progress, _EXPLORING_FRAMES, _EXPLORING_BETAS))
-            decision = Decision("ucb", exploring_beta if trial % 2 else _REFINING_BETA)
-            index = (mean + decision.parameter * sd).argmax()
+            decision = Decision("ucb", exploring_beta if exploring else _REFINING_BETA)
+            mean, sd = belief.targets(points)
+            values = mean + decision.parameter * sd
 
         if not situation.lattice_seen:
-            return Choice(points[index], _BLIND_EFFORTS[trial % len(_BLIND_EFFORTS)], decision)
-        information = np.log1p(sd[index] ** 2 / belief.noise(_EFFORTS)) * _EFFORT_DISCOUNTS
-        return Choice(
-            points[index], float(_EFFORTS[(information / (_EFFORTS + _OVERHEAD)).argmax()]), decision
-        )
+            effort = _BLIND_EFFORTS[trial % len(_BLIND_EFFORTS)]
+        else:
+            effort = _effort_to_separate(separating, belief) if separating else LEAST_EFFORT
+        return Choice(points[values.argmax()], effort, decision)
 
     def stop_reason(self, situation: Situation) -> str:
         if not situation.lattice_seen:
@@ -110,14 +112,16 @@ class Auto(Policy):
 
     def _within_reach(self, situation: Situation) -> Array:
         """Keep the candidates that are one step from what was harmless, and clear of what was not."""
-        points = situation.candidates
-        wary = np.any([region.is_near(points, situation.harmless) for region in situation.forbidden], axis=0)
-        if not wary.all():
-            points = points[~np.broadcast_to(wary, len(points))]
-        log_r, lowest = log_resistance(points), log_resistance(situation.harmless).min()
-        low = max(math.log(self.low_resistance_MOhm), log_r.min() + math.log(_LOW_RANGE))
-        floor = min(max(lowest - math.log(self.far_step), low), lowest - math.log(self.step), log_r.max())
-        return points[log_r >= floor]
+        points, harmless = situation.candidates, situation.harmless
+        best = (situation.best or situation.observations[0]).point
+        log_r, lowest = log_resistance(points), log_resistance(harmless).min()
+        low = max(math.log(self.low_resistance_MOhm), situation.space.least_log_r + math.log(_LOW_RANGE))
+        floor = min(max(lowest - math.log(self.far_step), low), lowest - math.log(self.step))
+        reach = log_r >= floor
+        reach &= np.abs(points[:, 0]) >= np.abs(harmless[:, 0]).min() / self.bias_step
+        for region in situation.forbidden:
+            reach &= ~region.is_near(points, harmless, best)
+        return points[reach] if reach.any() else points[log_r == log_r.max()]
 
     def _follow_hint(self, situation: Situation, points: Array) -> Array | None:
         """Head for what earlier runs found best. Their scores never enter this run's model."""
@@ -140,3 +144,10 @@ def _progress(situation: Situation) -> float:
     """Return the frames spent, scaled to a box of the usual size."""
     frames = sum(min(item.effort + _OVERHEAD, _MOST_CREDIT) for item in situation.observations)
     return frames / situation.space.size
+
+
+def _effort_to_separate(best: Observation, belief: "Belief") -> float:
+    """Return the least effort that measures a score like the best one to `_PRECISION`."""
+    (score,), _ = belief.predict(best.point[None])
+    enough = (e for e in _EFFORTS if best.score_sd * math.sqrt(best.effort / e) <= _PRECISION * score)
+    return next(enough, _EFFORTS[-1])

@@ -1,8 +1,8 @@
 """Regions that harmed the tip, or nearly did, and stay forbidden for the rest of a run."""
 
 import math
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,73 +12,65 @@ HAZARDS = ("unstable", "z_dive", "tip_change", "crash")
 
 # How far above the resistance at which it happened each hazard reaches.
 _RESISTANCE_MARGIN = {"unstable": 1.2, "tip_change": 1.2, "crash": 2.0}
-_BIAS_MARGIN = 1.05
-_NEARBY = 1.3  # ratio in bias and in setpoint
-_WELL_BELOW = 3.0  # a resistance this much lower was harmless, so resistance is not the cause
+_GAP_MARGIN = 1.05
+_NEARBY = 1.3  # ratio in bias
+_CLEARLY_LOWER = 1.5  # a harmless scan at this much less resistance clears resistance of the blame
+_PLAUSIBLE = 10.0  # resistance alone is suspected first only within this factor of the least allowed
 
 
-class Region(ABC):
-    @abstractmethod
-    def contains(self, points: Array) -> Mask: ...
+@dataclass(frozen=True, kw_only=True)
+class Region:
+    """Settings within a range of signed bias whose ln R lies in a range too."""
 
-    def is_near(self, points: Array, harmless: Array) -> Mask:
-        """Say which points lie nearer to the region than to harmless ones: its true edge is between."""
+    hazard: str
+    bias_mV: tuple[float, float] = (-math.inf, math.inf)
+    log_r: tuple[float, float] = (-math.inf, math.inf)
+
+    def contains(self, points: Array) -> Mask:
+        bias, log_r = points[:, 0], log_resistance(points)
+        in_bias = (min(self.bias_mV) <= bias) & (bias <= max(self.bias_mV))
+        return in_bias & (self.log_r[0] <= log_r) & (log_r <= self.log_r[1])
+
+    def is_near(self, points: Array, harmless: Array, best: Array) -> Mask:
+        """Say which points are too near to try yet: the true edge lies somewhere short of the harmless ones.
+
+        Untried ground is entered only halfway from the best setting to the region.
+        """
+        if 0 in self.bias_mV and self.log_r[1] == math.inf:
+            halfway_mV = math.sqrt(abs(sum(self.bias_mV) * best[0]))
+            return np.abs(points[:, 0]) < min(halfway_mV, np.abs(harmless[:, 0]).min())
+        if self.log_r[0] == -math.inf and self.log_r[1] < math.inf:
+            halfway = (self.log_r[1] + float(log_resistance(best))) / 2
+            edge = min(halfway, log_resistance(harmless).min()) - 1e-9
+            return replace(self, log_r=(-math.inf, edge)).contains(points)
         return self.contains(points)
 
 
-@dataclass(frozen=True)
-class _LowResistance(Region):
-    log_r: float
-
-    def contains(self, points: Array) -> Mask:
-        return log_resistance(points) <= self.log_r
-
-    def is_near(self, points: Array, harmless: Array) -> Mask:
-        return log_resistance(points) < (self.log_r + log_resistance(harmless).min()) / 2
-
-
-@dataclass(frozen=True)
-class _Gap(Region):
-    """From zero bias to `bias_mV`, at any setpoint."""
-
-    bias_mV: float
-
-    def contains(self, points: Array) -> Mask:
-        ratios = points[:, 0] / self.bias_mV
-        return (ratios > 0) & (ratios <= 1)
-
-    def is_near(self, points: Array, harmless: Array) -> Mask:
-        # The other polarity's edge is unknown too, but tells more than nothing.
-        halfway_mV = math.sqrt(abs(self.bias_mV) * np.abs(harmless[:, 0]).min())
-        return np.abs(points[:, 0]) < halfway_mV
-
-
-@dataclass(frozen=True)
-class _Patch(Region):
-    """Within the given ratios of one setting."""
-
-    bias_mV: float
-    setpoint_pA: float
-    bias_ratio: float
-    setpoint_ratio: float
-
-    def contains(self, points: Array) -> Mask:
-        ratios = points[:, :2] / (self.bias_mV, self.setpoint_pA)
-        reach = np.array([self.bias_ratio, self.setpoint_ratio])
-        return np.all((ratios >= 1 / reach) & (ratios <= reach), axis=1)
-
-
-def region_of(hazard: str, point: Array, harmless: Array) -> Region:
-    """Return what to forbid after `hazard` at `point`, given the points that were scanned without one."""
+def region_of(
+    hazard: str, point: Array, harmless: Array, earlier: Sequence[Region], least_log_r: float
+) -> Region:
+    """Return the widest region that explains `hazard` at `point` and agrees with the harmless scans."""
     if hazard not in HAZARDS:
         raise ValueError(f"Unknown hazard {hazard!r}. Use one of {', '.join(HAZARDS)}, or '' for none.")
-    bias, setpoint = point[:2].tolist()
+    bias_mV, log_r = float(point[0]), float(log_resistance(point))
+    nearby_mV = (bias_mV / _NEARBY, bias_mV * _NEARBY)
     if hazard == "z_dive":
         # A gap reaches down to zero bias, unless the sample has been seen to conduct well within it.
-        if _Gap(bias / _NEARBY).contains(harmless).any():
-            return _Patch(bias, setpoint, _NEARBY, math.inf)
-        return _Gap(bias * _BIAS_MARGIN)
-    log_r = float(log_resistance(point))
-    if hazard != "crash" and _LowResistance(log_r - math.log(_WELL_BELOW)).contains(harmless).any():
-        return _Patch(bias, setpoint, _NEARBY, _NEARBY)
-    return _LowResistance(log_r + math.log(_RESISTANCE_MARGIN[hazard]))
+        conducts = Region(hazard=hazard, bias_mV=(0, nearby_mV[0])).contains(harmless).any()
+        return Region(hazard=hazard, bias_mV=nearby_mV if conducts else (0, bias_mV * _GAP_MARGIN))
+
+    margin, clearly = math.log(_RESISTANCE_MARGIN[hazard]), math.log(_CLEARLY_LOWER)
+    at_any_bias = Region(hazard=hazard, log_r=(-math.inf, log_r + margin))
+    if hazard == "crash":
+        return at_any_bias
+    # Forces follow the tip's distance, and near a gap's edge the tip is close at any resistance.
+    near_a_gap = Region(hazard=hazard, bias_mV=(0, bias_mV * _GAP_MARGIN**2))
+    repeated = any(region.hazard != "z_dive" for region in earlier)
+    plausible = repeated or log_r < least_log_r + math.log(_PLAUSIBLE)
+    if not plausible and len(harmless) and not near_a_gap.contains(harmless).any():
+        return near_a_gap
+    closer = harmless[log_resistance(harmless) < log_r - clearly]
+    for region in (at_any_bias, replace(at_any_bias, bias_mV=(0, nearby_mV[1]))):
+        if not region.contains(closer).any():
+            return region
+    return Region(hazard=hazard, bias_mV=nearby_mV, log_r=(log_r - clearly, log_r + margin))

@@ -46,6 +46,7 @@ _LEVEL, _LEVEL_SD = 0.4, 0.3  # prior mean of the target at the highest resistan
 _SLOPE = 0.07  # and its rise as ln R falls by one
 _SCATTER, _SCATTER_SPREAD = 0.04, 0.6  # what `score_sd` does not report, and the sd of its logarithm
 _UNREPORTED_SD = 0.05  # share of the best score, for outcomes without `score_sd`
+_UNSEEN_SD = 0.3  # likewise, for a score of 0 before any lattice had shown
 _WEIGHED = 64  # hypotheses are weighed on this many trials at most, evenly spread
 
 
@@ -91,11 +92,15 @@ class JunctionBelief(Belief):
 
     def __init__(self, space: Space, observations: Sequence[Observation]) -> None:
         self._space = space
-        scores, sds, efforts = np.array([(o.score, o.score_sd, o.effort) for o in observations]).T
+        scores, sds = np.array([(o.score, o.score_sd) for o in observations]).T
         # Until a score stands clear of the noise, the noise is all that tells the scale.
         top = max(np.max(np.abs(scores) - sds), 3 * np.median(sds)) or 1.0
         self._knee = _KNEE * top
-        scores, sds = scores / self._knee, np.where(sds > 0, sds, _UNREPORTED_SD * top) / self._knee
+        sds = np.where(sds > 0, sds, _UNREPORTED_SD * top)
+        # A blind search scores 0 for a faint lattice too, which is measured once its peaks are known.
+        blind = np.arange(len(scores)) < np.argmax([o.has_lattice for o in observations])
+        sds = np.where(blind & (scores == 0), np.maximum(sds, _UNSEEN_SD * top), sds)
+        scores, sds = scores / self._knee, sds / self._knee
         x, y = self.inputs(points_of(observations)), torch.from_numpy(np.arcsinh(scores))
         reported = torch.from_numpy(sds**2 / (1 + scores**2))
 
@@ -109,10 +114,8 @@ class JunctionBelief(Belief):
         log_evidence = -white.square().sum((1, 2)) / 2 - factors.diagonal(dim1=1, dim2=2).log().sum(1)
         weights = log_evidence.softmax(0)
 
-        self._scatter = float(weights @ scatters)
-        self._full_frame_noise = float(np.median(reported.numpy() * efforts))
         prior = _JunctionPrior(rates, weights @ variances, highest_log_r)
-        self.model = ExactGP(prior, x, y, reported + self._scatter)
+        self.model = ExactGP(prior, x, y, reported + weights @ scatters)
 
     def inputs(self, points: Array) -> Tensor:
         features = self._space.features(points)
@@ -121,7 +124,3 @@ class JunctionBelief(Belief):
 
     def scores(self, targets: Tensor) -> Tensor:
         return self._knee * targets.sinh()
-
-    def noise(self, efforts: Array) -> Array:
-        """Return the variance that a trial's target is expected to have at each effort."""
-        return self._full_frame_noise / efforts + self._scatter

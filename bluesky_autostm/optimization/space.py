@@ -58,6 +58,7 @@ class Space:
             )
         self.allowed_share = float(inside.mean())
         self._grid = np.unique(box[inside], axis=0)
+        self.least_log_r = float(log_resistance(self._grid).min())
         self.size = self._size()
         self.map_axes = self._axes(MAP_SIDE, MAP_SIDE)
 

@@ -130,7 +130,7 @@ class Tuner:
 
     def forbid(self, setting: Mapping[str, float], hazard: str) -> None:
         """Keep out of the region about `setting` for the rest of the run."""
-        self._forbidden.append(region_of(hazard, self._space.point(setting, self._start), self._harmless))
+        self._forbidden.append(self._region(hazard, self._space.point(setting, self._start)))
         self._cached = None
 
     def forget_scores(self) -> None:
@@ -255,6 +255,9 @@ class Tuner:
         closed = [region.contains(points) for region in self._forbidden]
         return self._space.allows(points) & ~np.any(closed, axis=0)
 
+    def _region(self, hazard: str, point: Array) -> Region:
+        return region_of(hazard, point, self._harmless, self._forbidden, self._space.least_log_r)
+
     def _rows(self, points: Sequence[Array]) -> Array:
         return np.reshape(points, (-1, len(self._space.names)))
 
@@ -271,7 +274,7 @@ class Tuner:
             number,
             point,
             observation,
-            region_of(hazard, point, self._harmless) if hazard else None,
+            self._region(hazard, point) if hazard else None,
             hazard,
         )
 

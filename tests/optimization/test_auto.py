@@ -1,0 +1,139 @@
+import numpy as np
+import pytest
+from scipy.stats import gmean
+
+from benchmarks.race_landscapes import KINDS, START, Landscape, run_on_landscape
+from bluesky_autostm.optimization import Auto, Tuner
+
+from .helpers import BOX, best, corner, drive, hill, resistance
+
+
+def test_finds_the_best_of_every_kind_of_landscape_in_about_a_frame():
+    landscapes = [Landscape(kind, seed) for kind in KINDS for seed in range(500, 506)]
+    runs = [run_on_landscape(Tuner(**BOX, start=START), landscape, 20) for landscape in landscapes]
+    assert sum(run.ended_well for run in runs) >= 28
+    assert gmean([run.frames_to_good(20) for run in runs]) < 1.1
+    assert np.median([run.frames[-1] for run in runs]) < 4
+
+
+def test_the_scale_of_the_score_changes_nothing():
+    tiny, huge = (drive(Tuner(**BOX), hill(), trials=15, scale=scale) for scale in (2.0**-40, 2.0**30))
+    assert [(t["bias_mV"], t["setpoint_pA"]) for t in tiny] == [
+        (t["bias_mV"], t["setpoint_pA"]) for t in huge
+    ]
+
+
+def test_low_resistance_and_low_bias_are_neared_in_steps():
+    trials = drive(Tuner(**BOX), corner)
+    lowest = np.minimum.accumulate([resistance(trial) for trial in trials])
+    least_bias = np.minimum.accumulate([trial["bias_mV"] for trial in trials])
+    assert lowest[-1] == 5
+    assert np.all(lowest[:-1] / lowest[1:] <= np.where(lowest[1:] < 100, 4, 10))
+    assert np.all(least_bias[:-1] / least_bias[1:] <= 3)
+
+
+@pytest.mark.parametrize("hazard", ["unstable", "tip_change"])
+def test_backs_away_from_low_resistance_for_good(hazard):
+    tuner = Tuner(**BOX)
+    trials = drive(tuner, corner, hazard=lambda setting: hazard * (resistance(setting) < 20))
+    tuner.forget_scores()
+    trials += drive(tuner, corner, hazard=lambda setting: hazard * (resistance(setting) < 20))
+    harmful = [(k, resistance(trial)) for k, trial in enumerate(trials) if trial["hazard"]]
+    assert 1 <= len(harmful) <= 3
+    assert all(resistance(later) > ohms for k, ohms in harmful for later in trials[k + 1 :])
+    assert 20 <= resistance(best(tuner)) < 32
+
+
+@pytest.mark.parametrize("hazard", ["z_dive", "unstable"])
+def test_trouble_at_a_gap_leaves_low_resistance_open_beyond_it(hazard):
+    tuner = Tuner((100, 1500), (20, 500))
+    drive(tuner, lambda s: 0.2, trials=1)
+    tuner.forbid({"bias_mV": 260, "setpoint_pA": 30}, hazard)
+    trials = drive(tuner, hill(500, 400))
+    assert min(trial["bias_mV"] for trial in trials) > 260
+    assert hill(500, 400)(best(tuner)) > 0.9
+
+
+def test_a_gap_is_met_few_times_and_the_run_ends_near_its_edge():
+    tuner = Tuner(**BOX)
+    trials = drive(tuner, lambda s: 3 * corner(s), hazard=lambda s: "z_dive" * (s["bias_mV"] < 100))
+    assert sum(bool(trial["hazard"]) for trial in trials) <= 3
+    assert 100 <= best(tuner)["bias_mV"] < 125
+
+
+def test_a_crash_ends_the_run_and_its_region_is_never_recommended():
+    tuner = Tuner(**BOX)
+    drive(tuner, corner, trials=10)
+    tuner.ingest([{"bias_mV": 20, "setpoint_pA": 2000, "hazard": "crash"}])
+    assert tuner.stop_reason == "the tip crashed"
+    assert resistance(best(tuner)) > 20
+
+
+def test_stops_when_every_setting_is_forbidden():
+    tuner = Tuner((100, 110), (100, 110))
+    drive(tuner, corner, hazard=lambda setting: "unstable")
+    assert "forbidden" in tuner.stop_reason
+    assert tuner.get_best_points() == []
+
+
+@pytest.mark.parametrize("scale", [0, 3])
+def test_gives_up_if_no_lattice_ever_shows(scale):
+    tuner = Tuner(**BOX)
+    trials = drive(tuner, lambda setting: 0, scale=scale)
+    assert "no lattice" in tuner.stop_reason
+    assert tuner.confidence == 0
+    assert max(trial["effort"] for trial in trials) == 1
+    assert sum(trial["effort"] for trial in trials) < 5
+
+
+def test_faint_scores_get_longer_scans():
+    def mean_effort(height):
+        return np.mean(
+            [t["effort"] for t in drive(Tuner(**BOX), lambda s: height * hill(width=1.5)(s))][-10:]
+        )
+
+    assert mean_effort(0.4) > 1.5 * mean_effort(4)
+
+
+@pytest.mark.parametrize("bias_mV", [(10, 510), (-510, 510)])
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_finds_the_better_polarity(bias_mV, sign):
+    tuner = Tuner(bias_mV, (50, 2000), both_polarities=True)
+
+    def quality(setting):
+        return hill(150, 900)(setting) if setting["bias_mV"] * sign > 0 else 0.6 * hill(40, 400)(setting)
+
+    assert min(abs(trial["bias_mV"]) for trial in drive(tuner, quality)) >= 10
+    assert quality(best(tuner)) > 0.9
+
+
+def test_tunes_further_axes():
+    tuner = Tuner(**BOX, axes={"gain": (5, 500), "x": (-1, 1)}, start={"gain": 10, "x": -0.5})
+
+    def quality(s):
+        return hill(width=1.2)(s) * np.exp(-(np.log(s["gain"] / 100) ** 2) / 4 - (s["x"] - 0.4) ** 2)
+
+    trials = drive(tuner, quality)
+    assert (trials[0]["gain"], trials[0]["x"]) == (10, -0.5)
+    assert quality(best(tuner)) > 0.88
+
+
+def test_history_leads_to_the_best_sooner():
+    quality = hill(25, 150, width=0.4)
+    history = drive(Tuner(**BOX), quality, scale=50)
+    warm, cold = Tuner(**BOX, history=history), Tuner(**BOX)
+    for tuner in (warm, cold):
+        drive(tuner, quality, trials=5)
+    assert quality(best(warm)) > 0.85 > quality(best(cold))
+
+
+def test_stale_history_does_not_mislead():
+    old, new = hill(25, 150, width=0.5), hill(200, 1200, width=0.6)
+    tuner = Tuner(**BOX, history=drive(Tuner(**BOX), old, scale=50))
+    drive(tuner, lambda setting: max(0.6 * old(setting), new(setting)))
+    assert new(best(tuner)) > 0.9
+
+
+def test_a_demand_for_less_ends_sooner():
+    brief = drive(Tuner(**BOX, policy=Auto(least_frames=1, confidence=0.7)), corner)
+    assert len(brief) < len(drive(Tuner(**BOX), corner)) / 2

@@ -1,0 +1,105 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from botorch.models import SingleTaskGP
+from gpytorch.kernels import RBFKernel, ScaleKernel
+from scipy.stats import norm
+
+from bluesky_autostm.optimization import (
+    Auto,
+    BetaAnnealing,
+    Decision,
+    EiUcb,
+    Fixed,
+    Stalled,
+    Tuner,
+    make_policy,
+)
+from bluesky_autostm.optimization.acquisition import published_acquisition
+from bluesky_autostm.optimization.policy import Observation
+from bluesky_autostm.optimization.space import Space
+
+from .helpers import BOX, best, corner, drive, hill
+
+SPACE = Space(*BOX.values(), {}, None, False)
+POINTS = SPACE.candidates(SPACE.gentlest())[::40]
+
+
+def decisions(policy, quality=corner):
+    tuner = Tuner(**BOX, policy=policy)
+    trials = drive(tuner, quality)
+    assert {trial["effort"] for trial in trials} == {1}
+    assert quality(best(tuner)) > 0.9
+    return [tuner.explain(trial["_id"]) for trial in trials]
+
+
+def fitted(policy):
+    scores = [hill(200, 900, 1)(SPACE.setting(point)) for point in POINTS[::2]]
+    observations = [
+        Observation(id=0, point=point, score=score, score_sd=0, effort=1, has_lattice=True)
+        for point, score in zip(POINTS[::2], scores, strict=True)
+    ]
+    return policy.fit(SPACE, observations), np.array(scores)
+
+
+@pytest.mark.parametrize("first", ["ei", "pi"])
+def test_first_policy_is_ten_trials_then_ten_of_ucb(first):
+    assert decisions(f"{first}_ucb")[1:] == 9 * [Decision(first, 0.1)] + 10 * [Decision("ucb", 1)]
+
+
+def test_beta_anneals_from_1000_to_5():
+    betas = [decision.parameter for decision in decisions("beta_annealing")[1:]]
+    np.testing.assert_allclose(betas, 1000 * 0.9 ** np.arange(51))
+    assert BetaAnnealing().usual_frames == len(betas) + 1
+
+
+def test_switch_on_progress_happens_once():
+    names = [d.acquisition for d in decisions(EiUcb(switch=lambda scores: len(scores) == 6, ucb_trials=3))]
+    assert names == ["start"] + 5 * ["ei"] + 3 * ["ucb"]
+    assert not Stalled(trials=2)([1, 2, 3])
+    assert Stalled(trials=2)([1, 3, 2, 3.01])
+
+
+def test_acquisitions_follow_the_published_formulas():
+    belief, scores = fitted(EiUcb())
+    mean, sd = belief.predict(POINTS)
+    mean, sd = (mean - scores.mean()) / scores.std(), sd / scores.std()
+    gain = mean - (scores.max() - scores.mean()) / scores.std() - 0.3
+    improvement = gain * norm.cdf(gain / sd) + sd * norm.pdf(gain / sd)
+
+    def value(name, parameter):
+        return published_acquisition(belief, POINTS, Decision(name, parameter))
+
+    np.testing.assert_allclose(np.exp(value("ei", 0.3)), improvement, atol=1e-6)
+    np.testing.assert_allclose(np.exp(value("pi", 0.3)), norm.cdf(gain / sd), atol=1e-6)
+    np.testing.assert_allclose(value("ucb", 7), mean + 7 * sd, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:Data")
+def test_posterior_is_that_of_botorchs_own_gp():
+    belief, _ = fitted(EiUcb())
+    ours, kernel = belief.model, ScaleKernel(RBFKernel(ard_num_dims=2)).double()
+    kernel.outputscale, kernel.base_kernel.lengthscale = ours.prior.variance, ours.prior.lengths
+    theirs = SingleTaskGP(
+        ours.x, ours.y[:, None], ours.noise[:, None], covar_module=kernel, outcome_transform=None
+    )
+    theirs.mean_module.constant = ours.prior.constant
+    with torch.no_grad():
+        a, b = (model.posterior(belief.inputs(POINTS)).distribution for model in (ours, theirs))
+        torch.testing.assert_close(a.mean, b.mean, atol=1e-5, rtol=0)
+        torch.testing.assert_close(a.covariance_matrix, b.covariance_matrix, atol=1e-5, rtol=0)
+
+
+def test_the_papers_adam_steps_reach_the_same_fit():
+    quick, adam = (fitted(EiUcb(adam_steps=steps))[0].predict(POINTS) for steps in (None, 150))
+    np.testing.assert_allclose(quick, adam, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [Auto(step=2), EiUcb(first="pi", switch=Stalled(3, 0.1)), BetaAnnealing(decay=0.8), Fixed("ucb", 500, 7)],
+)
+def test_a_stored_description_rebuilds_the_policy(policy):
+    assert make_policy(json.loads(json.dumps(Tuner(**BOX, policy=policy).policy_description))) == policy
