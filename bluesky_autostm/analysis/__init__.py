@@ -2,6 +2,7 @@
 
 from .atoms import Atoms, DecompositionError, find_atoms, l1vm
 from .blobs import find_atoms_fft_log
+from .drift import Shift, estimate_shift
 from .finding import Finding
 from .lattice import Lattice
 from .leveling import level
@@ -17,9 +18,11 @@ __all__ = [
     "Finding",
     "Lattice",
     "Quality",
+    "Shift",
     "amplitude_spectrum",
     "assess",
     "classify_stability",
+    "estimate_shift",
     "find_atoms",
     "find_atoms_fft_log",
     "find_lattice",

@@ -60,7 +60,12 @@ def _defects(frame: Frame, blur_nm: float) -> NDArray[np.complex128]:
     inner = relief[1:-1, 1:-1]
     around = [relief[y : y + len(inner), x : x + inner.shape[1]] for y in range(3) for x in range(3)]
     least = max(3 * quantile(abs(relief).ravel()) / MEDIAN_MAGNITUDE, 0.15 * inner.max())
-    y, x = np.nonzero((inner >= np.max(around, axis=0)) & (inner > least))
+    # A defect curves in every direction, the edge of a step in one.
+    curvatures = np.array([2 * inner - around[i] - around[8 - i] for i in range(4)]) / np.reshape(
+        [2, 1, 2, 1], (4, 1, 1)
+    )
+    is_round = curvatures.min(axis=0) > 0.4 * curvatures.max(axis=0)
+    y, x = np.nonzero((inner >= np.max(around, axis=0)) & (inner > least) & is_round)
     tallest = np.argsort(-inner[y, x])[:_MAX_DEFECTS]
     y, x = y[tallest] + 1, x[tallest] + 1
 

@@ -6,14 +6,24 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .leveling import as_image, without_steps
-from .spectrum import Spectrum
+from .leveling import as_image
+from .spectrum import Spectrum, hann
+from .steps import without_steps
 
 MIN_PIXELS = 8
 
 
 class UnusableFrame(Exception):
     """A well-formed image with nothing in it to measure; the message says why."""
+
+
+@dataclass(frozen=True)
+class Terrace:
+    """A pass with its steps cut out, which leaves the share `kept` of a lattice's power."""
+
+    lines: NDArray[np.float32]
+    offsets: NDArray[np.float32]
+    kept: float
 
 
 @dataclass(frozen=True)
@@ -24,8 +34,15 @@ class Pass:
     offsets: NDArray[np.float32]
 
     @cached_property
+    def terrace(self) -> Terrace:
+        lines, cut = without_steps(self.lines)
+        weights = [hann(length) ** 2 for length in cut.shape]
+        lost = weights[0] @ cut @ weights[1] / (weights[0].sum() * weights[1].sum()) if cut.any() else 0.0
+        return Terrace(lines, without_steps(self.offsets[None])[0][0], max(1 - float(lost), 0.3))
+
+    @cached_property
     def spectrum(self) -> Spectrum:
-        return Spectrum.of(without_steps(self.lines), without_steps(self.offsets))
+        return Spectrum.of(self.terrace.lines, self.terrace.offsets)
 
 
 @dataclass(frozen=True)
@@ -37,6 +54,7 @@ class Frame:
     size_nm: NDArray[np.float64]
     unit: float
     first_line: int
+    is_transposed: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -45,6 +63,24 @@ class Frame:
     @property
     def passes(self) -> tuple[Pass, ...]:
         return (self.trace, self.retrace) if self.retrace else (self.trace,)
+
+    @property
+    def has_column_offsets(self) -> bool:
+        """Whether the columns' means jitter far more than the rows' do, at most frequencies."""
+        columns, rows = (
+            np.median(abs(np.fft.rfft(np.diff(means, 2))))
+            for means in (self.trace.lines.mean(axis=0), self.trace.offsets)
+        )
+        return bool(columns > 2.5 * rows) and not self.is_transposed
+
+    def transposed(self) -> "Frame":
+        trace, *retrace = (
+            Pass(*(part.astype(np.float32) for part in _split(one.lines.T + one.offsets)))
+            for one in self.passes
+        )
+        return Frame(
+            trace, retrace[0] if retrace else None, self.size_nm[::-1], self.unit, 0, is_transposed=True
+        )
 
 
 def as_size(size_nm: ArrayLike) -> NDArray[np.float64]:

@@ -4,13 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .disagreement import Disagreement
-from .evidence import on_lattice
 from .finding import Finding
 from .frame import Frame
+from .peaks import on_lattice
 from .spectrum import MEDIAN_POWER, Spectrum, quantile
 
 # Interference is worth a word when it makes up this share of the noise.
-_NOTABLE = 0.15
+_NOTABLE = 0.2
 # Slower than this many cycles a line, it is part of the line offsets.
 _SLOWEST = 2
 

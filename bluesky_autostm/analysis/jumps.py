@@ -2,14 +2,19 @@
 
 import numpy as np
 
-from .disagreement import Disagreement, shared_edges, widened
+from .disagreement import Disagreement
 from .finding import Finding
 from .frame import Frame, Pass
 from .spectrum import MEDIAN_MAGNITUDE, quantile
+from .steps import shared_edges, widened
 
 # Standard deviations from which a jump is not noise: plans stop on these findings, so it is generous.
 _JUMP = 7.0
 _LINES_EITHER_SIDE = 4
+# As a share of the surface's relief: anything smaller is only the noise of a very quiet image.
+_LEAST_HOP = 0.1
+# Hops make a tip unstable once they have this many times the power of all other noise.
+_DOMINANT = 5.0
 
 
 def tip_faults(frame: Frame, disagreement: Disagreement | None) -> list[Finding]:
@@ -36,7 +41,7 @@ def _jumps(one: Pass) -> list[int]:
     change -= quantile(quantile(change))
     typical = quantile(change)
     noise = quantile(abs(typical)) / MEDIAN_MAGNITUDE
-    limit = _JUMP * noise + 0.5 * quantile(abs(change).ravel()) + 0.02
+    limit = _JUMP * noise + 0.5 * quantile(abs(change).ravel()) + _LEAST_HOP * one.terrace.lines[::4].std()
     single = np.diff(heights, axis=0)
     jumps: list[int] = []
     for i in np.argsort(-abs(typical))[: np.count_nonzero(abs(typical) > limit)]:
@@ -56,18 +61,29 @@ def _jumps(one: Pass) -> list[int]:
 
 
 def _hopping_lines(frame: Frame, disagreement: Disagreement | None) -> int:
-    """How many lines have a sudden hop that neither the other pass nor the next lines show."""
+    """How many lines have a sudden hop that neither the other pass nor the next lines show.
+
+    None, unless hops are most of the noise: a good tip close to the surface makes a few brief ones.
+    """
     lines = frame.trace.lines
     if disagreement:
         difference, real = disagreement.lines, disagreement.edges
     else:
         difference, real = lines[1:] - lines[:-1], shared_edges(lines[1:], lines[:-1])
     span = 3
-    hops = difference[:, span:] - difference[:, :-span]
-    # Unless they rival the surface's own relief, hops are only the noise of a very quiet image.
-    limit = _JUMP * quantile(abs(hops[:: max(1, len(hops) // 32)]).ravel()) / MEDIAN_MAGNITUDE + 0.05
-    sudden = (abs(hops) > limit) & ~(real[:, span:] | real[:, :-span])
+    hops = (difference[:, span:] - difference[:, :-span]) * ~(real[:, span:] | real[:, :-span])
+    sample = np.s_[:: max(1, len(hops) // 32)]
+    noise = quantile(abs(hops[sample]).ravel()) / MEDIAN_MAGNITUDE / (1 - min(real.mean(), 0.5))
+    sudden = abs(hops) > _JUMP * noise + _LEAST_HOP * frame.trace.terrace.lines[sample].std()
+    if not sudden.any():
+        return 0
     near = widened(sudden, 2 * span)
     sudden[1:] &= ~near[:-1]
     sudden[:-1] &= ~near[1:]
-    return int(sudden.any(axis=1).sum()) // (1 if disagreement else 2)
+    hopping = sudden.any(axis=1)
+    # A brief hop leaves most of its line as it was.
+    by_line = np.mean(difference**2, axis=1) if disagreement else difference.var(axis=1)
+    calm = min(quantile(by_line, 0.2), 10 * noise**2)
+    if by_line @ hopping < _DOMINANT * calm * len(by_line):
+        return 0
+    return int(hopping.sum()) // (1 if disagreement else 2)

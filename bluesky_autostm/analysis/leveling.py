@@ -1,10 +1,8 @@
-"""Removing tilt, line offsets, steps and spikes."""
+"""Removing tilt and line offsets."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-# Neither a wave nor Gaussian noise reaches this multiple of its own 90th percentile (4.1 sd for the noise).
-_STEEP = 2.5
 _SAMPLES = 8000
 
 
@@ -44,26 +42,3 @@ def level(image: ArrayLike) -> NDArray[np.float64]:
         limit = 3 * float(np.median(abs(heights[known][:: 1 + known.size // _SAMPLES]))) or np.inf
     heights[~known] = np.nan
     return heights
-
-
-def steep_limit(slopes: NDArray) -> float:
-    """The size past which a slope belongs to a step, a spike or a hop, and not to atoms or their noise."""
-    sample = np.abs(slopes[:: max(1, slopes.size // _SAMPLES)] if slopes.ndim == 2 else slopes)
-    rank = int(0.9 * sample.size)
-    return _STEEP * float(np.partition(sample, rank, axis=None)[rank])
-
-
-def integrate_slopes(slopes: NDArray) -> NDArray:
-    """Heights from the slopes along the last axis, each line about its own mean."""
-    heights = np.zeros((*slopes.shape[:-1], slopes.shape[-1] + 1), slopes.dtype)
-    np.cumsum(slopes, axis=-1, out=heights[..., 1:])
-    heights -= heights.mean(axis=-1, keepdims=True)
-    return heights
-
-
-def without_steps(heights: NDArray) -> NDArray:
-    """Lines with their steps and spikes cut down, which would otherwise streak across the spectrum."""
-    slopes = np.diff(heights)
-    limit = steep_limit(slopes) or np.inf
-    np.clip(slopes, -limit, limit, out=slopes)
-    return integrate_slopes(slopes - slopes.mean())

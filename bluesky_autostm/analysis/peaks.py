@@ -11,9 +11,12 @@ from .spectrum import MEDIAN_POWER, quantile
 
 # A wave needs this many periods in the frame to be told from a bump.
 MIN_CYCLES = 2.3
+# Contrast from which a peak is worth explaining: noise gives about one such in a 256 x 256 frame.
+CLEAR = 10.0
 # In cycles a pixel. Nearer to Nyquist, hum's peak is its own mirror image.
 _MAX_FREQUENCY = 0.46
-_MAX_CANDIDATES = 200
+_MAX_CANDIDATES = 120
+_MAX_FEATURES = 120
 # Offsets of the background's samples, in bins: clear of the window's main lobe.
 _REACH = np.r_[-10:-2, 3:11] * 1.0 - 0.5 * np.sign(np.r_[-10:-2, 3:11])
 # Power this far below the strongest peak is leakage and rounding, also in a noiseless image.
@@ -55,18 +58,29 @@ class PeakMap:
         whole = np.rint(bins).astype(np.int32)
         return self.power[self._fold(whole[..., 0], whole[..., 1])]
 
+    def above_noise(self, bins: NDArray) -> NDArray:
+        """The power less its column's noise; zero on the ky axis, which line offsets fill."""
+        row, kx = self._fold(*np.moveaxis(bins.astype(np.int32), -1, 0))
+        return (self.power[row, kx] - self._column_level[kx] / MEDIAN_POWER) * (kx > 0)
+
     def clear_of_hum(self, peaks: Peaks) -> NDArray[np.bool_]:
         """Whether the retrace vouches for each peak: nothing as strong in its column shows in one pass alone."""
         if self.frame.retrace is None:
             return np.zeros(len(peaks), bool)
         kx, ky = abs(np.rint(peaks.bins.T).astype(int))
-        return (self._unshared[self._fold(kx, ky)[1]] < peaks.power) & (ky < 0.38 * len(self.power))
+        rows, columns = self.frame.shape
+        return (
+            (self._unshared[self._fold(kx, ky)[1]] < peaks.power)
+            & (ky < 0.38 * rows)
+            & (kx > 0)
+            & (kx < 0.38 * columns)
+        )
 
     @cached_property
     def _unshared(self) -> NDArray:
         """The strongest power in each column that one pass has far more of than the other."""
         forward, backward = (one.spectrum.power for one in self.frame.passes)
-        return (np.maximum(forward, backward) - 4 * self.power).max(axis=0)
+        return (np.maximum(forward, backward) - 2 * self.power).max(axis=0)
 
     def background(self, bins: NDArray) -> NDArray:
         """The highest of four backgrounds, since what is not a lattice is extended in some direction.
@@ -103,38 +117,71 @@ class PeakMap:
         return Peaks(bins + shift, power, center[:, 0] ** 2 / self.background(bins))
 
     @cached_property
-    def peaks(self) -> Peaks:
-        """Local maxima above their background, one of each +/- pair, the most prominent first."""
+    def _column_level(self) -> NDArray:
+        return quantile(self.power[:: max(1, len(self.power) // 64)].T) + self._floor
+
+    @cached_property
+    def _maxima(self) -> NDArray[np.float64]:
+        """The bins of local maxima well above their column's level: a sieve cheap enough for every bin."""
         rows, columns = self.frame.shape
         power = self.power
         padded = np.concatenate([power[-1:], power, power[:1]])
         tallest = np.maximum(np.maximum(padded[:-2], padded[2:]), power)
         tallest[:, 1:-1] = np.maximum(np.maximum(tallest[:, :-2], tallest[:, 2:]), tallest[:, 1:-1])
         tallest[:, 0] = np.maximum(tallest[:, 0], np.maximum(tallest[:, 1], tallest[-np.arange(rows), 1]))
-        # A first sieve, cheap enough for every bin: power over its column's.
-        column_level = quantile(power[:: max(1, rows // 64)].T) + self._floor
-        row, kx = np.nonzero((power >= tallest) & (power > 4 * column_level))
+        row, kx = np.nonzero(power >= np.maximum(tallest, 4 * self._column_level))
         ky = (row + rows // 2) % rows - rows // 2
         keep = (np.hypot(kx, ky) >= MIN_CYCLES - 0.5) & ((kx > 0) | (ky > 0))
         keep &= (kx < _MAX_FREQUENCY * columns) & (abs(ky) < _MAX_FREQUENCY * rows)
-        row, kx, ky = row[keep], kx[keep], ky[keep]
-        if len(row) > _MAX_CANDIDATES:
-            bins = np.column_stack([kx, ky])
-            stride = np.maximum(1, np.hypot(kx, ky) / 30)[:, None, None]
-            around = self.power_at(
-                bins[:, None] + stride * [(0, 4), (0, -4), (4, 0), (-4, 0), (3, 3), (-3, -3)]
-            )
-            best = np.argsort((quantile(around) + column_level[kx]) / power[row, kx])[:_MAX_CANDIDATES]
-            kx, ky = kx[best], ky[best]
-        peaks = self._peaks(np.column_stack([kx, ky]).astype(float))
+        return np.column_stack([kx, ky])[keep].astype(float)
+
+    @cached_property
+    def features(self) -> tuple[NDArray, NDArray]:
+        """Bins and power of the most powerful maxima, be they sharp peaks or the crests of a streak."""
+        power = self.power_at(self._maxima)
+        real = np.flatnonzero(power > CLEAR * self._column_level[self._maxima[:, 0].astype(int)])
+        tallest = real[np.argsort(-power[real])[:_MAX_FEATURES]]
+        return self._maxima[tallest], power[tallest]
+
+    @cached_property
+    def peaks(self) -> Peaks:
+        """Maxima above their background, one of each +/- pair, the most prominent first."""
+        bins = self._maxima
+        if len(bins) > _MAX_CANDIDATES:
+            stride = np.maximum(1, np.hypot(*bins.T) / 30)[:, None, None]
+            around = self.power_at(bins[:, None] + stride * [(0, 4), (0, -4), (4, 0), (-4, 0)])
+            rough = quantile(around) + self._column_level[bins[:, 0].astype(int)]
+            bins = bins[np.argsort(rough / self.power_at(bins))[:_MAX_CANDIDATES]]
+            # On a steep slope a fundamental can be the most powerful peak and not among the most prominent.
+            bins = np.unique(np.r_[bins, self.features[0][:20]] @ [1, 1j])[:, None].view(float)
+        peaks = self._peaks(bins)
         peaks = peaks[(peaks.contrast > 2.5) & (np.hypot(*peaks.bins.T) >= MIN_CYCLES)]
         # A smeared peak has several maxima: keep the strongest.
         shadowed = coincide(peaks.bins, peaks.bins, 0.05) & (peaks.power > peaks.power[:, None])
         peaks = peaks[~shadowed.any(axis=1)]
         return peaks[np.argsort(-peaks.contrast)]
 
+    @cached_property
+    def clear(self) -> Peaks:
+        return self.peaks[self.peaks.contrast > CLEAR]
+
 
 def coincide(bins: NDArray, others: NDArray, tolerance: float = 0.04) -> NDArray[np.bool_]:
     """(n, m): whether two peaks are the same +/- pair, to 1.2 bins or `tolerance` of their length."""
     first, second = (bins @ [1, 1j])[:, None], others @ [1, 1j]
     return np.minimum(abs(first - second), abs(first + second)) < np.maximum(1.2, tolerance * abs(first))
+
+
+def on_lattice(bins: NDArray, basis: NDArray) -> NDArray[np.bool_]:
+    """(..., n): whether each peak is a point of the lattice of `basis` (..., 2, 2)."""
+    fraction = bins @ np.linalg.inv(basis)
+    index = np.rint(fraction)
+    error = fraction - index
+    miss = error @ basis
+    near = np.hypot(miss[..., 0], miss[..., 1]) < 0.75 + 0.03 * np.hypot(*bins.T)
+    return near & (np.maximum(abs(error[..., 0]), abs(error[..., 1])) < 0.25) & index.any(axis=-1)
+
+
+def are_sidebands(bins: NDArray, peaks: NDArray) -> NDArray[np.bool_]:
+    """(..., n): whether each is above or below one of `peaks` (..., m, 2), where jitter between lines puts it."""
+    return (abs(abs(bins[:, :1]) - abs(peaks[..., None, :, 0])) < 0.75).any(axis=-1)

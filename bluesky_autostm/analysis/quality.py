@@ -9,14 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from .disagreement import disagree
 from .double_tip import double_tip
-from .evidence import CLEAR, on_lattice
 from .finding import Finding
 from .frame import UnusableFrame, prepare
 from .interference import interference
 from .jumps import tip_faults
 from .lattice import Lattice
 from .materials import lattice_constant_nm
-from .peaks import PeakMap
+from .peaks import CLEAR, PeakMap, on_lattice
 from .score import Estimate, score
 from .search import Found, matches_spacing, search
 from .stability import published_figures
@@ -181,7 +180,7 @@ def _has_atomic_detail(peak_map: PeakMap, lattice: Lattice) -> bool:
     size_nm = peak_map.frame.size_nm
     if np.hypot(*lattice.peaks_per_nm.T).min() > 1 / _WIDEST_ROWS_NM:
         return True
-    peaks = peak_map.peaks[peak_map.peaks.contrast > CLEAR]
+    peaks = peak_map.clear
     peaks = peaks[on_lattice(peaks.bins, lattice.peaks_per_nm[:2] * size_nm)]
     fine = np.hypot(*(peaks.bins / size_nm).T) > 1 / _WIDEST_ROWS_NM
     return bool(peaks.power[fine].sum() > peaks.power[~fine].sum())

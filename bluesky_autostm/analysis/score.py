@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from .disagreement import Disagreement
-from .evidence import CLEAR, on_lattice
 from .frame import Frame
 from .lattice import reduced_basis
-from .peaks import PeakMap
+from .peaks import CLEAR, PeakMap, on_lattice
 from .spectrum import MEDIAN_POWER, WINDOW_BINS, Spectrum, quantile
 
 # A noiseless lattice scores about this.
@@ -24,7 +23,7 @@ _SLOW = 0.3
 # Creep and hysteresis spread a peak over this share of its distance from the center.
 _PEAK_RADIUS = 0.2
 # Scatter that no single scan reveals: which defects it holds, and how its peaks sit among the bins.
-_RELATIVE_SD = 0.03
+_SD_OF_ONE_CELL = 0.1
 
 
 @dataclass(frozen=True)
@@ -46,9 +45,8 @@ def score(frame: Frame, peak_map: PeakMap, bins: NDArray, disagreement: Disagree
     ratio, ratio_sd = max(signal.value, 0) / floor, signal.sd / floor
     value = np.sqrt(ratio)
     # The root of a power known to +/- s is known to s / (2 root) when large, and to root(s) / 2 near zero.
-    variance = ratio_sd**2 / (4 * (ratio + ratio_sd) + 1e-30) + ratio * (
-        (noise.sd / floor / 2) ** 2 + _RELATIVE_SD**2
-    )
+    unseen = _SD_OF_ONE_CELL**2 / abs(np.linalg.det(bins[:2])) + (1 - frame.trace.terrace.kept) ** 2
+    variance = ratio_sd**2 / (4 * (ratio + ratio_sd) + 1e-30) + ratio * ((noise.sd / floor / 2) ** 2 + unseen)
     return Estimate(float(value), float(np.sqrt(variance + 1e-6)))
 
 
@@ -59,17 +57,18 @@ def _lattice_power(frame: Frame, retrace: Spectrum | None, bins: NDArray) -> Est
     """
     power, null_variance, noise = np.array([_peak_power(frame, retrace, bins, peak) for peak in bins]).T
     variance = null_variance + np.maximum(power, 0) * noise + 1e-30
-    # A peak under the line offsets' noise says little, and borrows from the others.
+    # A peak that is lost in noise, or under the line offsets', says little and borrows from the others.
     typical = max(np.average(power, weights=1 / (null_variance + 1e-30)), 0)
-    trust = 1 / (1 + (variance - variance.min()) / ((typical / 2) ** 2 + 4 * variance.min()))
+    trust = typical**2 / (typical**2 + 4 * null_variance + 1e-30)
     power = trust * power + (1 - trust) * typical
     variance = trust * variance + (1 - trust) * variance.min()
-    # Fitting the retrace's shift finds some match in pure noise too; half a standard error takes it back.
-    power = np.maximum(power - 0.5 * np.sqrt(null_variance.min()), 0)
+    # Fitting the retrace's shift finds some match in pure noise too; this takes it back.
+    power = np.maximum(power - 0.2 * np.sqrt(null_variance.min()), 0)
     even = np.sqrt(np.mean([a * b for a, b in combinations(power, 2)]))
     # An uneven lattice leans on its weaker peaks.
     leverage = np.mean((even**2 + variance) / (power**2 + variance) * variance)
-    return Estimate(len(bins) * even, np.sqrt(len(bins) * leverage))
+    kept = frame.trace.terrace.kept
+    return Estimate(len(bins) * even / kept, np.sqrt(len(bins) * leverage) / kept)
 
 
 def _peak_power(

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .evidence import CLEAR, Candidate, confirms, on_lattice, weigh_pairs
+from .evidence import Candidate, confirms, weigh_pairs
+from .frame import Frame
 from .lattice import Lattice, reduced_basis
-from .peaks import MIN_CYCLES, PeakMap, Peaks, coincide
+from .peaks import CLEAR, MIN_CYCLES, PeakMap, Peaks, are_sidebands, coincide, on_lattice
 
 # Log odds to accept a lattice; benchmarks/scoring.py measures the false alarms that this leaves.
 _ENOUGH = 4.0
@@ -42,7 +43,7 @@ def search(peak_map: PeakMap, spacing_nm: float | None = None, expected: Lattice
     elif named:
         atoms = named[0]
     elif not lattices:
-        return Found()
+        return _search_turned(peak_map.frame, spacing_nm)
     else:
         atoms = _atoms(peak_map, lattices)
         cell = _large_cell(peak_map, atoms)
@@ -53,6 +54,14 @@ def search(peak_map: PeakMap, spacing_nm: float | None = None, expected: Lattice
         Lattice(coarser[0].bins / size_nm) if coarser else None,
         followed is not None,
     )
+
+
+def _search_turned(frame: Frame, spacing_nm: float | None) -> Found:
+    """A second look at an image that was saved with its scan lines as columns."""
+    if not frame.has_column_offsets:
+        return Found()
+    found = search(PeakMap(frame.transposed()), spacing_nm)
+    return Found(*(one and Lattice(one.peaks_per_nm[:, ::-1]) for one in (found.atoms, found.superstructure)))
 
 
 def matches_spacing(lattice: Lattice, spacing_nm: float) -> bool:
@@ -117,13 +126,25 @@ def _first_orders(peak_map: PeakMap, basis: NDArray) -> Peaks:
     peaks = peak_map.measure(bins, np.maximum(0.5, 0.02 * np.hypot(*bins.T)))
     shows = (peaks.contrast > 4) | coincide(bins, basis).any(axis=1)
     power = np.where(shows, peaks.power, np.minimum(peaks.power, 0.02 * peaks.power[shows].max()))
+    # Line offsets and their removal leave a peak on the ky axis any strength: take it to be like the others.
+    hidden = abs(bins[:, 0]) < 1
+    if (known := shows[:3] & ~hidden[:3]).any():
+        power[:2] = np.where(hidden[:2], power[:3][known].max(), power[:2])
+    if hidden[2] and cosine > 0.14:
+        power[2] = power[:2].min()
+    regular = cosine > 0.42 and v @ v < 1.3 * (u @ u)
     bins = np.where(shows[:, None], peaks.bins, bins)
     triples = np.array([(0, 1, 2), (0, 1, 3), (0, 2, 4), (0, 3, 5)])
-    best = int(np.argmax(power[triples].prod(axis=1) * (1, 0.5, 0.1, 0.1)))
+    best = 0 if regular else int(np.argmax(power[triples].prod(axis=1) * (1, 0.5, 0.1, 0.1)))
     short, long = power[2:4] if best != 1 else power[3:1:-1]
-    lopsided = shows[triples[best, 2]] and short > 4 * long and short > 0.3 * power[:2].min()
-    hidden = abs(bins[2, 0]) < 1 and not shows[3]
-    hexagonal = best > 1 or lopsided or cosine > (0.14 if hidden else 0.3)
+    side = power[:2].min()
+    lopsided = (
+        shows[triples[best, 2]]
+        and not hidden[2:4].any()
+        and short > 2 * long
+        and short**2 > max(long, 0.1 * side) * side
+    )
+    hexagonal = best > 1 or lopsided or cosine > (0.14 if hidden[2] else 0.3)
     chosen = triples[best] if hexagonal else triples[0, :2]
     return _closed(Peaks(bins, peaks.power, peaks.contrast * shows)[chosen])
 
@@ -177,16 +198,16 @@ def _is_independent(peak_map: PeakMap, fine: Peaks, coarse: Peaks) -> bool:
         return _strength(fine) > _strength(coarse) / 10
     if _area(fine) < 6.5 * _area(coarse) and on_lattice(fine.bins, coarse.bins[:2]).any():
         return False
-    # Jitter from line to line puts sidebands above and below a strong peak.
-    sidebands = abs(abs(fine.bins[:, :1]) - abs(coarse.bins[:, 0])) < 0.7
     # Drift distorts atoms and superstructure alike.
     distortion = [Lattice(one.bins / size_nm).distortion for one in (fine, coarse)]
-    return bool(sidebands.any(axis=1).sum() < 2 and distortion[0] < max(1.15 * distortion[1], 1.2))
+    return bool(
+        are_sidebands(fine.bins, coarse.bins).sum() < 2 and distortion[0] < max(1.15 * distortion[1], 1.2)
+    )
 
 
 def _large_cell(peak_map: PeakMap, atoms: Peaks) -> Peaks | None:
     """The cell of a reconstruction such as Si(111)-7x7, whose power is spread over many high orders."""
-    peaks = peak_map.peaks[peak_map.peaks.contrast > CLEAR][:30]
+    peaks = peak_map.clear[:30]
     apart = ~on_lattice(peaks.bins, atoms.bins[:2])
     if apart.sum() < 10 or peaks.power[apart].sum() < atoms.power.sum():
         return None

@@ -16,9 +16,14 @@ def published_figures(frame: Frame, bins: NDArray) -> tuple[float, float]:
     """
     rows, columns = frame.shape
     waves = hann(columns)[:, None] * np.exp(-2j * np.pi * np.outer(np.arange(columns) / columns, bins[:, 0]))
-    by_line = (frame.trace.lines @ waves.astype(np.complex64)).astype(complex)
-    by_line += np.outer(frame.trace.offsets, waves.sum(axis=0) * (abs(bins[:, 0]) < 1))
-    by_line *= 2 * frame.unit * np.exp(-2j * np.pi * np.outer(np.arange(rows) / rows, bins[:, 1]))
+    by_line = (frame.trace.terrace.lines @ waves.astype(np.complex64)).astype(complex)
+    by_line += np.outer(frame.trace.terrace.offsets, waves.sum(axis=0) * (abs(bins[:, 0]) < 1))
+    by_line *= (
+        2
+        * frame.unit
+        / frame.trace.terrace.kept
+        * np.exp(-2j * np.pi * np.outer(np.arange(rows) / rows, bins[:, 1]))
+    )
     peaks = abs(hann(rows) @ by_line)
     strips = [abs(hann(len(strip)) @ strip) for strip in np.array_split(by_line[:, peaks.argmax()], _STRIPS)]
     return float(peaks.mean()), float(np.var(strips))
