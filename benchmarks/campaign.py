@@ -140,9 +140,10 @@ def _audit(rig: Bench, raised: Exception | None) -> list[str]:
     now, told = rig.instrument.status(), rig.stm.safe_state
     failures = [f"outside the limits: {violation}" for violation in rig.instrument.violations]
     tunneling = now.feedback and not now.crashed and rig.stm.limits.allows(now.bias_mV, now.setpoint_pA)
-    if (now.scanning or not (now.withdrawn or tunneling)) and (told is None or told.confirmed):
-        if not isinstance(raised, STMError) or told is not None:  # refused at the door: it said why
-            failures.append(f"left unsafe without a word: {now}")
+    safe = not now.scanning and (now.withdrawn or tunneling)
+    said_why = not told.confirmed if told else isinstance(raised, STMError)  # or else refused at the door
+    if not (safe or said_why):
+        failures.append(f"left unsafe without a word: {now}")
     cause = raised.__cause__ if isinstance(raised, FailedStatus) else raised
     if cause is not None and not isinstance(cause, STMError):
         failures.append(f"an error that is not the instrument's: {cause!r}")
@@ -193,9 +194,8 @@ def main() -> int:
                     failed += 1
                     print(f"FAILED {kind} seed {seed}: {verdict}", flush=True)
             faulthandler.cancel_dump_traceback_later()
-        print(
-            f"\n## {kind}: {args.runs} runs, {struck.total()} mishaps: {dict(struck)}\n\n| Ending | Runs |\n|---|---|"
-        )
+        print(f"\n## {kind}: {args.runs} runs, {struck.total()} mishaps: {dict(struck)}")
+        print("\n| Ending | Runs |\n|---|---|")
         print("\n".join(f"| {ending} | {count} |" for ending, count in endings.most_common()))
     print(f"\nRuns that broke a promise: {failed}")
     return bool(failed)

@@ -8,6 +8,7 @@ import resource
 import tempfile
 import time
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -56,11 +57,10 @@ def conditioning(seeds: range) -> None:
             rows.setdefault(tip, []).append((good, kind == "sharp", result.pulses, result.microscope_time_s))
             if not good or (tip == "sharp" and result.pulses):
                 print(
-                    f"{name} {seed} {tip} -> {kind}: {score:.2f} of {sharp_score:.2f}, {result.pulses} pulses, {result.reason}"
+                    f"{name} {seed} {tip} -> {kind}: {score:.2f} of {sharp_score:.2f}, "
+                    f"{result.pulses} pulses, {result.reason}"
                 )
-    print(
-        "\n| Tip at the start | Runs | Good image | Sharp at the end | Pulsed | Mean pulses | Median minutes |"
-    )
+    print("\n| First tip | Runs | Good image | Ends sharp | Pulsed | Mean pulses | Median minutes |")
     print("|---|---|---|---|---|---|---|")
     for tip, values in rows.items():
         good, sharp, pulses, time_s = np.transpose(values)
@@ -102,9 +102,7 @@ class _Witness:
 
 def tracking(seeds: range, hours: float) -> None:
     engine = RunEngine(context_managers=[])
-    print(
-        "| Seed | Frames | Within 20% | Within 1 nm | Worst offset, nm | Tip changes | Re-tunes | Pulses | Ending |"
-    )
+    print("| Seed | Frames | Good | Within 1 nm | Worst, nm | Changes | Re-tunes | Pulses | Ending |")
     print("|---|---|---|---|---|---|---|---|---|")
     for seed in seeds:
         environment = Environment(drift_nm_per_min=0.3, tip_changes_per_hour=0.3)
@@ -118,8 +116,8 @@ def tracking(seeds: range, hours: float) -> None:
             retunes = sum(notice.kind == "retune" for notice in rig.run.notices)
             print(
                 f"| {seed} | {len(offsets_nm)} | {np.mean(np.array(witness.shares) >= 0.8):.1%} "
-                f"| {np.mean(offsets_nm <= 1):.1%} | {offsets_nm.max():.2f} | {rig.scope.tip_changes} | {retunes} "
-                f"| {result.pulses} | {result.outcome}, {result.microscope_time_s / 3600:.1f} h |",
+                f"| {np.mean(offsets_nm <= 1):.1%} | {offsets_nm.max():.2f} | {rig.scope.tip_changes} "
+                f"| {retunes} | {result.pulses} | {result.outcome}, {result.microscope_time_s / 3600:.1f} h |",
                 flush=True,
             )
 
@@ -145,10 +143,9 @@ def endurance(frames: int) -> None:
         marks.append((0, time.process_time(), 0))
         rig.engine(track(rig.stm, frames=frames, verbose=False))
     print("| Frames | CPU ms a frame, simulator and storage included | Peak memory, MB |\n|---|---|---|")
-    for (first, began_s, _), (last, ended_s, peak_kB) in zip(marks, marks[1:], strict=False):
-        print(
-            f"| {first + 1}-{last} | {1e3 * (ended_s - began_s) / (last - first):.0f} | {peak_kB / 1024:.0f} |"
-        )
+    for (first, began_s, _), (last, ended_s, peak_kB) in pairwise(marks):
+        frame_ms = 1e3 * (ended_s - began_s) / (last - first)
+        print(f"| {first + 1}-{last} | {frame_ms:.0f} | {peak_kB / 1024:.0f} |")
 
 
 def main() -> None:

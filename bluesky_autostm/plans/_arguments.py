@@ -37,5 +37,10 @@ def stored_ranges(arguments: Mapping[str, Any]) -> dict[str, list[float] | None]
     return {name: None if ends is None else [float(end) for end in ends] for name, ends in ranges.items()}
 
 
-def nearby_ranges(setting: Mapping[str, float], factor: float) -> dict[str, list[float]]:
-    return {name: sorted((value / factor, value * factor)) for name, value in setting.items()}
+def nearby_ranges(setting: Mapping[str, float], closer: float, further: float) -> dict[str, list[float]]:
+    """Return ranges that reach by the factor `closer` toward the sample, and by `further` away from it."""
+    bias_mV, setpoint_pA = setting["bias_mV"], setting["setpoint_pA"]
+    return {
+        "bias_mV": sorted((bias_mV / closer, bias_mV * further)),
+        "setpoint_pA": [setpoint_pA / further, setpoint_pA * closer],
+    }

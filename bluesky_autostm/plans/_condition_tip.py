@@ -18,7 +18,8 @@ from ._session import Session
 from ._stubs import in_thread
 from ._tip_care import Conditioning, TipCare
 
-_NEARBY = 5.0
+_CLOSER, _FURTHER = 20.0, 2.0  # factors, in both bias and setpoint, within which a better setting is sought
+_MARGIN = 1.5  # a short scan this far over `good_score` will pass as a full frame too
 
 
 def condition_tip(
@@ -34,8 +35,9 @@ def condition_tip(
 ) -> MsgGenerator[Result]:
     """Pulse the tip, away from the imaged area, until it gives a good image. A good tip is left alone.
 
-    If the image at the present setting is poor, settings within a factor of 5 in bias and setpoint are
-    tried before any pulse, as far as the limits allow. The microscope is left at the setting that it had.
+    If the image at the present setting is poor, settings down to a twentieth of the bias and up to twenty
+    times the setpoint are tried before any pulse, in steps and as far as the limits allow. The microscope
+    is left at the setting that it had.
 
     Parameters
     ----------
@@ -58,12 +60,12 @@ def condition_tip(
         raise ValueError("condition_tip needs conditioning to be True, or its bounds.")
     session = yield from in_thread(lambda: Session(stm, budget_s=None))
     stm.limits.check(**session.start)
-    ranges = nearby_ranges(session.start, _NEARBY)
+    ranges = nearby_ranges(session.start, _CLOSER, _FURTHER)
 
     def make_tuner(hints: Sequence[Mapping[str, Any]], begin: Mapping[str, float] | None) -> Tuner:
         return Tuner(*ranges.values(), start=begin, allowed=stm.limits.allows, history=hints)
 
-    search = Search(session, make_tuner, TipCare(session, bounds))
+    search = Search(session, make_tuner, TipCare(session, bounds), enough=_MARGIN * bounds.good_score)
     names = {"sample": sample, "material": material, "tip": tip}
     plan_args = stored_ranges(ranges) | {"conditioning": asdict(bounds)}
     more = {"policy": "auto", "map_axes": make_tuner([], None).map_axes}

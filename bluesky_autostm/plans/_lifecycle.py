@@ -60,7 +60,7 @@ def start_document(
     if taken := sorted(own.keys() & (md or {})):
         raise ValueError(f"md has {taken}, which the plan itself records and reads back. Use other names.")
     named = {key: names[key] for key in NAMES if names[key] is not None}
-    return {"hints": {"dimensions": [(["time"], stored.TRIALS)]}, **(md or {}), **named, **own}
+    return {**(md or {}), **named, **own}
 
 
 def supervised(

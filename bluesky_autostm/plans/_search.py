@@ -45,12 +45,18 @@ class Search:
     """
 
     def __init__(
-        self, session: Session, make_optimizer: MakeOptimizer, care: TipCare | None, max_trials: int = 200
+        self,
+        session: Session,
+        make_optimizer: MakeOptimizer,
+        care: TipCare | None,
+        max_trials: int = 200,
+        enough: float = math.inf,
     ) -> None:
         self._session = session
         self._make_optimizer = make_optimizer
         self._care = care
         self._max_trials = max_trials
+        self._enough = enough  # a score at which to stop looking
         self._map_record = Record(stored.SURROGATE)
         self._optimizer: Optimizer
         self._by_id: dict[Any, Trial] = {}
@@ -126,6 +132,8 @@ class Search:
             self._trials_left -= 1
             since_reference += 1
             yield from self._learn(point["_id"], trial)
+            if is_clean(trial) and trial.score >= self._enough:
+                return "the image is good enough"
             if trial.hazard in ("tip_change", "unstable") or since_reference >= _REFERENCE_EVERY:
                 since_reference = 0
                 yield from self._check_reference(

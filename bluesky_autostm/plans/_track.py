@@ -86,7 +86,7 @@ def track(
     session = yield from in_thread(lambda: Session(stm, budget_s=None, resumed=resumed))
     given: dict[str, Any] = {"bias_mV": bias_mV, "setpoint_pA": setpoint_pA}
     given |= {"sample": sample, "material": material, "tip": tip}
-    chosen = carried_over(given, resumed, nearby_ranges(session.start, _NEARBY))
+    chosen = carried_over(given, resumed, nearby_ranges(session.start, _NEARBY, _NEARBY))
     if duration_s is None and frames is None:
         duration_s, frames = _what_is_left(resumed[-1]) if resumed else (None, None)
     if duration_s is None and frames is None:

@@ -72,6 +72,12 @@ class Bench(Rig):
         self.engine.subscribe(watch, "event")
 
 
+def untouched(instrument):
+    """What any move or scan would change."""
+    now = instrument.status()
+    return now.time_s, now.bias_mV, now.setpoint_pA, now.feedback, now.frame_count, instrument.raster
+
+
 def limits_for(sample):
     """The limits that the sample's operator would set. They do not know of a gap."""
     return Limits(

@@ -1,0 +1,24 @@
+import pytest
+
+from bluesky_autostm import open_catalog
+from tests.plans.bench import bench, small
+from tests.rigs import KINDS
+
+
+@pytest.fixture
+def lab():
+    """The oxide, with no sockets."""
+    with bench(sample=small("oxide")) as rig:
+        yield rig
+
+
+@pytest.fixture(params=KINDS[1:])
+def wired(request):
+    """The oxide, over each back end."""
+    with bench(request.param, small("oxide")) as rig:
+        yield rig
+
+
+@pytest.fixture
+def catalog(tmp_path):
+    return open_catalog(tmp_path / "catalog")

@@ -1,0 +1,167 @@
+"""Whatever ends a run, the microscope is safe and the user is told."""
+
+import threading
+from itertools import count
+
+import pytest
+from bluesky import RunEngine, RunEngineInterrupted
+
+from benchmarks.campaign import one_run
+from bluesky_autostm import catalog_writer, tune
+from ophyd_devices.stm import FrameLost, LinkLost, ManualChange, TipCrash
+from tests.rigs import KINDS
+
+QUIET = {"verbose": False, "decompose": False, "max_trials": 5}
+
+
+class Inbox:
+    def __init__(self):
+        self._arrived, self._text = threading.Event(), ""
+
+    def __call__(self, text):
+        self._text = text
+        self._arrived.set()
+
+    @property
+    def text(self):
+        assert self._arrived.wait(30)
+        return self._text
+
+
+def pause_after(rig, command, nth):
+    """Ask for a pause while the RunEngine carries out its nth message of that kind."""
+    seen = count(1)
+
+    def hook(message):
+        if message.command == command and next(seen) == nth:
+            rig.engine.loop.create_task(rig.engine._request_pause_coro(False))
+
+    rig.engine.msg_hook = hook
+
+
+@pytest.mark.parametrize("how", ["abort", "stop", "halt"])
+def test_an_interrupted_run_goes_back_to_its_start(wired, how):
+    start, inbox = wired.setting, Inbox()
+    pause_after(wired, "trigger", 3)
+    with pytest.raises(RunEngineInterrupted):
+        wired.engine(tune(wired.stm, **wired.box, notify=inbox, **QUIET))
+    getattr(wired.engine, how)()
+    assert wired.setting == pytest.approx(start)
+    assert not wired.instrument.status().scanning
+    assert "interrupted" in inbox.text
+    assert how == "halt" or wired.run.result.outcome == "interrupted"
+
+
+@pytest.mark.parametrize("command", ["set", "trigger", "create", "read", "save", "wait_for"])
+def test_a_pause_anywhere_neither_loses_nor_repeats_an_event(lab, command):
+    pause_after(lab, command, 4 if command != "wait_for" else 9)
+    with pytest.raises(RunEngineInterrupted):
+        lab.engine(tune(lab.stm, **lab.box, **QUIET))
+    lab.engine.resume()
+    trials, streams = lab.run.trials, lab.run.streams
+    assert [trial.number for trial in trials] == list(range(1, len(trials) + 1))
+    assert sum(len(streams[name]) for name in {trial.stream for trial in trials}) == len(trials)
+    assert lab.run.result.outcome == "success"
+
+
+def test_a_pause_does_not_wait_for_a_computation(lab):
+    release = threading.Event()
+
+    def slow(frame, quality):
+        lab.engine.request_pause()
+        assert release.wait(60)
+        return quality.score
+
+    with pytest.raises(RunEngineInterrupted):
+        lab.engine(tune(lab.stm, **lab.box, objective=slow, **QUIET))
+    lab.engine.abort()
+    assert lab.run.result.outcome == "interrupted"
+    release.set()
+
+
+def test_a_crash_ends_the_run_with_the_tip_withdrawn(wired):
+    inbox = Inbox()
+    wired.at_trial(2, lambda: wired.instrument.inject("crash", at=0.5))
+    with pytest.raises(TipCrash):
+        wired.engine(tune(wired.stm, **wired.box, notify=inbox, **QUIET))
+    assert wired.scope.withdrawn
+    assert (wired.run.result.outcome, wired.run.trials[-1].hazard) == ("crash", "crash")
+    assert "crashed" in inbox.text
+
+
+def test_a_change_by_hand_discards_the_frame_and_is_left_alone(wired):
+    by_hand = []
+
+    def meddle():
+        wired.instrument.inject("manual_change")
+        by_hand.append(wired.setting)
+
+    wired.at_trial(2, meddle)
+    with pytest.raises(ManualChange):
+        wired.engine(tune(wired.stm, **wired.box, **QUIET))
+    assert wired.setting == by_hand[0]
+    assert (wired.run.result.outcome, len(wired.run.trials)) == ("manual_change", 2)
+
+
+def test_after_a_lost_link_the_user_is_told_what_is_unconfirmed(wired):
+    inbox = Inbox()
+    wired.at_trial(2, wired.kill_link)
+    with pytest.raises(LinkLost):
+        wired.engine(tune(wired.stm, **wired.box, notify=inbox, **QUIET))
+    assert not wired.run.result.safe
+    assert "CHECK THE MICROSCOPE" in inbox.text
+    assert "could not confirm" in inbox.text
+
+
+@pytest.mark.parametrize("fault", ["frozen_scan", "partial_frame", "stale_frame", "nan_frame"])
+def test_a_lost_frame_is_missing_data(wired, fault):
+    wired.at_trial(1, lambda: wired.instrument.inject(fault))
+    wired.engine(tune(wired.stm, **wired.box, **QUIET))
+    assert wired.run.trials[1].index == -1
+    assert wired.run.result.outcome == "success"
+
+
+def test_three_lost_frames_in_a_row_end_the_run(lab):
+    start = lab.setting
+    for number in (1, 2, 3):
+        lab.at_trial(number, lambda: lab.instrument.inject("nan_frame"))
+    with pytest.raises(FrameLost, match="3 trials in a row"):
+        lab.engine(tune(lab.stm, **lab.box, **QUIET))
+    assert lab.setting == start
+
+
+def test_failing_storage_ends_the_run_safely_and_the_notifier_still_hears(lab):
+    start, inbox, full = lab.setting, Inbox(), []
+
+    def disk(name, doc):
+        if full:
+            raise OSError("No space left on device")
+
+    lab.engine.subscribe(disk)
+    lab.at_trial(2, lambda: full.append(True))
+    with pytest.raises(OSError, match="No space"):
+        lab.engine(tune(lab.stm, **lab.box, notify=inbox, **QUIET))
+    assert lab.setting == start
+    assert "No space" in inbox.text
+
+
+def test_failing_analysis_and_notifier_do_not_end_the_run(lab, monkeypatch):
+    calls = count()
+
+    def fails_once(frame, quality):
+        return quality.score / (next(calls) != 1)
+
+    monkeypatch.setattr("bluesky_autostm.plans._lifecycle.find_atoms", lambda *_: 1 / 0)
+    lab.engine(tune(lab.stm, **lab.box, objective=fails_once, notify=lambda text: 1 / 0, max_trials=5))
+    assert lab.run.result.outcome == "success"
+    assert "could not be scored" in lab.run.trials[1].diagnosis
+    assert "No atoms are stored" in lab.run.notices[-1].message
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_short_campaign_of_random_faults_breaks_no_promise(kind, catalog):
+    engine = RunEngine(context_managers=[])
+    engine.subscribe(catalog_writer(catalog))
+    verdicts = [one_run(kind, seed, engine, catalog) for seed in range(8)]
+    assert [verdict for verdict in verdicts if verdict.failures] == []
+    assert sum(len(verdict.struck) for verdict in verdicts) >= 4

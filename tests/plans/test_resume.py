@@ -1,0 +1,78 @@
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from bluesky import RunEngine
+from bluesky import plans as bp
+
+from bluesky_autostm import StoredRun, catalog_writer, open_catalog, tune
+from ophyd_devices.stm import EpicsSTM, Limits, TipCrash
+from sim_ioc import simulated_ioc
+from tests.plans.bench import small
+
+QUIET = {"verbose": False, "decompose": False}
+
+KILLED_AT_TRIAL_4 = """
+import os, signal, sys
+from bluesky import RunEngine
+from bluesky_autostm import catalog_writer, open_catalog, tune
+from ophyd_devices.stm import EpicsSTM
+
+RE = RunEngine()
+RE.subscribe(catalog_writer(open_catalog(sys.argv[2])))
+RE.subscribe(lambda _, doc: doc["data"].get("number") == 4 and os.kill(os.getpid(), signal.SIGKILL), "event")
+policy = {"name": "ei_ucb", "switch": 5, "ucb_trials": 2}
+RE(tune(EpicsSTM(sys.argv[1], name="stm"), (300, 1000), (10, 200), policy=policy, sample="A"))
+"""
+
+
+def test_a_killed_run_resumes_from_its_uid_alone(tmp_path):
+    with simulated_ioc(small("oxide"), limits=Limits()) as ioc:
+        killed = subprocess.run([sys.executable, "-c", KILLED_AT_TRIAL_4, ioc.prefix, tmp_path], check=False)
+        assert killed.returncode == -signal.SIGKILL
+        catalog, engine, stm = open_catalog(tmp_path), RunEngine(), EpicsSTM(ioc.prefix, name="stm")
+        first = StoredRun(catalog[-1])
+        assert (len(first.trials), first.result) == (4, None)
+        engine.subscribe(catalog_writer(catalog))
+        engine(tune(stm, resume=first.start["uid"], catalog=catalog, **QUIET))
+        stm.destroy()
+    second = StoredRun(catalog[-1])
+    assert [trial.role for trial in second.trials] == ["reference", "trial", "trial", "trial", "confirm"]
+    assert (second.start["sample"], second.result.outcome) == ("A", "success")
+    assert not ioc.instrument.violations
+
+
+def test_a_resumed_run_keeps_out_of_the_region_where_the_tip_crashed(lab, catalog):
+    lab.engine.subscribe(catalog_writer(catalog))
+    tip = lab.scope.tip
+    lab.at_trial(2, lambda: lab.instrument.inject("crash", at=0.5))
+    with pytest.raises(TipCrash):
+        lab.engine(tune(lab.stm, **lab.box, **QUIET))
+    crash = lab.run.trials[-1]
+    with pytest.raises(TipCrash, match="withdrawn"):
+        lab.engine(tune(lab.stm, resume=catalog[-1], **QUIET))
+
+    lab.scope.tip, lab.scope.bias_mV, lab.scope.setpoint_pA = tip, 1000, 10
+    lab.instrument.set_feedback(True)
+    lab.stm.scan.center.put((200, 0))
+    lab.engine(tune(lab.stm, resume=catalog[-1], max_trials=8, **QUIET))
+    assert len(lab.run.trials) > 2
+    assert all(t.bias_mV / t.setpoint_pA > crash.bias_mV / crash.setpoint_pA for t in lab.run.trials)
+
+
+def test_a_tip_that_changed_while_nothing_ran_makes_the_old_scores_void(lab, catalog):
+    lab.engine.subscribe(catalog_writer(catalog))
+    lab.engine(tune(lab.stm, **lab.box, max_trials=6, **QUIET))
+    lab.scope.tip = replace(lab.scope.tip, radius_nm=1.2)
+    lab.engine(tune(lab.stm, resume=catalog[-1], **QUIET))
+    assert (lab.run.result.outcome, lab.run.result.tip_changes) == ("needs_conditioning", 1)
+
+
+def test_only_a_run_of_the_same_plan_can_be_resumed(lab, catalog):
+    (uid,) = lab.engine(bp.count([lab.stm]), catalog_writer(catalog))
+    with pytest.raises(ValueError, match="made by count"):
+        lab.engine(tune(lab.stm, resume=uid, catalog=catalog))
+    with pytest.raises(ValueError, match="no run"):
+        lab.engine(tune(lab.stm, resume="0123abcd", catalog=catalog))
