@@ -1,7 +1,7 @@
 """Synthetic surfaces whose atoms are known, and how a list of positions compares with them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +24,6 @@ class Surface:
     xy_px: NDArray  # also those beyond the frame's edge
     vacancies_px: NDArray
     spacing_px: float
-    cell_px: NDArray | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +63,11 @@ def match(found: NDArray, true: NDArray, shape: tuple[int, ...], within_px: floa
     )
 
 
+def pooled(matches: Iterable[Match]) -> Match:
+    true, missed, spurious, errors, indices = zip(*map(astuple, matches), strict=True)
+    return Match(sum(true), sum(missed), sum(spurious), np.concatenate(errors), np.concatenate(indices))
+
+
 def draw(xy_px: NDArray, strength: NDArray, covariance: NDArray, shape: tuple[int, int]) -> NDArray:
     """Sum Gaussians of these volumes one by one, sharing no code with the product."""
     image = np.zeros(shape)
@@ -85,7 +89,7 @@ def paper_surface(seed: int, side: int = 64) -> Surface:
     vacant = rng.random(len(sites)) < 0.02
     xy = (sites + rng.uniform(-0.15, 0.15, sites.shape))[~vacant]
     image = draw(xy, rng.normal(1, 0.01, len(xy)), 2.25**2 * np.eye(2), (side, side))
-    return Surface(image + rng.normal(0, 5e-4, image.shape), xy, sites[vacant], 5.12, 5.12 * np.eye(2))
+    return Surface(image + rng.normal(0, 5e-4, image.shape), xy, sites[vacant], 5.12)
 
 
 def streaks(rng: np.random.Generator, shape: tuple[int, int], length_px: float = 2.0) -> NDArray:
@@ -139,7 +143,7 @@ def rough_surface(
     xy = (sites + rng.normal(0, jitter * spacing_px, sites.shape))[~vacant]
     covariance = (width * spacing_px) ** 2 * distortion.T @ distortion
     image = draw(xy, rng.normal(1, 0.05, len(xy)), covariance, shape)
-    return Surface(roughen(image, rng, image.std(), spacing_px, noise), xy, sites[vacant], spacing_px, cell)
+    return Surface(roughen(image, rng, image.std(), spacing_px, noise), xy, sites[vacant], spacing_px)
 
 
 def scattered_surface(

@@ -43,7 +43,7 @@ def find_defects(image: NDArray, fit: Fit, sites: Sites) -> Defects:
 
 
 def _in_turnaround(empty_px: NDArray, sites: Sites, shape: tuple[int, ...]) -> NDArray:
-    """Mark the empty sites at an end of the lines where many are: the tip shows little just after it turns."""
+    """Mark the empty sites at an end of the lines where many are: the tip sees little just as it turns."""
     reach_px = sites.spacing.xy_px[0]
     all_x = sites.xy_px[inside(sites.xy_px, shape), 0]
     marked = np.zeros(len(empty_px), bool)

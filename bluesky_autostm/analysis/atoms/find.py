@@ -16,10 +16,13 @@ from .pixels import scanned_part, smoothed, without_plane, without_spikes
 from .result import Atoms
 from .sites import Sites, lattice_sites
 from .strain import deformation
-from .waves import high_pass
+from .waves import Detail, high_pass
 
 MAX_SIDE = 4096
-_SECOND_LOOKS_PX = (3, 5, 11)
+_SECOND_LOOKS_PX = (11, 5, 3)
+_LEAST_SHARE = (
+    0.15  # of the power at its own scale, for a lattice that took a second look; hum has a third of it
+)
 
 
 def find_atoms(
@@ -88,10 +91,14 @@ def _lattice_px(heights: NDArray, pixel_nm: NDArray) -> Lattice | None:
     """The lattice in cycles a pixel. Defects far taller than the atoms can hide it until cut down."""
     pixel = pixel_nm / pixel_nm[0]
     size = pixel * heights.shape[::-1]
-    found = find_lattice(heights, size)
+    if found := find_lattice(heights, size):
+        return Lattice(found.peaks_per_nm * pixel)
     for period_px in _SECOND_LOOKS_PX:
-        found = found or find_lattice(high_pass(heights, Spacing(period_px * np.eye(2))), size)
-    return Lattice(found.peaks_per_nm * pixel) if found else None
+        if found := find_lattice(high_pass(heights, Spacing(period_px * np.eye(2))), size):
+            lattice = Lattice(found.peaks_per_nm * pixel)
+            if Detail(heights, lattice).share(lattice.peaks_per_nm) > _LEAST_SHARE:
+                return lattice
+    return None
 
 
 def _proposals(heights: NDArray, sites: Sites | None, pixel_nm: NDArray) -> tuple[NDArray, NDArray, Spacing]:

@@ -1,16 +1,16 @@
 """Positions, strengths and the atoms' shape, off the grid: Gauss-Newton on the noise-weighted misfit."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import LinearOperator, cg
 
-from .geometry import Spacing, inside
+from .geometry import Spacing
 from .kernel import Patches
 from .noise import Noise
+from .sources import Sources
 
 _TETHER = 0.25  # spacings; a prior this loose only holds atoms that the data do not
 _LONGEST_STEP = 0.2  # spacings; the model is linear in a position no further
@@ -18,40 +18,6 @@ _STRENGTH_SPREAD = 0.25  # the core of the heavy-tailed prior on a strength, as 
 _SHAPE_STEP = 0.03  # spacings^2; damps the covariance where the data hardly fix it
 _WIDTHS = (0.1, 0.62)  # spacings; wider Gaussians add up to a flat sheet
 _CG_STEPS = 60
-
-
-@dataclass(frozen=True)
-class Sources:
-    """The atoms of a fit in progress."""
-
-    xy_px: NDArray
-    strength: NDArray
-    start_px: NDArray
-    stride_px: NDArray  # its last step
-    usual: NDArray  # the strength expected of each
-    kind: NDArray  # which of the cell's atoms it was proposed as, or -1
-
-    @classmethod
-    def at(cls, xy_px: NDArray, strength: NDArray, kind: NDArray) -> Self:
-        return cls(xy_px, strength, xy_px, np.zeros_like(xy_px), strength, kind)
-
-    @property
-    def share(self) -> NDArray:
-        return self.strength / self.usual
-
-    def ordinary(self, shape: tuple[int, ...]) -> NDArray:
-        """Mark those expected to be like their neighbors. Past the frame, the lattice may well have ended."""
-        return (self.kind >= 0) & inside(self.start_px, shape, 1)
-
-    def __len__(self) -> int:
-        return len(self.xy_px)
-
-    def __getitem__(self, keep: NDArray) -> Self:
-        return type(self)(*(getattr(self, item.name)[keep] for item in fields(self)))
-
-    def __add__(self, other: Self) -> Self:
-        names = (item.name for item in fields(self))
-        return type(self)(*(np.concatenate([getattr(self, name), getattr(other, name)]) for name in names))
 
 
 class Linearized:
@@ -77,7 +43,7 @@ class Linearized:
         patches = Patches(sources.xy_px, covariance_px2, missing.shape)
         count, size = patches.value.shape
         atoms = patches.value * sources.strength[:, None].astype(np.float32)
-        self.model = patches.image(atoms)
+        self._model = patches.image(atoms)
 
         pull = atoms if move else np.zeros_like(atoms)
         columns = np.stack([patches.value, pull * patches.slope_x, pull * patches.slope_y], axis=1)
@@ -98,18 +64,17 @@ class Linearized:
         self._prior = np.column_stack([1 / (spread**2 + deviation**2), tether])
         self._offset = np.column_stack([deviation, (sources.xy_px - sources.start_px) * move])
         sx2, sy2 = spacing.xy_px**2
-        self._damping = np.append(1, 1 / _SHAPE_STEP**2 / np.array([sx2**2, sy2**2, sx2 * sy2]))[
-            : len(shared)
-        ]
+        damping = np.append(1, _SHAPE_STEP**-2 / np.array([sx2**2, sy2**2, sx2 * sy2]))
+        self._damping = damping[: len(shared)]
 
         # What the data say of each unknown if all the others were known.
         seen = ~missing.ravel()[patches.pixel]
-        self.information = (
-            np.einsum("nkp,nkp,np->nk", columns, columns, seen.astype(np.float32), optimize=False)
-            * self._mean_weights()
-        )
+        energy = np.einsum("nkp,nkp,np->nk", columns, columns, seen.astype(np.float32))
+        self.information = energy * self._mean_weights()
         weighed = np.array([noise.weigh(image).ravel() for image in shared], dtype=float)
-        self._shared_inverse = np.linalg.inv(weighed @ self._shared.T + np.diag(self._damping))
+        self._shared_root = np.linalg.cholesky(
+            np.linalg.inv(weighed @ self._shared.T + np.diag(self._damping))
+        )
 
     def _mean_weights(self) -> NDArray:
         """The noise weight that a whole atom's strength, x and y each meet on average."""
@@ -135,13 +100,13 @@ class Linearized:
             (self.information + self._prior) ** -0.5,
             np.full(len(self._holes), self._noise.weight.mean() ** -0.5),
         )
-        root = np.linalg.cholesky(self._shared_inverse)
+        root = self._shared_root
 
-        def expand(v: NDArray, root: NDArray = root) -> NDArray:
+        def expand(v: NDArray, root: NDArray) -> NDArray:
             return np.concatenate([v[: len(scale)] * scale, root @ v[len(scale) :]])
 
         def normal(v: NDArray) -> NDArray:
-            unknowns = expand(v)
+            unknowns = expand(v, root)
             local, holes, shared = self._split(unknowns.astype(np.float32))
             image = self._local_t @ local + shared @ self._shared
             image[self._holes] += holes
@@ -152,11 +117,11 @@ class Linearized:
         operator = LinearOperator((len(pull), len(pull)), normal, dtype=float)
         # An inexact step is still downhill; the caller judges convergence by the steps' size.
         solution, _ = cg(operator, expand(pull, root.T), rtol=tolerance, maxiter=_CG_STEPS)
-        return self._split(expand(solution))
+        return self._split(expand(solution, root))
 
     def step(self, image: NDArray) -> tuple[Sources, NDArray, NDArray]:
         """Return better sources, a better covariance, and what to take from the missing pixels' values."""
-        local, holes, shared = self._solve(image - self.model, self._offset, 0.05)
+        local, holes, shared = self._solve(image - self._model, self._offset, 0.05)
         change, sources = local.reshape(-1, 3), self._sources
         shift = change[:, 1:]
         # Where the model fits badly Gauss-Newton overshoots: an atom that turns back may go half the way.

@@ -37,13 +37,9 @@ class Sites:
 
 def lattice_sites(image: NDArray, lattice: Lattice) -> Sites:
     """Propose sites for `image`, which has no tilt. `lattice` is in pixels."""
-    cell_px = lattice.vectors_nm
-    roundness = np.linalg.inv(lattice.peaks_per_nm.T @ lattice.peaks_per_nm)
-    period = Spacing(
-        np.linalg.cholesky(roundness * abs(np.linalg.det(cell_px)) / np.linalg.det(roundness) ** 0.5).T
-    )
-    detail = Detail(image, period)
-    peaks = _clearest_pair(detail, cell_px)
+    detail = Detail(image, lattice)
+    period = detail.period
+    peaks = _clearest_pair(detail, lattice.vectors_nm)
     waves = [detail.wave(peak) for peak in peaks]
     cell_px = np.linalg.inv(peaks).T
 

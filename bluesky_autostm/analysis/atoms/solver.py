@@ -1,10 +1,11 @@
 """The minimizer of E(x) = |y - A x|^2 / 2 + lam |x|_1 (Miyama and Hukushima, Eq. 7)."""
 
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import count, islice
 from typing import Literal
 
 import numpy as np
+from numpy.linalg import norm
 from numpy.typing import ArrayLike, NDArray
 
 from .errors import DecompositionError
@@ -13,7 +14,8 @@ from .inputs import Progress, checked_image, require_positive
 MAX_SIDE = 2048  # the factors of A are dense, so a step's cost grows as the side cubed
 _STEPS_BETWEEN_CHECKS = 25
 _RELAXATION = 1.8  # Eckstein and Bertsekas's over-relaxation; any value below 2 converges
-_PENALTY_PER_LAM = 0.2  # ADMM's rho in units of lam / max|y|; tuned on the paper's test
+_BALANCE = 0.1  # dual over primal residual, which certified soonest over lam from 1e-7 to 1e-2
+_PENALTY_PER_LAM = 0.2  # ADMM's first rho, in units of lam / max|y|; tuned on the paper's test
 
 
 class GaussianModel:
@@ -158,7 +160,7 @@ def _admm(model: GaussianModel, y: NDArray, lam: float, z: NDArray) -> Iterator[
     data = model.image_modes(np.nan_to_num(y))
     x = z
     u = np.clip(model.adjoint(np.nan_to_num(y - model.forward(z))), -lam, lam) / rho * z.any()
-    while True:
+    for step in count(1):
         if missing.any():
             # Filling a pixel with its prediction majorizes leaving it out.
             data = model.image_modes(np.where(missing, model.forward(x), y))
@@ -166,7 +168,13 @@ def _admm(model: GaussianModel, y: NDArray, lam: float, z: NDArray) -> Iterator[
         x += model.sources(ridge * (data - model.gain * model.source_modes(x)))
         relaxed = z + u + _RELAXATION * (x - z)
         u = np.clip(relaxed, -lam / rho, lam / rho)
-        z = relaxed - u
+        previous, z = z, relaxed - u
+        if step >= 64 and step.bit_count() <= 2 and z.any():
+            # Balance the two residuals (their section 3.4.1), ever more rarely, so that it still converges.
+            primal, dual = norm(x - z) / norm(z), norm(z - previous) / norm(u)
+            change = np.clip(np.sqrt(_BALANCE * primal / (dual or 1)), 0.3, 3)
+            rho, u = rho * change, u / change
+            ridge = model.gain / (model.gain**2 + rho)
         yield z, x
 
 
@@ -185,6 +193,8 @@ def accelerate(step: Callable[[NDArray], NDArray], x: NDArray) -> Iterator[NDArr
     ahead, t = x, 1.0
     while True:
         previous, x = x, step(ahead)
+        if np.vdot(ahead - x, x - previous) > 0:  # O'Donoghue and Candes's restart, when it turns uphill
+            t = 1.0
         previous_t, t = t, (1 + (1 + 4 * t * t) ** 0.5) / 2
         ahead = x + (previous_t - 1) / t * (x - previous)
         yield x

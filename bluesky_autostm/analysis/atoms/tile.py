@@ -11,8 +11,9 @@ from .geometry import Spacing, inside, pixel_at, robust_sd
 from .kernel import render
 from .noise import Noise
 from .pixels import filled
-from .refine import Linearized, Sources
+from .refine import Linearized
 from .search import Search
+from .sources import Sources
 from .verify import flattened, on_rough_ground
 
 _CLEAR_SD = 5.0  # to propose an atom; noise does this once in three million tries

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from .geometry import Spacing, inside, robust_sd
-from .refine import Sources
+from .sources import Sources
 
 _PEERS = 19  # two shells of neighbors
 _LEAST_BUMP = 0.45  # of that which the peers show

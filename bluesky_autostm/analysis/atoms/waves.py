@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
+from ..lattice import Lattice
 from ..leveling import level
 from .geometry import Spacing
 from .pixels import smoothed, without_background
@@ -18,10 +19,13 @@ class Detail:
     Leveling each line removes the worst of the noise, but also any wave whose crests run along the lines.
     """
 
-    def __init__(self, image: NDArray, period: Spacing) -> None:
+    def __init__(self, image: NDArray, lattice: Lattice) -> None:
+        # A cell's area, in the shape that makes the lattice's first-order peaks look regular.
+        shape = np.linalg.inv(lattice.peaks_per_nm.T @ lattice.peaks_per_nm)
+        area_px2 = abs(np.linalg.det(lattice.vectors_nm))
+        self.period = period = Spacing(np.linalg.cholesky(shape * area_px2 / np.linalg.det(shape) ** 0.5).T)
         self.images = [high_pass(version, period) for version in (level(image), image)]
         self._powers = [abs(fft.fft2(version)) ** 2 / image.size for version in self.images]
-        self._period = period
         self._size = np.array(image.shape[::-1])
 
     def version(self, k: NDArray) -> int:
@@ -29,7 +33,7 @@ class Detail:
 
     def _around(self, k: NDArray, reach: tuple[float, float]) -> NDArray:
         """The power within `reach` (x, y) of k, in reciprocal cells."""
-        half = np.ceil(reach * np.maximum(self._size / self._period.xy_px, 8)).astype(int)
+        half = np.ceil(reach * np.maximum(self._size / self.period.xy_px, 8)).astype(int)
         x, y = (np.arange(-h, h + 1) + round(c) for h, c in zip(half, k * self._size, strict=True))
         return self._powers[self.version(k)][np.ix_(y % self._size[1], x % self._size[0])]
 
@@ -48,10 +52,15 @@ class Detail:
         signal = (peak - columns).sum() - 3 * np.sqrt(len(peak) * (columns**2).sum())
         return float(max(signal / columns.mean(), 1e-3) / self._size.prod())
 
+    def share(self, peaks: NDArray) -> float:
+        """How much of the detail's power lies in these waves."""
+        excess = [(self._around(k, (0.1, 0.1)) - self._column_noise(k)).sum() for k in peaks]
+        return float(2 * np.sum(excess / np.array([self._powers[self.version(k)].sum() for k in peaks])))
+
     def wave(self, k: NDArray) -> "Wave":
         variance_px2 = 1 / (8 * np.pi * self.signal_to_noise(k) * _PHASE_NOISE_RAD**2)
-        cells = np.clip(np.sqrt(variance_px2 / self._period.xy_px.prod()), _LEAST_WINDOW, 20)
-        return Wave(self.images[self.version(k)], k, cells * self._period.xy_px)
+        cells = np.clip(np.sqrt(variance_px2 / self.period.xy_px.prod()), _LEAST_WINDOW, 20)
+        return Wave(self.images[self.version(k)], k, cells * self.period.xy_px)
 
 
 def high_pass(image: NDArray, period: Spacing) -> NDArray:

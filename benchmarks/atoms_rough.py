@@ -1,0 +1,84 @@
+"""`find_atoms` on rough synthetic surfaces, on a known strain, and on noise alone."""
+
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.surfaces import match, pooled, rough_surface, roughen, scattered_surface, streaks
+from bluesky_autostm.analysis.atoms import find_atoms
+
+SEEDS = range(100, 105)
+SURFACES = {
+    "Hexagonal, 10 px a spacing": rough_surface,
+    "Square": partial(rough_surface, lattice="square"),
+    "Square, along the scan lines": partial(rough_surface, lattice="square", angle_deg=0),
+    "Sheared by 40%": partial(rough_surface, shear=0.4),
+    "Pixels twice as tall as wide": partial(rough_surface, stretch=0.5, spacing_px=14, shape=(128, 256)),
+    "Honeycomb, 14 px a bond": partial(rough_surface, lattice="honeycomb", spacing_px=14),
+    "Honeycomb, 10 px a bond": partial(rough_surface, lattice="honeycomb"),
+    "4 px a spacing": partial(rough_surface, spacing_px=4, shape=(128, 128)),
+    "6 px a spacing": partial(rough_surface, spacing_px=6, shape=(128, 200)),
+    "60 px a spacing": partial(rough_surface, spacing_px=60, shape=(512, 512)),
+    "Scattered adatoms": scattered_surface,
+}
+
+
+def accuracy() -> None:
+    print(
+        "| Surface | Atoms | Right | RMS error (spacings) | Real over stated error | Vacancies found | False |"
+    )
+    print("|---|---|---|---|---|---|---|")
+    for name, make in SURFACES.items():
+        sites, holes, scores = [], [], []
+        for surface in map(make, SEEDS):
+            atoms, spacing = find_atoms(surface.image), surface.spacing_px
+            limits = surface.image.shape, spacing / 4, spacing / 2
+            sites.append(match(atoms.xy_px, surface.xy_px, *limits))
+            holes.append(match(atoms.vacancies_px, surface.vacancies_px, *limits))
+            scores.append(sites[-1].error_px / atoms.uncertainty_px[sites[-1].index])
+        atom, hole = pooled(sites), pooled(holes)
+        print(
+            f"| {name} | {atom.true} | {1 - (atom.missed + atom.spurious) / atom.true:.2%} "
+            f"| {atom.rms_px / spacing:.4f} | {np.sqrt(np.mean(np.concatenate(scores) ** 2)):.2f} "
+            f"| {hole.true - hole.missed} of {hole.true} | {hole.spurious} |",
+            flush=True,
+        )
+
+
+def stretch_right_half(xy_px: NDArray) -> NDArray:
+    return np.maximum(xy_px - 128, 0) * (0.01, 0)
+
+
+def strain() -> None:
+    steps = []
+    for seed in SEEDS:
+        atoms = find_atoms(rough_surface(seed, shear=0.1, displace=stretch_right_half).image)
+        x, xx = atoms.xy_px[:, 0], atoms.strain[:, 0]
+        steps.append(100 * (np.nanmean(xx[x > 148]) - np.nanmean(xx[x < 108])))
+    print(
+        f"\nA 1% strain of half the frame, under 10% shear: {np.mean(steps):.2f} +/- {np.std(steps, ddof=1):.2f}%"
+    )
+
+
+def false_atoms() -> None:
+    rngs = [np.random.default_rng(seed) for seed in range(40)]
+    shape = (128, 128)
+    images = [
+        image
+        for rng in rngs
+        for image in (
+            rng.normal(size=shape),
+            streaks(rng, shape, 4),
+            roughen(np.zeros(shape), rng, 1, 8, 0.4),
+        )
+    ]
+    print(
+        f"\nAtoms in {len(images)} images of white, streaky or rough noise: {sum(len(find_atoms(image)) for image in images)}"
+    )
+
+
+if __name__ == "__main__":
+    accuracy()
+    strain()
+    false_atoms()
