@@ -38,6 +38,7 @@ RACERS: dict[str, Callable[..., Any]] = {
 }
 ARENAS = {"landscapes": tuple(KINDS), "simulator": SAMPLES}
 
+Job = tuple[str, str, str, int]  # arena, racer, kind and seed
 Runs = dict[tuple[str, int], Course]  # by kind and seed
 
 
@@ -51,7 +52,7 @@ def run(arena: str, racer: str, kind: str, seed: int) -> Course:
     return run_on_simulator(RACERS[racer], kind, seed, budget)
 
 
-def race(arenas: Sequence[str], racers: Sequence[str], seeds: range, compute: bool) -> dict[str, Course]:
+def race(arenas: Sequence[str], racers: Sequence[str], seeds: range, compute: bool) -> dict[Job, Course]:
     sources = sorted(Path(optimization.__file__).parent.glob("*.py"))
     version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
     RESULTS.parent.mkdir(parents=True, exist_ok=True)

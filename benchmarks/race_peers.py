@@ -7,7 +7,6 @@ trial that met a hazard scores 0.
 """
 
 import logging
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,6 +49,7 @@ class RandomSearch:
         return self.done, "its trials are spent"
 
     def suggest(self, num_points: int | None = None) -> list[dict[str, Any]]:
+        """Suggest one trial, which is to be ingested before the next."""
         if self._allowed and not self._allowed(*self._values(self._next)):
             grid = np.stack(np.meshgrid(*[np.linspace(0, 1, 101)] * 2), -1).reshape(-1, 2)
             grid = grid[self._allowed(*self._values(grid).T)]
@@ -58,11 +58,12 @@ class RandomSearch:
 
     def ingest(self, points: Sequence[dict[str, Any]]) -> None:
         for outcome in points:
-            score = 0.0 if outcome.get("hazard") else outcome["score"]
-            if outcome.get("_id") == len(self._y) and score is not None and math.isfinite(score):
-                self._x.append(self._next)
-                self._y.append(float(score))
-                self._next, self._best = self._decide()
+            self._x.append(self._next)
+            self._y.append(float(outcome["score"]))
+            self._next, self._best = self._decide()
+
+    def register_failures(self, suggestions: Sequence[dict[str, Any]]) -> None:
+        self.ingest([{"score": 0.0} for _ in suggestions])
 
     def get_best_points(self) -> list[tuple[int, dict[str, float], dict[str, float]]]:
         if not self._y:

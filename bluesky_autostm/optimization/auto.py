@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 _OVERHEAD = 0.03  # frames that a trial spends on ramping and settling
 _MOST_CREDIT = 0.2  # frames that one trial counts for, however long: a search needs many settings
 _EFFORTS, _PRECISION = (LEAST_EFFORT, 1 / 8, 1 / 4), 0.15
-_BLIND_EFFORTS = 20 * [LEAST_EFFORT] + 8 * [1 / 4] + [1.0]  # until a lattice shows; then the search gives up
+_BLIND_EFFORTS = 25 * [LEAST_EFFORT] + 7 * [1 / 4] + [1.0]  # until a lattice shows; then the search gives up
+_BLIND_CREDIT = 1.3  # frames
+_DESCENT_TRIALS = 6  # a blind search first heads for low resistance, where contrast is likeliest
+_COVERED, _COVERAGE_POINTS = 0.5, 300  # a trial speaks for this far in ln V and ln I
 _REFINING_BETA = 1.75
 _EXPLORING_FRAMES, _EXPLORING_BETAS = (0.5, 2.1), (2.1, 5.0)  # rises, so that no false maximum lasts
 _SEPARATING_FRAMES = 1.3  # from then on, scans near the best may be longer, and some try to beat it...
@@ -77,31 +80,26 @@ class Auto(Policy):
         return JunctionBelief(space, observations)
 
     def choose(self, situation: Situation) -> Choice:
-        points = self._within_reach(situation)
+        points, trial = self._within_reach(situation), len(_tried(situation))
         if (hinted := self._follow_hint(situation, points)) is not None:
             return Choice(hinted, LEAST_EFFORT, Decision("earlier_best"))
+        if not situation.lattice_seen and trial >= _DESCENT_TRIALS:
+            return _search_blindly(situation, points, trial)
 
-        trial, progress = len(situation.observations) + len(situation.pending), _progress(situation)
-        belief, exploring = situation.belief.expecting(situation.pending), trial % 2 == 1
-        separating = situation.best if progress > _SEPARATING_FRAMES and not exploring else None
-        if separating and trial % 4 == 0:
-            decision = Decision("pi", _CHALLENGE_XI)
-            values = belief.lead(points, separating.point, _CHALLENGE_XI)
-        else:
-            exploring_beta = float(np.interp(progress, _EXPLORING_FRAMES, _EXPLORING_BETAS))
-            decision = Decision("ucb", exploring_beta if exploring else _REFINING_BETA)
-            mean, sd = belief.targets(points)
-            values = mean + decision.parameter * sd
-
-        if not situation.lattice_seen:
-            effort = _BLIND_EFFORTS[trial % len(_BLIND_EFFORTS)]
-        else:
-            effort = _effort_to_separate(separating, belief) if separating else LEAST_EFFORT
-        return Choice(points[values.argmax()], effort, decision)
+        progress, exploring = _progress(situation), trial % 2 == 1
+        belief = situation.belief.expecting(situation.pending)
+        best = situation.best if progress > _SEPARATING_FRAMES and not exploring else None
+        effort = _effort_to_separate(best, belief) if best else LEAST_EFFORT
+        if best and trial % 4 == 0:
+            index = belief.lead(points, best.point, _CHALLENGE_XI).argmax()
+            return Choice(points[index], effort, Decision("pi", _CHALLENGE_XI))
+        beta = np.interp(progress, _EXPLORING_FRAMES, _EXPLORING_BETAS) if exploring else _REFINING_BETA
+        return _highest_bound(belief, points, float(beta), effort)
 
     def stop_reason(self, situation: Situation) -> str:
         if not situation.lattice_seen:
-            return "no lattice showed at any setting" * (len(situation.observations) >= len(_BLIND_EFFORTS))
+            spent = len(situation.observations) >= len(_BLIND_EFFORTS)
+            return "no lattice showed at any setting" if spent else ""
         progress = _progress(situation)
         demand = np.interp(progress, (self.least_frames, self.most_frames), (self.confidence, 0))
         if progress < self.least_frames or situation.confidence < demand:
@@ -126,7 +124,7 @@ class Auto(Policy):
     def _follow_hint(self, situation: Situation, points: Array) -> Array | None:
         """Head for what earlier runs found best. Their scores never enter this run's model."""
         space, hints = situation.space, situation.earlier[-_MOST_HINTS:]
-        tried = np.vstack([points_of(situation.observations), situation.pending])
+        tried = _tried(situation)
         if len(tried) >= _HINTED_TRIALS or not any(hint.has_lattice for hint in hints):
             return None
         earlier = self.fit(space, hints)
@@ -140,10 +138,38 @@ class Auto(Policy):
         )
 
 
+def _tried(situation: Situation) -> Array:
+    return np.vstack([points_of(situation.observations), situation.pending])
+
+
 def _progress(situation: Situation) -> float:
-    """Return the frames spent, scaled to a box of the usual size."""
-    frames = sum(min(item.effort + _OVERHEAD, _MOST_CREDIT) for item in situation.observations)
-    return frames / situation.space.size
+    """Return the frames spent, scaled to a box of the usual size. A long blind search counts only in part."""
+    observations = situation.observations
+    frames = (
+        np.minimum([item.effort + _OVERHEAD for item in observations], _MOST_CREDIT) / situation.space.size
+    )
+    found = int(np.argmax([item.has_lattice for item in observations]))
+    return float(min(frames[:found].sum(), _BLIND_CREDIT) + frames[found:].sum())
+
+
+def _highest_bound(belief: "Belief", points: Array, beta: float, effort: float) -> Choice:
+    mean, sd = belief.targets(points)
+    return Choice(points[(mean + beta * sd).argmax()], effort, Decision("ucb", beta))
+
+
+def _search_blindly(situation: Situation, points: Array, trial: int) -> Choice:
+    """Cover the box evenly, which a GP's variance does not: it favors the edges."""
+    effort = _BLIND_EFFORTS[trial % len(_BLIND_EFFORTS)]
+    if effort > LEAST_EFFORT:  # for a faint lattice, which needs a low resistance
+        log_r = log_resistance(points)
+        points = points[log_r <= np.quantile(log_r, 0.25)]
+    if trial % 4 == 0:  # follow up scores that are too weak to count as a lattice
+        return _highest_bound(situation.belief.expecting(situation.pending), points, _REFINING_BETA, effort)
+    points = situation.rng.permutation(points)[:_COVERAGE_POINTS]
+    features = situation.space.features(np.vstack([points, _tried(situation)])) / _COVERED
+    covers = np.exp(-0.5 * np.square(features[:, None] - features[: len(points)]).sum(-1))
+    uncovered = np.prod(1 - covers[len(points) :], axis=0)
+    return Choice(points[(covers[: len(points)] @ uncovered).argmax()], effort, Decision("coverage"))
 
 
 def _effort_to_separate(best: Observation, belief: "Belief") -> float:

@@ -40,7 +40,8 @@ def one_thread() -> Iterator[None]:
 class Prior(Protocol):
     """A stationary GP prior over rows of features."""
 
-    variance: float
+    @property
+    def variance(self) -> float: ...
 
     def mean(self, x: Tensor) -> Tensor: ...
 

@@ -20,7 +20,7 @@ def make_policy(policy: str | Mapping[str, Any] | Policy) -> Policy:
     """Return a policy given itself, its name, or a mapping of "name" and any of its constants."""
     if isinstance(policy, Policy):
         return policy
-    options = dict(policy) if isinstance(policy, Mapping) else {"name": policy}
+    options: dict[str, Any] = dict(policy) if isinstance(policy, Mapping) else {"name": policy}
     name = options.pop("name", None)
     if (key := str(name).lower().replace("-", "_")) not in _NAMED:
         raise ValueError(f"Unknown policy {name!r}. Use one of {', '.join(_NAMED)}, or a policy object.")

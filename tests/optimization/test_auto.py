@@ -137,3 +137,10 @@ def test_stale_history_does_not_mislead():
 def test_a_demand_for_less_ends_sooner():
     brief = drive(Tuner(**BOX, policy=Auto(least_frames=1, confidence=0.7)), corner)
     assert len(brief) < len(drive(Tuner(**BOX), corner)) / 2
+
+
+@pytest.mark.parametrize("center", [(30, 200), (100, 250), (220, 900), (200, 110)])
+def test_finds_a_small_island_from_a_start_where_nothing_shows(center):
+    tuner, quality = Tuner(**BOX), hill(*center, width=0.35)
+    drive(tuner, quality)
+    assert quality(best(tuner)) > 0.88
