@@ -1,0 +1,5 @@
+user_groups:
+  root: &tuning  # bounds every other group
+    allowed_plans: [tune, track, condition_tip]
+    allowed_devices: [stm]
+  primary: *tuning  # the group that clients use unless told otherwise
