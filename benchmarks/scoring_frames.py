@@ -1,12 +1,14 @@
 """Simulated frames with known truth, on which the image score is measured."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bluesky_autostm.optimization import short_scan
 from sim_ioc.physics import LATTICE_SAMPLES, Environment, Frame, Microscope, Raster, Sample, make_sample
+from sim_ioc.physics.crystal import Crystal
 from sim_ioc.physics.surface import Mark, Terraces
 
 # Near each nominal sample's best, in mV and pA.
@@ -24,13 +26,15 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return low * (high / low) ** rng.random()
 
 
-def microscope(name: str, seed: int, toward_start: float = 0.0, **options: object) -> Microscope:
+def microscope(
+    name: str, seed: int, toward_start: float = 0.0, tip: str = "sharp", environment: Environment = STEADY
+) -> Microscope:
     """A nominal sample, with its frame turned at random, between a good setting (0) and its start (1)."""
     rng = np.random.default_rng([seed, 7])
     sample = make_sample(name)
-    x_nm, y_nm = rng.uniform(-200, 200, 2)
+    x_nm, y_nm = rng.uniform(-10, 10, 2)  # on one terrace
     raster = replace(sample.raster, angle_deg=rng.uniform(0, 360), center_x_nm=x_nm, center_y_nm=y_nm)
-    scope = Microscope(replace(sample, raster=raster), seed=seed, **{"environment": STEADY, **options})
+    scope = Microscope(replace(sample, raster=raster), seed, tip, environment)
     good, start = np.array(GOOD_SETTINGS[name]), np.array(list(sample.start.values()))
     scope.bias_mV, scope.setpoint_pA = good * (start / good) ** toward_start
     scope.move_to(x_nm, y_nm)
@@ -101,8 +105,9 @@ def scene(seed: int, tip: str = "sharp") -> tuple[Microscope, Raster]:
     scope = microscope(LATTICE_SAMPLES[seed % 5], seed, rng.random(), tip=tip, environment=environment)
     raster = scope.sample.raster
     if rng.random() < 0.25:
-        steps = replace(scope.sample.surface.terraces, width_nm=raster.width_nm * rng.uniform(0.4, 1))
-        scope.sample = replace(scope.sample, surface=replace(scope.sample.surface, terraces=steps))
+        crystal = cast(Crystal, scope.sample.surface)
+        steps = replace(crystal.terraces, width_nm=raster.width_nm * rng.uniform(0.4, 1))
+        scope.sample = replace(scope.sample, surface=replace(crystal, terraces=steps))
     elif rng.random() < 0.33:
         scatter_adsorbates(scope, raster, int(rng.integers(1, 6)), rng)
     return scope, shortened(raster, rng.choice([1 / 16, 1 / 16, 1 / 4, 1]))

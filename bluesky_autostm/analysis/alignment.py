@@ -44,8 +44,11 @@ def retrace_shift_px(frame: Frame, retrace: Pass, bins: NDArray) -> NDArray[np.f
     for _ in range(3):
         slope = terms @ np.sum(turn * (product * np.exp(1j * turn * (fit @ terms))).imag, axis=0)
         fit -= np.linalg.lstsq(curvature, slope)[0]
-    x = 2 * (np.arange(columns) + 0.5) / columns - 1
-    return np.clip(fit[0] + fit[1] * x**2 + fit[2] * x, -0.2, 0.2) * columns
+    x, shift_at = 2 * (np.arange(columns) + 0.5) / columns - 1, np.zeros(columns)
+    # Each pass is bent by half, so the parabola holds midway between the two places.
+    for _ in range(3):
+        shift_at = np.clip(np.polyval(fit[[1, 2, 0]], x + shift_at), -0.2, 0.2)
+    return shift_at * columns
 
 
 def _steps(limit: float, step: float) -> NDArray:
@@ -54,7 +57,7 @@ def _steps(limit: float, step: float) -> NDArray:
 
 
 def shifted(lines: NDArray, shift_px: NDArray) -> NDArray[np.float32]:
-    """Each line read `shift_px` further right. Lanczos weights, since simpler ones would smooth noise away."""
+    """Each line read `shift_px` further right, with Lanczos weights: simpler ones smooth noise away."""
     columns = lines.shape[1]
     position = np.clip(np.arange(columns) + shift_px, 0, columns - 1)
     taps = np.floor(position).astype(int) + _TAPS[:, None]

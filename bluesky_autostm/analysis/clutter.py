@@ -35,7 +35,7 @@ def _rivals(peak_map: PeakMap, basis: NDArray, power: NDArray) -> NDArray:
 
 
 def _staircase(peak_map: PeakMap, basis: NDArray, power: NDArray) -> NDArray:
-    """From 0 to 1: whether relief in one direction outweighs the lattice, at its wavelength and at longer ones."""
+    """From 0 to 1: whether relief in one direction outweighs the lattice, at its wavelength and beyond."""
     size_nm = peak_map.frame.size_nm
     radius = np.linalg.norm(basis / size_nm, axis=2).mean(axis=1)
     waves = (radius[:, None, None] * _RADII * _DIRECTIONS).reshape(len(basis), -1)

@@ -26,15 +26,21 @@ def disagree(frame: Frame, bins: NDArray | None) -> Disagreement | None:
         return None
     retrace, seen = overlay
     forward, backward = frame.trace.lines[:, seen], retrace.lines[:, seen]
-    difference = forward - backward
     edges = shared_edges(forward, backward)
-    if edges.any():
-        # Feedback takes a step differently uphill and downhill, by more than all the noise in the frame.
-        difference = _bridged(difference, edges) / np.float32(np.sqrt(1 - min(edges.mean(), 0.75)))
-    return Disagreement(retrace, difference - difference.mean(axis=1, keepdims=True), edges)
+    return Disagreement(retrace, _off_edges(forward - backward, edges), edges)
 
 
-def _bridged(difference: NDArray, edges: NDArray) -> NDArray:
-    kept = ~edges
+def spikes_between_lines(one: Pass) -> NDArray[np.float32]:
+    """Without a retrace: how the steep parts, which the spectrum leaves out, differ from line to line."""
+    return _off_edges(
+        np.diff(one.lines - one.terrace.lines, axis=0), shared_edges(one.lines[1:], one.lines[:-1])
+    )
+
+
+def _off_edges(difference: NDArray, edges: NDArray) -> NDArray[np.float32]:
+    """Feedback takes a step differently uphill and downhill, by more than all the noise in the frame."""
+    if not edges.any():
+        return difference - difference.mean(axis=1, keepdims=True)
+    kept = (~edges).astype(np.float32)
     level = (difference * kept).sum(axis=1, keepdims=True) / np.maximum(kept.sum(axis=1, keepdims=True), 1)
-    return ((difference - level) * kept).astype(np.float32)
+    return (difference - level) * kept / np.sqrt(np.maximum(kept.mean(), 0.25))

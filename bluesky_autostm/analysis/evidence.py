@@ -20,7 +20,7 @@ _MAX_BASIS_PEAKS = 14
 
 @dataclass(frozen=True)
 class Candidate:
-    """`basis` is (2, 2) in bins. `strength` ranks lattices that are all real: log power, less for odd cells."""
+    """`basis` is (2, 2) in bins. `strength` ranks real lattices: log power, less for odd cells."""
 
     basis: NDArray[np.float64]
     evidence: float

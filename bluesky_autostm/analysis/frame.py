@@ -11,6 +11,8 @@ from .spectrum import Spectrum, hann
 from .steps import without_steps
 
 MIN_PIXELS = 8
+# Heights this many times larger than the rest are in another unit, or no heights at all.
+_OTHER_UNIT = 1e5
 
 
 class UnusableFrame(Exception):
@@ -113,29 +115,43 @@ def prepare(image: ArrayLike, size_nm: ArrayLike, retrace: ArrayLike | None) -> 
     if min(shape) < MIN_PIXELS:
         raise UnusableFrame(f"only {shape[0]} lines of {shape[1]} pixels were scanned")
     size = size * shape[::-1] / forward.shape[::-1]
-    forward = forward[rows, columns]
+    forward = _without_sentinels(forward[rows, columns])
     magnitude = max(np.nanmax(forward), -np.nanmin(forward))
-    lines, offsets = _split(forward / magnitude)
+    lines, offsets = _split(forward / (magnitude or 1))
     spread = float(lines.std())
     # Below this the lines hold only the rounding of single precision, in which most scans are stored.
-    if spread < 5e-8:
+    if not spread > 5e-8:
         raise UnusableFrame("the image is flat along its lines")
-
-    def scaled(lines: NDArray, offsets: NDArray) -> Pass:
-        return Pass((lines / spread).astype(np.float32), (offsets / spread).astype(np.float32))
-
-    trace, back = scaled(lines, offsets), None
-    if backward is not None:
-        backward = backward[rows, columns]
-        # A retrace that is blank, or a copy of the trace, is no second look.
-        if _varies(backward).mean() > 0.5 * _varies(forward).mean():
-            back = scaled(*_split(backward / magnitude))
-            back = None if np.array_equal(back.lines, trace.lines) else back
-    return Frame(trace, back, size, float(magnitude * spread), rows.start)
+    trace = Pass((lines / spread).astype(np.float32), (offsets / spread).astype(np.float32))
+    unit = float(magnitude * spread)
+    back = None if backward is None else _second_look(backward[rows, columns], trace, magnitude, spread)
+    return Frame(trace, back, size, unit, rows.start)
 
 
-def _varies(image: NDArray) -> NDArray[np.bool_]:
-    return np.fmax.reduce(image, axis=1) > np.fmin.reduce(image, axis=1)
+def _second_look(image: NDArray, trace: Pass, magnitude: float, spread: float) -> Pass | None:
+    """None for a retrace that is blank, or a copy of the trace."""
+    if np.mean(_ranges(image) > 0) <= 0.5 * np.mean(_ranges(trace.lines) > 0):
+        return None
+    lines, offsets = (part / spread for part in _split(_without_sentinels(image) / magnitude))
+    if not 1 / _OTHER_UNIT < lines.std() < _OTHER_UNIT:
+        raise ValueError(
+            f"The retrace is {lines.std():.0e} times as rough as the image. Give both in one unit."
+        )
+    retrace = Pass(lines.astype(np.float32), offsets.astype(np.float32))
+    return None if np.array_equal(retrace.lines, trace.lines) else retrace
+
+
+def _without_sentinels(image: NDArray) -> NDArray:
+    """NaN for the huge numbers with which some programs mark a missing pixel."""
+    ranges = _ranges(image)
+    limit = _OTHER_UNIT * np.median(ranges[ranges > 0])
+    if np.nanmax(ranges) > limit:
+        image[abs(image - np.nanmedian(image)) > limit] = np.nan
+    return image
+
+
+def _ranges(image: NDArray) -> NDArray:
+    return np.fmax.reduce(image, axis=1) - np.fmin.reduce(image, axis=1)
 
 
 def _span(used: NDArray[np.bool_]) -> slice:
@@ -144,7 +160,7 @@ def _span(used: NDArray[np.bool_]) -> slice:
 
 def _scanned(image: NDArray) -> slice:
     """Controllers fill the rows that they never reached with NaN or with one value."""
-    varies = _varies(image)
+    varies = _ranges(image) > 0
     if not varies.any():
         raise UnusableFrame(
             "no pixel was scanned" if np.isnan(image).all() else "the image is flat along its lines"

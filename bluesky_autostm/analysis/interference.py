@@ -43,7 +43,11 @@ def interference(
     bins = np.column_stack([cycles, (row + rows // 2) % rows - rows // 2])
     sharp = (tallest > 40 * floor) & (tallest >= np.r_[0, tallest[:-1]]) & (tallest >= np.r_[tallest[1:], 0])
     for basis in lattices:
-        sharp &= ~on_lattice(bins, basis)
+        # A tone may land on a lattice point too, but a harmonic is not far above the first orders.
+        first_order = (
+            abs(frame.trace.spectrum.at(*np.rint(basis.T).astype(int), with_offsets=False)).max() ** 2
+        )
+        sharp &= ~on_lattice(bins, basis) | (tallest > 10 * first_order)
     if disagreement:
         # What the passes share is surface, of which misalignment leaves a little in their difference.
         kx, ky = np.rint(bins.T).astype(int)

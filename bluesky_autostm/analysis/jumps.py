@@ -74,13 +74,15 @@ def _hopping_lines(frame: Frame, disagreement: Disagreement | None) -> int:
     hops = (difference[:, span:] - difference[:, :-span]) * ~(real[:, span:] | real[:, :-span])
     sample = np.s_[:: max(1, len(hops) // 32)]
     noise = quantile(abs(hops[sample]).ravel()) / MEDIAN_MAGNITUDE / (1 - min(real.mean(), 0.5))
-    sudden = abs(hops) > _JUMP * noise + _LEAST_HOP * frame.trace.terrace.lines[sample].std()
-    if not sudden.any():
+    limit = _JUMP * noise + _LEAST_HOP * frame.trace.terrace.lines[sample].std()
+    hopping = np.zeros(len(hops), bool)
+    for sudden in (hops > limit, hops < -limit):
+        near = widened(sudden, 2 * span)
+        sudden[1:] &= ~near[:-1]
+        sudden[:-1] &= ~near[1:]
+        hopping |= sudden.any(axis=1)
+    if not hopping.any():
         return 0
-    near = widened(sudden, 2 * span)
-    sudden[1:] &= ~near[:-1]
-    sudden[:-1] &= ~near[1:]
-    hopping = sudden.any(axis=1)
     # A brief hop leaves most of its line as it was.
     by_line = np.mean(difference**2, axis=1) if disagreement else difference.var(axis=1)
     calm = min(quantile(by_line, 0.2), 10 * noise**2)

@@ -14,7 +14,7 @@ def as_image(image: ArrayLike, name: str = "image") -> NDArray[np.float64]:
         raise ValueError(f"The {name} must be a 2-D array of real numbers, [row, column]: {error}") from None
     if heights.ndim != 2 or heights.size == 0:
         raise ValueError(
-            f"The {name} has shape {heights.shape}. Give one frame: a 2-D array, [row, column], that is not empty."
+            f"The {name} has shape {heights.shape}. Give one whole frame: a 2-D array, [row, column]."
         )
     heights[np.isinf(heights)] = np.nan
     return heights

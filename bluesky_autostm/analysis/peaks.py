@@ -64,7 +64,7 @@ class PeakMap:
         return (self.power[row, kx] - self._column_level[kx] / MEDIAN_POWER) * (kx > 0)
 
     def clear_of_hum(self, peaks: Peaks) -> NDArray[np.bool_]:
-        """Whether the retrace vouches for each peak: nothing as strong in its column shows in one pass alone."""
+        """Whether the retrace vouches for each peak: nothing as strong in its column is in one pass only."""
         if self.frame.retrace is None:
             return np.zeros(len(peaks), bool)
         kx, ky = abs(np.rint(peaks.bins.T).astype(int))
@@ -95,7 +95,8 @@ class PeakMap:
         wave = (bins / self.frame.size_nm) @ [1, 1j]
         turned = wave[:, None] * np.exp(1j * reach[..., 0] / radius)
         ring = self.power_at(np.stack([turned.real, turned.imag], axis=-1) * self.frame.size_nm)
-        background = np.maximum(lines, quantile(ring, 0.3) / 0.4)
+        # Under five cycles, a lattice's own six peaks fill most of their ring.
+        background = np.maximum(lines, quantile(ring, 0.3) / 0.4 * np.clip((radius[:, 0] / 4.8) ** 4, 0.2, 1))
         kx, ky = np.rint(bins.T).astype(int)
         offsets = self._offset_noise[np.minimum(abs(kx), 2), ky % len(self.power)]
         return np.maximum(background, offsets) + self._floor
@@ -183,5 +184,5 @@ def on_lattice(bins: NDArray, basis: NDArray) -> NDArray[np.bool_]:
 
 
 def are_sidebands(bins: NDArray, peaks: NDArray) -> NDArray[np.bool_]:
-    """(..., n): whether each is above or below one of `peaks` (..., m, 2), where jitter between lines puts it."""
+    """(..., n): whether each is in the column of one of `peaks` (..., m, 2), where line jitter puts it."""
     return (abs(abs(bins[:, :1]) - abs(peaks[..., None, :, 0])) < 0.75).any(axis=-1)

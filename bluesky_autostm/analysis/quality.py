@@ -31,7 +31,7 @@ class Quality:
     score: the RMS height of the atomic lattice over the RMS of the noise; 0 without a lattice.
     score_sd: its standard error; without a lattice, the score that might have gone unseen.
     bragg_pm: the published objective, the mean amplitude of the first-order waves.
-    peak_variance: the published stability figure, the main wave's variance over five strips, in pm^2.
+    peak_variance: the published stability figure, the main wave's relative variance over five strips.
     reason: the lattice in words, or why there is none.
     """
 
@@ -176,7 +176,7 @@ def _cell_nm2(lattice: Lattice) -> float:
 
 
 def _has_atomic_detail(peak_map: PeakMap, lattice: Lattice) -> bool:
-    """Whether the lattice's power is mostly in waves as short as atoms make. A moire's is not; Si 7x7's is."""
+    """Whether most of the lattice's power is in waves as short as atoms make: Si 7x7's, not a moire's."""
     size_nm = peak_map.frame.size_nm
     if np.hypot(*lattice.peaks_per_nm.T).min() > 1 / _WIDEST_ROWS_NM:
         return True

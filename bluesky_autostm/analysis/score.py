@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from .disagreement import Disagreement
+from .disagreement import Disagreement, spikes_between_lines
 from .frame import Frame
 from .lattice import reduced_basis
 from .peaks import CLEAR, PeakMap, on_lattice
@@ -23,7 +23,7 @@ _SLOW = 0.3
 # Creep and hysteresis spread a peak over this share of its distance from the center.
 _PEAK_RADIUS = 0.2
 # Scatter that no single scan reveals: which defects it holds, and how its peaks sit among the bins.
-_SD_OF_ONE_CELL = 0.1
+_SD_OF_ONE_CELL = 0.06
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ class Estimate:
 
 def score(frame: Frame, peak_map: PeakMap, bins: NDArray, disagreement: Disagreement | None) -> Estimate:
     """Of the lattice with first orders at `bins`, whether or not it shows."""
-    slow_bins = _SLOW * np.hypot(*(bins / frame.size_nm).T).min() * frame.size_nm[0]
+    slow_per_px = _SLOW * np.hypot(*(bins / frame.size_nm).T).min() * frame.size_nm[0] / frame.shape[1]
     if disagreement:
         signal = _lattice_power(frame, disagreement.retrace.spectrum, bins)
-        noise = _noise_from_retrace(disagreement.lines, slow_bins / frame.shape[1])
+        noise = _noise_of_difference(disagreement.lines, slow_per_px)
     else:
         signal = _lattice_power(frame, None, bins)
-        noise = _noise_from_trace(peak_map, bins, slow_bins)
+        noise = _noise_from_trace(peak_map, bins, slow_per_px)
     floor = noise.value + max(signal.value, 0) / MAX_SCORE**2 + 1e-12
     ratio, ratio_sd = max(signal.value, 0) / floor, signal.sd / floor
     value = np.sqrt(ratio)
@@ -95,7 +95,7 @@ def _peak_power(
     to_nearest = (fraction - np.rint(fraction)) @ (basis * frame.size_nm)
     between = np.linalg.norm(to_nearest / radius, axis=-1) > 1
     # What defects and steps leave under the peak; without a retrace, noise as well.
-    background = max(quantile(common[between]), 0) / MEDIAN_POWER if between.sum() > 5 else 0.0
+    background = max(float(quantile(common[between])), 0) / MEDIAN_POWER if between.sum() > 5 else 0.0
     # Noise in time is even along ky, so each column of the spectrum has its own level.
     stray = frame.trace.spectrum.at(kx[:, None], np.arange(0, rows, max(1, rows // 48)), with_offsets=False)
     level = np.broadcast_to(quantile(abs(stray) ** 2, 0.35) / 0.43, inside.shape).astype(float)
@@ -113,26 +113,34 @@ def _peak_power(
     return power, null_variance, 3.8 * scale * np.mean(2 * shared + level)
 
 
-def _noise_from_retrace(difference: NDArray, slow_per_px: float) -> Estimate:
-    """Half the variance of trace less retrace: all that is real, defects included, has cancelled."""
+def _weight(cycles_per_px: NDArray, slow_per_px: float) -> NDArray:
+    """How much noise counts at each frequency along the line; one on average, so that white noise is its RMS."""
+    mean = 1 - 2 * slow_per_px * np.arctan(0.5 / slow_per_px)
+    return cycles_per_px**2 / (cycles_per_px**2 + slow_per_px**2) / mean
+
+
+def _noise_of_difference(difference: NDArray, slow_per_px: float) -> Estimate:
+    """Half the variance between two looks at the same lines, in which all that is real has cancelled."""
     rows, columns = difference.shape
-    frequency = np.arange(columns) / (2 * columns)
-    weight = (frequency**2 / (frequency**2 + slow_per_px**2) / (2 * columns)).astype(np.float32)
+    weight = (_weight(np.arange(columns) / (2 * columns), slow_per_px) / (2 * columns)).astype(np.float32)
     by_line = fft.dct(difference, norm="ortho") ** 2 @ weight
     return Estimate(float(by_line.mean()), float(by_line.std() / np.sqrt(rows)))
 
 
-def _noise_from_trace(peak_map: PeakMap, bins: NDArray, slow_bins: float) -> Estimate:
-    """The floor of each column of the spectrum, which the surface fills only in part, plus hum's peaks."""
+def _noise_from_trace(peak_map: PeakMap, bins: NDArray, slow_per_px: float) -> Estimate:
+    """The floor of each column of the spectrum, which the surface fills only in part, plus hum and spikes."""
     rows, columns = peak_map.frame.shape
     spectrum = peak_map.frame.trace.spectrum
-    kx = np.arange(columns // 2 + 1)
-    weight = kx**2 / (kx**2 + slow_bins**2) * 2 / WINDOW_BINS
+    weight = _weight(fft.rfftfreq(columns), slow_per_px) * 2 / WINDOW_BINS
     floor = weight * _column_floor(spectrum.power, bins, peak_map.frame.size_nm) * rows
     peaks = peak_map.peaks[peak_map.peaks.contrast > 2 * CLEAR]
-    hum = peaks[~on_lattice(peaks.bins, bins[:2])]
-    hum_power = 2 * hum.power @ (hum.bins[:, 0] ** 2 / (hum.bins[:, 0] ** 2 + slow_bins**2))
-    return Estimate(float(floor.sum() + hum_power), float(np.sqrt(8 * np.sum(floor**2) / rows)))
+    hum = peaks[~on_lattice(peaks.bins, bins[:2]) | (peaks.power > 10 * peak_map.power_at(bins).max())]
+    hum_power = 2 * hum.power @ _weight(hum.bins[:, 0] / columns, slow_per_px)
+    spikes = _noise_of_difference(spikes_between_lines(peak_map.frame.trace), slow_per_px)
+    return Estimate(
+        float(floor.sum() + hum_power + spikes.value),
+        float(np.sqrt(8 * np.sum(floor**2) / rows + spikes.sd**2)),
+    )
 
 
 def _column_floor(power: NDArray, bins: NDArray, size_nm: NDArray) -> NDArray:

@@ -15,6 +15,7 @@ _ENOUGH = 4.0
 # Knowing the spacing narrows the search from four e-folds to this much on either side.
 SPACING_TOLERANCE = 0.15
 _SPACING_EVIDENCE = 2.5
+_SHAPE_EVIDENCE = 1.5
 _MAX_LATTICES = 6
 
 
@@ -48,12 +49,17 @@ def search(peak_map: PeakMap, spacing_nm: float | None = None, expected: Lattice
         atoms = _atoms(peak_map, lattices)
         cell = _large_cell(peak_map, atoms)
         atoms = atoms if cell is None else cell
-    coarser = [one for one in lattices if _area(one) < 0.6 * _area(atoms)]
-    return Found(
-        Lattice(atoms.bins / size_nm),
-        Lattice(coarser[0].bins / size_nm) if coarser else None,
-        followed is not None,
-    )
+    lattice = Lattice(atoms.bins / size_nm)
+    coarse = [one for one in candidates if abs(np.linalg.det(one.basis)) < 0.6 * _area(atoms)]
+    # A superstructure that drift has distorted just as it did the atoms needs less evidence.
+    alike = [
+        one
+        for one in _distinct(peak_map, coarse, _ENOUGH - _SHAPE_EVIDENCE)
+        if len(one) == len(atoms)
+        and abs(np.log(Lattice(one.bins / size_nm).distortion / lattice.distortion)) < 0.08
+    ]
+    coarser = [one for one in lattices if _area(one) < 0.6 * _area(atoms)] + alike
+    return Found(lattice, Lattice(coarser[0].bins / size_nm) if coarser else None, followed is not None)
 
 
 def _search_turned(frame: Frame, spacing_nm: float | None) -> Found:
@@ -61,7 +67,10 @@ def _search_turned(frame: Frame, spacing_nm: float | None) -> Found:
     if not frame.has_column_offsets:
         return Found()
     found = search(PeakMap(frame.transposed()), spacing_nm)
-    return Found(*(one and Lattice(one.peaks_per_nm[:, ::-1]) for one in (found.atoms, found.superstructure)))
+    atoms, coarser = (
+        one and Lattice(one.peaks_per_nm[:, ::-1]) for one in (found.atoms, found.superstructure)
+    )
+    return Found(atoms, coarser)
 
 
 def matches_spacing(lattice: Lattice, spacing_nm: float) -> bool:
@@ -86,7 +95,7 @@ def _follow(peak_map: PeakMap, expected: Lattice) -> Peaks | None:
             if len(near):
                 nearest[i] = sign * listed.bins[near[listed.power[near].argmax()]]
     peaks = peak_map.measure(nearest, 0.5)
-    if confirms(peak_map, peaks, bins, reach) < _ENOUGH:
+    if _area(peaks) < 0.5 * abs(np.linalg.det(bins[:2])) or confirms(peak_map, peaks, bins, reach) < _ENOUGH:
         return None
     # A peak too faint to place keeps its expected position, or the one that the other two imply.
     placed = Peaks(np.where(peaks.contrast[:, None] > 5, peaks.bins, bins), peaks.power, peaks.contrast)
@@ -216,7 +225,7 @@ def _large_cell(peak_map: PeakMap, atoms: Peaks) -> Peaks | None:
     length = np.hypot(*steps.T)
     steps = steps[np.argsort(np.where(length > MIN_CYCLES, length, np.inf))[:100]]
     same = coincide(steps, steps)
-    common = []
+    common: list[NDArray] = []
     for i in np.flatnonzero(same.sum(axis=1) >= 6):
         if not common or abs(np.linalg.det([common[0], steps[i]])) > 0.5 * steps[i] @ steps[i]:
             common.append(np.mean(steps[same[i]] * np.sign(steps[same[i]] @ steps[i])[:, None], axis=0))

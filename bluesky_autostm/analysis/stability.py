@@ -12,29 +12,35 @@ _STRIPS = 5
 def published_figures(frame: Frame, bins: NDArray) -> tuple[float, float]:
     """The mean first-order peak, as a wave's amplitude, and the variance of the main peak over five strips.
 
-    Peaks are read at their exact positions, so that neither figure depends on the frame's size.
+    Peaks are read at their exact positions, so that the first does not depend on the frame's size. The
+    variance is relative to the squared mean, as the authors normalize each strip.
     """
     rows, columns = frame.shape
     waves = hann(columns)[:, None] * np.exp(-2j * np.pi * np.outer(np.arange(columns) / columns, bins[:, 0]))
     by_line = (frame.trace.terrace.lines @ waves.astype(np.complex64)).astype(complex)
     by_line += np.outer(frame.trace.terrace.offsets, waves.sum(axis=0) * (abs(bins[:, 0]) < 1))
     by_line *= (
-        2
-        * frame.unit
-        / frame.trace.terrace.kept
-        * np.exp(-2j * np.pi * np.outer(np.arange(rows) / rows, bins[:, 1]))
+        2 / frame.trace.terrace.kept * np.exp(-2j * np.pi * np.outer(np.arange(rows) / rows, bins[:, 1]))
     )
     peaks = abs(hann(rows) @ by_line)
     strips = [abs(hann(len(strip)) @ strip) for strip in np.array_split(by_line[:, peaks.argmax()], _STRIPS)]
-    return float(peaks.mean()), float(np.var(strips))
+    return float(peaks.mean() * frame.unit), float(np.var(strips) / (np.mean(strips) ** 2 or 1))
 
 
 def classify_stability(bragg_pm: ArrayLike, peak_variance: ArrayLike) -> NDArray[np.bool_]:
-    """Which of a run's frames are good, by two-class k-means on (peak, strip variance)."""
+    """Which of a run's frames are good, by two-class k-means on (peak, strip variance).
+
+    Frames that were lost (NaN) or show no lattice (a peak of 0) are bad, and stay out of the classes.
+    """
     from sklearn.cluster import KMeans
 
-    points = np.column_stack([np.asarray(bragg_pm, float), np.asarray(peak_variance, float)])
-    good = np.isfinite(points).all(axis=1)
+    peaks, variances = np.asarray(bragg_pm, float), np.asarray(peak_variance, float)
+    if peaks.ndim != 1 or peaks.shape != variances.shape:
+        raise ValueError(
+            f"Give one peak and one variance a frame, not shapes {peaks.shape} and {variances.shape}."
+        )
+    points = np.column_stack([peaks, variances])
+    good = np.isfinite(points).all(axis=1) & (peaks > 0)
     points = points[good]
     if len(np.unique(points, axis=0)) < 2:
         return good

@@ -32,7 +32,7 @@ def steep_limit(slopes: NDArray) -> float:
 
 
 def without_steps(lines: NDArray) -> tuple[NDArray, NDArray[np.bool_]]:
-    """The lines with steep slopes cut out, which would streak across the spectrum, and where that was done."""
+    """The lines less their steep slopes, which would streak across the spectrum, and where those were."""
     slopes = np.diff(lines)
     # Terraces slope against the staircase that they form.
     slopes -= _typical(slopes)

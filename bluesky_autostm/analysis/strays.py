@@ -1,7 +1,7 @@
 """How often noise, hum and topography make a peak where there is no lattice."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .cells import LOG_RANGE
 from .peaks import CLEAR, PeakMap, Peaks, on_lattice
@@ -18,14 +18,14 @@ def log_likelihood(contrast: NDArray) -> NDArray:
 
 
 class Strays:
-    """For each of n bases, the peaks of this image that it leaves unexplained: the more, the less one more means."""
+    """The peaks that each of n bases leaves unexplained: the more there are, the less another means."""
 
     def __init__(self, peak_map: PeakMap, basis: NDArray) -> None:
         self._peak_map = peak_map
         clear = peak_map.clear[:40]
         self._contrast = np.where(on_lattice(clear.bins, basis), 0, clear.contrast)
 
-    def log_odds(self, peaks: Peaks, *, mirrored: NDArray | bool = False) -> NDArray:
+    def log_odds(self, peaks: Peaks, *, mirrored: ArrayLike = False) -> NDArray:
         """Against each of n peaks being where it is by accident. `mirrored`: it mirrors another in ky."""
         rows = self._peak_map.frame.shape[0]
         kx, ky = abs(peaks.bins.T)
@@ -34,7 +34,7 @@ class Strays:
         # Steps and adsorbates make modest peaks in many an image, and tall ones in few.
         rarity = np.clip(CLEAR / np.maximum(peaks.contrast, 1), 0.03, 1)
         topography = (rivals + rarity) / (np.pi * radius**2)
-        # Hum lands at any ky. The retrace removes it, unless it keeps step with the lines and lands on an axis.
+        # Hum lands at any ky. The retrace removes it, unless it keeps step with the lines: on an axis.
         hum = (rivals + 1) / (rows * np.maximum(kx, 2))
         # Two tones that swap places in the retrace show in both passes, and always as mirror images.
         hum *= np.where(self._peak_map.clear_of_hum(peaks), np.where(mirrored, 10, 0.01), 1)
@@ -48,4 +48,4 @@ def are_aliased_harmonics(basis: NDArray, shape: tuple[int, ...]) -> NDArray[np.
     """Whether both peaks are harmonics of one tone: they lie on a line that wraps around the spectrum."""
     period = np.array(shape[::-1])
     miss = (_HARMONICS @ basis + period / 2) % period - period / 2
-    return (np.linalg.norm(miss, axis=2) < 0.1 + 0.04 * abs(_HARMONICS).sum(axis=1)).any(axis=1)
+    return (np.linalg.norm(miss, axis=2) < 0.3 + 0.03 * abs(_HARMONICS).sum(axis=1)).any(axis=1)
