@@ -137,9 +137,8 @@ class LiveView(DocumentRouter):
         with self._changed:
             if self._painter is painter:
                 if painter.returncode:  # 0 if the user closed the window
-                    self._complain(
-                        f"its process ended with status {painter.returncode}; is the display there?"
-                    )
+                    hint = "; check that Qt can open a window here" * self._has_window
+                    self._complain(f"its process ended with status {painter.returncode}{hint}")
                 self._painter = None
                 self._changed.notify_all()
 

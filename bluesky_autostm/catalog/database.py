@@ -6,6 +6,7 @@ here opens a tables.db that this process may be serving.
 
 import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -45,7 +46,8 @@ def bring_up_to_date(index: Path) -> None:
     if revision != REQUIRED_REVISION:
         copy(index, index.with_name(f"{INDEX}.{revision}.backup"))
         url = ensure_specified_sql_driver(f"sqlite:///{index}")
-        upgrade(ALEMBIC_INI_TEMPLATE_PATH, ALEMBIC_DIR, url, "head")
+        with ThreadPoolExecutor(1) as thread:  # it starts an event loop, and a notebook has one running
+            thread.submit(upgrade, ALEMBIC_INI_TEMPLATE_PATH, ALEMBIC_DIR, url, "head").result()
 
 
 def copy(source: Path, target: Path) -> None:

@@ -21,7 +21,7 @@ from tiled.structures.core import StructureFamily
 from tiled.structures.table import TableStructure
 
 from bluesky_autostm.catalog.opening import Catalog
-from bluesky_autostm.catalog.run import ROWS
+from bluesky_autostm.catalog.run import ATOMS, ROWS
 
 
 class _Node:
@@ -107,7 +107,11 @@ def drop_partial_events(catalog: Catalog, tree: Any, uid: str) -> None:
     call = catalog.context.http_client.portal.call
     if uid not in catalog:
         return
-    for name, stream in catalog[uid].base.items():
+    run = catalog[uid].base
+    for name in run:
+        if name.startswith(ATOMS):  # there may be thousands, and `add_stream` replaces one that is cut short
+            continue
+        stream = run[name]
         parts = dict(stream.base.items())
         events = len(parts[ROWS].read(["seq_num"])) if ROWS in parts else 0
         for key, part in parts.items():

@@ -4,10 +4,10 @@ import logging
 import os
 import shutil
 import sqlite3
+import threading
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from weakref import WeakSet
 
 from bluesky_tiled_plugins.exporters import json_seq_exporter
 from filelock import FileLock, Timeout
@@ -20,13 +20,35 @@ from bluesky_autostm.catalog import database
 from bluesky_autostm.catalog.database import ARRAYS, INDEX, TABLES
 from bluesky_autostm.catalog.direct import DirectContainer, drop_partial_events
 from bluesky_autostm.catalog.errors import CatalogBusy, CatalogError
+from bluesky_autostm.catalog.opening import Catalog
 from bluesky_autostm.catalog.server import CATALOG_SPEC, fail_promptly
 
 logger = logging.getLogger(__name__)
 
 RESERVE_BYTES = 2_000_000  # left free, so that a run can record how it ended and SQLite can still open
 
-_SERVED: WeakSet["Folder"] = WeakSet()
+_SERVED: dict[Path, "Folder"] = {}
+_OPENING = threading.RLock()
+
+
+def open_folder(root: Path, *, create: bool) -> Catalog:
+    """Return the catalog in `root`. However often it is opened, one server in this process serves it."""
+    _check_location(root, create)
+    try:
+        with _OPENING:
+            folder = _SERVED.get(root)
+            if folder and folder._was_replaced():
+                folder._stop()  # Tiled would hand the next server its connections to the old files
+                folder = None
+            if not folder or folder._prepare():
+                folder = Folder(root)
+            if not folder._why_read_only:
+                _SERVED[root] = folder
+            return folder._share()
+    except sqlite3.Error as error:
+        raise CatalogError(
+            f"Cannot read the catalog in {root}: {error}. Restore it from a copy, or use another folder."
+        ) from error
 
 
 class Folder:
@@ -36,29 +58,15 @@ class Folder:
     a run's start to its stop. The system drops both when a process dies.
     """
 
-    def __init__(self, root: Path, *, create: bool) -> None:
-        _check_location(root, create)
-        for earlier in list(_SERVED):
-            if earlier.root == root and earlier._was_replaced():
-                earlier.catalog.context.close()  # Tiled would hand us its connections to the old files
-                _SERVED.discard(earlier)
+    def __init__(self, root: Path) -> None:
         self.root = root
         self.writing = FileLock(root / "write.lock", timeout=30, poll_interval=0.005)
         self._unfinished = root / "unfinished"  # an empty file for each run that may hold half an event
         self._snapshot: TemporaryDirectory[str] | None = None
-        try:
-            self._why_read_only = self._prepare()
-            self._serve(self._take_snapshot() if self._why_read_only else root)
-        except sqlite3.Error as error:
-            raise CatalogError(
-                f"Cannot read the catalog in {root}: {error}. Restore it from a copy, or use another folder."
-            ) from error
+        self._users = 0
+        self._why_read_only = self._prepare()
+        self._serve(self._take_snapshot() if self._why_read_only else root)
         self._identity = (root / INDEX).stat().st_ino
-        _SERVED.add(self)
-        if not self._why_read_only and any(self._unfinished.iterdir()):
-            with self.writing:
-                if not self._has_open_run():
-                    self._mend_all()
 
     def run_lock(self) -> FileLock:
         """Return a new claim to be the one writer."""
@@ -149,8 +157,30 @@ class Folder:
         app.dependency_overrides = _AppliedOverrides(app.dependency_overrides)
         context = Context.from_app(app, headers={"accept-encoding": "identity"})
         fail_promptly(context, str(self.root), patience_s=0)
-        context.folder = self
+        context.folder, self._shut_down, context.close = self, context.close, self._close
         self.catalog = from_context(context)
+
+    def _share(self) -> Catalog:
+        """Return a client for one more user, with what a crash has left since mended."""
+        self._users += 1
+        if not self._why_read_only and any(self._unfinished.iterdir()):
+            with self.writing:
+                if not self._has_open_run():
+                    self._mend_all()
+        return from_context(self.catalog.context)
+
+    def _close(self) -> None:
+        """Stop the server once every user has called `catalog.context.close()`."""
+        with _OPENING:
+            self._users -= 1
+            if self._users == 0:
+                self._stop()
+
+    def _stop(self) -> None:
+        self._users = 0
+        if _SERVED.get(self.root) is self:
+            del _SERVED[self.root]
+        self._shut_down()
 
     def _was_replaced(self) -> bool:
         index = self.root / INDEX

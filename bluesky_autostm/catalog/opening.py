@@ -24,9 +24,9 @@ def open_catalog(
         from bluesky_autostm.catalog.server import connect
 
         return connect(text, api_key)
-    from bluesky_autostm.catalog.folder import Folder
+    from bluesky_autostm.catalog.folder import open_folder
 
-    return Folder(Path(location).expanduser().resolve(), create=create).catalog
+    return open_folder(Path(location).expanduser().resolve(), create=create)
 
 
 def catalog_writer(catalog: Catalog) -> Callable[[str, dict[str, Any]], None]:

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from bluesky_autostm.analysis.atoms import Atoms
 
 ROWS = "internal"  # the table of a stream's scalars. It is written last: an event counts once it is there
+ATOMS = "atoms_"  # begins every `atoms_stream`
 CHANNELS = ("z_pm", "retrace_pm", "current_pA", "current_retrace_pA")
 
 _BATCH_BYTES = 32_000_000  # of one request; a server refuses answers over 300 MB
@@ -52,6 +53,7 @@ class StoredRun:
         self.start: dict[str, Any] = dict(run.metadata["start"])
         self.stop: dict[str, Any] | None = run.metadata.get("stop")  # None if killed, or still running
         self.uid: str = self.start["uid"]
+        self._streams: dict[str, Any] = {}
         self._parts_by_stream: dict[str, dict[str, Any]] = {}
         self._rows_by_stream: dict[str, list[dict[str, Any]]] = {}
         check_format(self.start)
@@ -62,7 +64,11 @@ class StoredRun:
     @cached_property
     def trials(self) -> list[Trial]:
         """Every attempt at an image, in order. Stock plans record none."""
-        return [Trial.from_data(row) for row in self.rows(TRIALS)]
+        trials = [Trial.from_data(row) for row in self.rows(TRIALS)]
+        if self.stop is None:  # what was read earlier may lack the frames that these refer to
+            vars(self).pop("_names", None)
+            self._parts_by_stream, self._rows_by_stream = {}, {TRIALS: self.rows(TRIALS)}
+        return trials
 
     @cached_property
     def scored(self) -> list[Trial]:
@@ -81,10 +87,10 @@ class StoredRun:
         """How the run ended; None if it was killed, is still running, or ran a stock plan."""
         return next((Result.from_data(row) for row in self.rows(RESULT)), None)
 
-    @cached_property
+    @property
     def frame_streams(self) -> list[str]:
         """The streams that hold frames."""
-        return [name for name, stream in self._streams.items() if device_name(stream.metadata["data_keys"])]
+        return [name for name in self._names if not name.startswith(ATOMS) and device_name(self._keys(name))]
 
     def rows(self, stream: str) -> list[dict[str, Any]]:
         """Return `time` and the scalars of each event of `stream`; none if there is no such stream."""
@@ -93,7 +99,7 @@ class StoredRun:
             rows = []
             if ROWS in parts:
                 table = parts[ROWS].read()
-                stamps = [f"ts_{key}" for key in self._streams[stream].metadata["data_keys"]]
+                stamps = [f"ts_{key}" for key in self._keys(stream)]
                 rows = table.drop(columns=stamps, errors="ignore").to_dict("records")
                 if any(part.shape[0] < len(rows) for key, part in parts.items() if key != ROWS):
                     del self._parts_by_stream[stream]  # the run went on between the two requests
@@ -135,7 +141,7 @@ class StoredRun:
 
     def has_atoms(self, stream: str, index: int) -> bool:
         """Say whether frame `index` of `stream`, from 0, was decomposed, without loading its atoms."""
-        return atoms_stream(stream, index) in self._streams
+        return atoms_stream(stream, index) in self._names
 
     def atoms(self, stream: str = PRIMARY, index: int = -1) -> "Atoms | None":
         """Return the atoms stored for a frame, if it was decomposed; by default the last full one's."""
@@ -191,17 +197,25 @@ class StoredRun:
         )
 
     @cached_property
-    def _streams(self) -> dict[str, Any]:
-        return dict(self.run.base.items())
+    def _names(self) -> dict[str, None]:
+        return dict.fromkeys(self.run.base.keys())
+
+    def _stream(self, name: str) -> Any:
+        if name not in self._streams:
+            self._streams[name] = self.run.base[name]
+        return self._streams[name]
+
+    def _keys(self, stream: str) -> dict[str, Any]:
+        return self._stream(stream).metadata["data_keys"] if stream in self._names else {}
 
     def _parts(self, stream: str) -> dict[str, Any]:
         if stream not in self._parts_by_stream:
-            parts = self._streams[stream].base.items() if stream in self._streams else ()
+            parts = self._stream(stream).base.items() if stream in self._names else ()
             self._parts_by_stream[stream] = dict(parts)
         return self._parts_by_stream[stream]
 
     def _device(self, stream: str) -> str:
-        device = device_name(self._streams[stream].metadata["data_keys"]) if stream in self._streams else None
+        device = device_name(self._keys(stream))
         if device is None:
             raise KeyError(
                 f"Run {self.uid[:8]} has no frames in {stream!r}; it has them in {self.frame_streams}."
@@ -212,7 +226,7 @@ class StoredRun:
         rows = self.rows(stream)
         if not -len(rows) <= index < len(rows):
             raise IndexError(f"The stream {stream!r} holds {len(rows)} events, so none has index {index}.")
-        declared = self._streams[stream].metadata["data_keys"]
+        declared = self._keys(stream)
         return rows[index] | {
             key: part[index % len(rows)]
             for key, part in self._parts(stream).items()

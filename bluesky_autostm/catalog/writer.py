@@ -13,6 +13,7 @@ from bluesky_autostm.catalog.folder import folder_of
 from bluesky_autostm.catalog.format import RESULT, device_name
 from bluesky_autostm.catalog.metadata import plain
 from bluesky_autostm.catalog.opening import Catalog
+from bluesky_autostm.catalog.run import ATOMS
 from bluesky_autostm.catalog.streams import add_stream, one_at_a_time, tiled_writer
 
 logger = logging.getLogger(__name__)
@@ -143,7 +144,7 @@ class _RunWriter:
         except Exception as error:
             if stream:
                 self._broken_streams.add(stream)
-            if stream.startswith("atoms_"):  # analysis ends no run, and an AtomsCallback may come first
+            if stream.startswith(ATOMS):  # analysis ends no run, and an AtomsCallback may come first
                 logger.info("Did not store %s: %s", stream, error)
                 return
             failure = CatalogError(
@@ -172,8 +173,8 @@ def _typed(data: Document, data_keys: Document) -> Document:
         if "external" in declared or None in declared["shape"]:
             continue
         if declared["dtype"] == "array":
-            typed[key] = np.asarray(value, declared.get("dtype_numpy") or None)
-        elif declared["dtype"] == "number":
+            typed[key] = np.asarray(value)
+        elif declared["dtype"] == "number" and not np.ndim(value):
             typed[key] = np.nan if value is None else float(value)
         elif declared["dtype"] == "string":
             typed[key] = plain(value)
@@ -181,4 +182,5 @@ def _typed(data: Document, data_keys: Document) -> Document:
 
 
 def _first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".") + "."
+    text = str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
+    return text.partition("\n")[0].rstrip(".") + "."

@@ -8,9 +8,10 @@ import os
 import pickle
 import sys
 import threading
+from collections.abc import Iterator
 from io import BytesIO
 from queue import Empty, SimpleQueue
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -73,14 +74,16 @@ def _answer(canvas: FigureCanvasAgg, moment: Moment, parent: BinaryIO) -> None:
     parent.flush()
 
 
-def _moments() -> Any:
+def _moments() -> Iterator[Moment]:
     while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
         yield pickle.load(sys.stdin.buffer)
 
 
 def _show_window(figure: Figure, parent: BinaryIO) -> None:
     from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg
+    from matplotlib.backends.qt_compat import QtWidgets
 
+    application = QtWidgets.QApplication(["autostm"])
     canvas = FigureCanvasQTAgg(figure)
     canvas.setWindowTitle("autostm")
     canvas.show()
@@ -93,7 +96,7 @@ def _show_window(figure: Figure, parent: BinaryIO) -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     while canvas.isVisible():
-        canvas.flush_events()
+        application.processEvents()
         try:
             _answer(canvas, inbox.get(timeout=0.03), parent)
         except Empty:

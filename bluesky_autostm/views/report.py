@@ -218,7 +218,7 @@ def _thumbnails(run: StoredRun, trials: Sequence[Trial]) -> dict[int, _Thumbnail
 
 
 def _thumbnail(image: np.ndarray, width_nm: float, height_nm: float, unit: str) -> _Thumbnail:
-    leveled = level(image) if np.isfinite(image).any() else image
+    leveled = level(image)
     low, high = color_limits(leveled)
     pixels = Image.fromarray(image_colors()(Normalize(low, high)(leveled), bytes=True))
     pixels.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))

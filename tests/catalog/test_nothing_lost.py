@@ -55,10 +55,10 @@ def folder(original, tmp_path):
 
 def test_a_kill_or_a_full_disk_loses_only_the_trial_in_flight(folder, opened):
     # A trial is eight steps: four images, their row, the trial's row, the map and its row.
-    fates = ["2", "10", "full", "12"]
+    fates = ["2", "full", "10"]
     done = subprocess.run([*WRITER, folder, *fates], capture_output=True, text=True, timeout=200)
     reports = [line.split() for line in done.stdout.splitlines()]
-    assert [trials for _, trials, _ in reports] == ["0", "1", "2", "1"], done.stderr
+    assert [trials for _, trials, _ in reports] == ["0", "2", "1"], done.stderr
 
     catalog = opened(folder)
     for uid, trials, _ in reports:
@@ -166,3 +166,21 @@ def test_bad_locations_are_refused_with_the_cure(folder, tmp_path):
     (folder / "catalog.db").unlink()
     with pytest.raises(CatalogError, match="is gone"):
         open_catalog(folder)
+
+
+def test_opening_a_folder_again_starts_no_second_server_and_closing_one_leaves_the_other(folder, opened):
+    catalog = opened(folder)
+    again = open_catalog(folder)
+    assert again.context is catalog.context
+    again.context.close()
+    assert_whole(catalog[-1], 2)
+
+
+def test_a_reader_finds_the_frames_of_trials_that_came_after_its_first_look(catalog):
+    run = Run(catalog_writer(catalog))
+    run.trial()
+    stored = StoredRun(catalog[run.uid])
+    stored.frame()
+    run.trial()
+    np.testing.assert_array_equal(stored.frame("primary", stored.trials[-1].index).z_pm, lattice(2))
+    run.stop()

@@ -1,0 +1,142 @@
+"""Storage per trial, queries over many runs, and reports: `python -m benchmarks.catalog`.
+
+Times are CPU seconds of this process, which holds the catalog's server too. The peer is Tiled used plainly.
+"""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from bluesky import RunEngine
+from bluesky_tiled_plugins import TiledWriter
+from tiled.catalog import from_uri
+from tiled.client import Context, from_context
+from tiled.server.app import build_app
+
+from bluesky_autostm import catalog as ask
+from bluesky_autostm import catalog_writer, open_catalog, tune
+from bluesky_autostm.catalog.server import CATALOG_SPEC
+from bluesky_autostm.views import write_report
+from ophyd_devices.stm import Limits
+from tests.catalog.documents import Run
+from tests.rigs import rig
+
+Documents = list[tuple[str, Any]]
+
+
+def cpu_s(work: Callable[..., object], *args: Any) -> float:
+    began = time.process_time()
+    work(*args)
+    return time.process_time() - began
+
+
+def plain_tiled(folder: Path) -> Any:
+    (folder / "arrays").mkdir(parents=True)
+    storage = [folder / "arrays", f"sqlite:///{folder}/tables.db"]
+    tree = from_uri(
+        f"sqlite:///{folder}/catalog.db",
+        init_if_not_exists=True,
+        writable_storage=storage,
+        specs=[CATALOG_SPEC],
+    )
+    return from_context(Context.from_app(build_app(tree)))
+
+
+def tuning(policy: Any, max_trials: int) -> Documents:
+    """Return the documents of a simulated run with frames of 256 x 256."""
+    documents: Documents = []
+    with rig("direct", limits=Limits(min_resistance_MOhm=5)) as simulated:
+        plan = tune(simulated.stm, (10, 510), (50, 2000), policy=policy, max_trials=max_trials, verbose=False)
+        RunEngine()(plan, lambda *document: documents.append(document))
+    return documents
+
+
+def replay(documents: Documents, write: Callable[[str, Any], object]) -> None:
+    for document in documents:
+        write(*document)
+
+
+def storage_and_report(folder: Path) -> None:
+    catalog, peer = open_catalog(folder / "ours"), plain_tiled(folder / "peer")
+    writers = catalog_writer(catalog), TiledWriter(peer, batch_size=1)
+    for write in writers:  # the first run of a process also pays for imports
+        (run := Run(write)).trial()
+        run.finish()
+    print(
+        "| Run, from start to stop | Trials | Streams | Storage a trial | TiledWriter | Ratio |\n|---|---|---|---|---|---|"
+    )
+    for policy, max_trials in (("auto", 200), ("beta_annealing", 50)):
+        documents = tuning(policy, max_trials)
+        ours, theirs = (cpu_s(replay, documents, write) for write in writers)
+        trials = len(ask.StoredRun(catalog[-1]).trials)
+        print(
+            f"| `{policy}` | {trials} | {len(catalog[-1])} | {1e3 * ours / trials:.0f} ms "
+            f"| {1e3 * theirs / trials:.0f} ms | {theirs / ours:.1f}x |"
+        )
+    report(catalog, folder, f"{trials} trials, all but a few full frames")
+
+
+def long_run(folder: Path, frames: int) -> None:
+    catalog = open_catalog(folder / "long")
+    run = Run(catalog_writer(catalog), plan_name="track")
+    spent_ms = [1e3 * cpu_s(run.trial, 256) for _ in range(frames)]
+    run.finish()
+    tenth = frames // 10
+    early, late = np.median(spent_ms[:tenth]), np.median(spent_ms[-tenth:])
+    print(
+        f"\nOver {frames} frames a trial takes {early:.0f} ms in the first tenth and {late:.0f} ms in the last."
+    )
+    report(catalog, folder, f"{frames} trials")
+
+
+def report(catalog: Any, folder: Path, what: str) -> None:
+    path = folder / "report.html"
+    print(
+        f"\nReport of {what}: {cpu_s(write_report, catalog[-1], path):.1f} s, {path.stat().st_size / 1e6:.1f} MB."
+    )
+
+
+def queries(folder: Path, runs: int) -> None:
+    catalog = open_catalog(folder / "many")
+    write, rng = catalog_writer(catalog), np.random.default_rng(0)
+    (_, start), *_ = tuning("auto", 1)
+    usual = {key: value for key, value in start.items() if key not in ("uid", "time")}
+    for number in range(runs):
+        names = {"sample": f"S{number % 100}", "tip": f"W-{number % 20}", "material": f"M{number % 4}"}
+        run = Run(write, 1.77e9 + 3600 * number, **usual | names)
+        if number % 50 == 0:
+            run.trial(256)
+        run.finish(score=float(rng.uniform(0, 9)))
+    print(f"\n| Over {runs} runs | Rows | As a table | Tiled's `values()` |\n|---|---|---|---|")
+    for name, found in {
+        "one sample": catalog.search(ask.by_sample("S7")),
+        "one tip": catalog.search(ask.by_tip("W-3")),
+        "one week": catalog.search(ask.by_date(1.77e9, 1.77e9 + 7 * 86400)),
+        "score of 6 or more": catalog.search(ask.by_score(6)),
+        "every success": catalog.search(ask.by_outcome("success")),
+    }.items():
+        ours, theirs = cpu_s(ask.runs_table, found), cpu_s(list, found.values())
+        print(f"| {name} | {len(found)} | {ours:.2f} s | {theirs:.2f} s |")
+    print(f"\n`catalog[-1]` takes {cpu_s(catalog.__getitem__, -1):.2f} s, ", end="")
+    print(f"`best_settings` {cpu_s(ask.best_settings, catalog, 'M1'):.2f} s, ", end="")
+    print(f"and opening the folder again {cpu_s(open_catalog, folder / 'many'):.2f} s.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--frames", type=int, default=2000, help="of the long run; each takes 1 MB of disk")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch).resolve()
+        storage_and_report(folder)
+        long_run(folder, args.frames)
+        queries(folder, args.runs)
+
+
+if __name__ == "__main__":
+    main()
