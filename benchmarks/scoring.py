@@ -99,7 +99,8 @@ def accuracy() -> None:
     print("| Sample | settings | rank correlation of score and accuracy | of the published objective |")
     print("|---|---|---|---|")
     for name in LATTICE_SAMPLES:
-        scope, rows = microscope(name, FIRST_SEED), []
+        scope = microscope(name, FIRST_SEED)
+        rows: list[tuple[float, float, float]] = []
         for bias_mV, setpoint_pA in settings_grid(scope.sample, 7):
             twin = scope.clone(len(rows))
             twin.bias_mV, twin.setpoint_pA = bias_mV, setpoint_pA

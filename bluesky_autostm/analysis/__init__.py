@@ -2,8 +2,8 @@
 
 from .atoms import Atoms, DecompositionError, find_atoms, l1vm
 from .blobs import find_atoms_fft_log
+from .diagnosis import Finding
 from .drift import Shift, estimate_shift
-from .finding import Finding
 from .lattice import Lattice
 from .leveling import level
 from .materials import LATTICE_CONSTANTS_NM, lattice_constant_nm

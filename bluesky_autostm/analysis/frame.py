@@ -110,7 +110,7 @@ def prepare(image: ArrayLike, size_nm: ArrayLike, retrace: ArrayLike | None) -> 
             "Give both passes of one frame, in the same orientation."
         )
     rows = _scanned(forward)
-    columns = _span(~np.isnan(forward[rows]).all(axis=0))
+    columns = _span(np.isnan(forward[rows]).mean(axis=0) < 1)
     shape = forward[rows, columns].shape
     if min(shape) < MIN_PIXELS:
         raise UnusableFrame(f"only {shape[0]} lines of {shape[1]} pixels were scanned")

@@ -7,17 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .detection import CLEAR, Found, PeakMap, matches_spacing, on_lattice, search
+from .diagnosis import Finding, double_tip, interference, tip_faults
 from .disagreement import disagree
-from .double_tip import double_tip
-from .finding import Finding
 from .frame import UnusableFrame, prepare
-from .interference import interference
-from .jumps import tip_faults
 from .lattice import Lattice
 from .materials import lattice_constant_nm
-from .peaks import CLEAR, PeakMap, on_lattice
 from .score import Estimate, score
-from .search import Found, matches_spacing, search
 from .stability import published_figures
 
 # No crystal has rows of atoms further apart, even with a scanner that reads half as much again.

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from .detection import CLEAR, PeakMap, on_lattice
 from .disagreement import Disagreement, spikes_between_lines
 from .frame import Frame
 from .lattice import reduced_basis
-from .peaks import CLEAR, PeakMap, on_lattice
 from .spectrum import MEDIAN_POWER, WINDOW_BINS, Spectrum, quantile
 
 # A noiseless lattice scores about this.
-MAX_SCORE = 200.0
+_MAX_SCORE = 200.0
 # Noise that is this much slower than the atoms does not move them, and counts half.
 _SLOW = 0.3
 # Creep and hysteresis spread a peak over this share of its distance from the center.
@@ -41,11 +41,11 @@ def score(frame: Frame, peak_map: PeakMap, bins: NDArray, disagreement: Disagree
     else:
         signal = _lattice_power(frame, None, bins)
         noise = _noise_from_trace(peak_map, bins, slow_per_px)
-    floor = noise.value + max(signal.value, 0) / MAX_SCORE**2 + 1e-12
+    floor = noise.value + max(signal.value, 0) / _MAX_SCORE**2 + 1e-12
     ratio, ratio_sd = max(signal.value, 0) / floor, signal.sd / floor
     value = np.sqrt(ratio)
-    # The root of a power known to +/- s is known to s / (2 root) when large, and to root(s) / 2 near zero.
     unseen = _SD_OF_ONE_CELL**2 / abs(np.linalg.det(bins[:2])) + (1 - frame.trace.terrace.kept) ** 2
+    # The root of a power known to +/- s is known to s / (2 root) when large, and to root(s) / 2 near zero.
     variance = ratio_sd**2 / (4 * (ratio + ratio_sd) + 1e-30) + ratio * ((noise.sd / floor / 2) ** 2 + unseen)
     return Estimate(float(value), float(np.sqrt(variance + 1e-6)))
 
@@ -78,9 +78,9 @@ def _peak_power(
     rows, columns = frame.shape
     basis = reduced_basis(*(bins[:2] / frame.size_nm))
     cell_bins = np.hypot(*basis[0]) * frame.size_nm
-    radius = np.minimum(
-        np.clip(1.9, _PEAK_RADIUS * cell_bins, np.maximum(0.5 * cell_bins, 1.2)), (columns / 4, rows / 4)
-    )
+    # The window's main lobe at least, but not so much as to reach the next lattice point.
+    radius = np.minimum(np.maximum(_PEAK_RADIUS * cell_bins, 1.9), np.maximum(0.5 * cell_bins, 1.2))
+    radius = np.minimum(radius, (columns / 4, rows / 4))
     reach = np.ceil(np.maximum(radius + 3, 2 * radius)).astype(int)
     kx = round(peak[0]) + np.arange(-reach[0], reach[0] + 1)
     ky = round(peak[1]) + np.arange(-reach[1], reach[1] + 1)[:, None]
@@ -98,7 +98,7 @@ def _peak_power(
     background = max(float(quantile(common[between])), 0) / MEDIAN_POWER if between.sum() > 5 else 0.0
     # Noise in time is even along ky, so each column of the spectrum has its own level.
     stray = frame.trace.spectrum.at(kx[:, None], np.arange(0, rows, max(1, rows // 48)), with_offsets=False)
-    level = np.broadcast_to(quantile(abs(stray) ** 2, 0.35) / 0.43, inside.shape).astype(float)
+    level = np.broadcast_to(quantile(abs(stray) ** 2, 0.35) / -np.log(1 - 0.35), inside.shape).astype(float)
     shared = np.full(inside.shape, background)
     if on_axis:
         offsets = frame.trace.spectrum.axis_noise[round(peak[1]) % rows]
@@ -114,7 +114,7 @@ def _peak_power(
 
 
 def _weight(cycles_per_px: NDArray, slow_per_px: float) -> NDArray:
-    """How much noise counts at each frequency along the line; one on average, so that white noise is its RMS."""
+    """How much noise counts at each frequency along the line: one on average, as for white noise."""
     mean = 1 - 2 * slow_per_px * np.arctan(0.5 / slow_per_px)
     return cycles_per_px**2 / (cycles_per_px**2 + slow_per_px**2) / mean
 
@@ -150,9 +150,8 @@ def _column_floor(power: NDArray, bins: NDArray, size_nm: NDArray) -> NDArray:
     power = power[ky.astype(int)].T.copy()
     basis = reduced_basis(*(bins[:2] / size_nm)) * size_nm
     orders = np.mgrid[-3:4, -3:4].reshape(2, -1).T
-    for x, y in (
-        orders[np.hypot(*(orders @ basis / size_nm).T) < 2.2 * np.hypot(*(basis[1] / size_nm))] @ basis
-    ):
+    points = orders @ basis
+    for x, y in points[np.hypot(*(points / size_nm).T) < 2.2 * np.hypot(*(basis[1] / size_nm))]:
         near = abs((ky - y + rows / 2) % rows - rows / 2) < 2
         power[max(0, int(np.ceil(x - 2))) : max(0, int(x + 3)), near] = np.inf
     power.sort()

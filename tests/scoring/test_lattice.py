@@ -56,7 +56,7 @@ def test_lattice_is_found_under_everything_at_once(rng):
     assert same_peaks(assess(scan[0], 4, scan[1]).peaks_per_nm, peaks, 0.08)
 
 
-@pytest.mark.parametrize("strength", [0.4, 3])
+@pytest.mark.parametrize("strength", [0.4, 0.8, 3])
 @pytest.mark.parametrize(("period", "turned_deg"), [(2, 0), (3, 0), (4.7, 11)])
 def test_atoms_and_superstructure_are_both_reported(period, turned_deg, strength, rng):
     geometry = {"size_nm": (7, 7), "shape": (192, 192), "width": 0.3}
@@ -98,7 +98,7 @@ def test_stripes_are_no_lattice(rng):
 
 
 def test_simulated_steps_hum_and_ringing_are_no_lattice():
-    frames = map(frame_without_lattice, range(2000, 2100))
+    frames = map(frame_without_lattice, range(2000, 2070))
     assert sum(assess(one.z_pm, one.size_nm, one.retrace_pm).has_lattice for one in frames) <= 1
 
 

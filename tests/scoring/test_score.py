@@ -99,12 +99,13 @@ def test_higher_scores_place_atoms_better():
 
 
 def test_expected_lattice_is_measured_down_to_nothing(rng):
-    for height in (0.2, 0.1, 0.05, 0):
+    for height in (0.4, 0.2, 0.1, 0.05, 0):
         scans = [passes(height * SURFACE, 1, rng) for _ in range(6)]
-        assert np.mean([score(scan, expected=Lattice(PEAKS)) for scan in scans]) == pytest.approx(
-            height, abs=0.03
-        )
-    assert not assess(scans[0][0], 4, scans[0][1], expected=Lattice(PEAKS)).has_lattice
+        results = [assess(trace, 4, retrace, expected=Lattice(PEAKS)) for trace, retrace in scans]
+        sd = np.mean([one.score_sd for one in results])
+        assert sd < 0.04
+        assert np.mean([one.score for one in results]) == pytest.approx(height, abs=1.5 * sd)
+    assert not any(one.has_lattice for one in results)
 
 
 @pytest.mark.parametrize("shear", [0.05, 0.15, 0.5])

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from ..frame import Frame
+from ..spectrum import MEDIAN_MAGNITUDE, quantile
 from .finding import Finding
-from .frame import Frame
-from .spectrum import MEDIAN_MAGNITUDE, quantile
 
 _MAP_PIXELS = 96
 _MAX_DEFECTS = 60

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .frame import Frame
+from ..frame import Frame
 from .peaks import Peaks
 
 # Spacings, and frequencies of hum, are taken to be log-uniform over this many e-folds.

@@ -6,8 +6,8 @@ from functools import cached_property, reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from .frame import Frame
-from .spectrum import MEDIAN_POWER, quantile
+from ..frame import Frame
+from ..spectrum import MEDIAN_POWER, quantile
 
 # A wave needs this many periods in the frame to be told from a bump.
 MIN_CYCLES = 2.3
@@ -18,7 +18,7 @@ _MAX_FREQUENCY = 0.46
 _MAX_CANDIDATES = 120
 _MAX_FEATURES = 120
 # Offsets of the background's samples, in bins: clear of the window's main lobe.
-_REACH = np.r_[-10:-2, 3:11] * 1.0 - 0.5 * np.sign(np.r_[-10:-2, 3:11])
+_REACH = np.r_[-9.5:-2, 2.5:10]
 # Power this far below the strongest peak is leakage and rounding, also in a noiseless image.
 _DYNAMIC_RANGE = 1e-8
 
@@ -36,6 +36,11 @@ class Peaks:
 
     def __len__(self) -> int:
         return len(self.power)
+
+    @property
+    def cells(self) -> float:
+        """How many cells the frame holds, if these are a lattice's first orders."""
+        return float(abs(np.linalg.det(self.bins[:2])))
 
 
 class PeakMap:
@@ -159,7 +164,7 @@ class PeakMap:
         peaks = peaks[(peaks.contrast > 2.5) & (np.hypot(*peaks.bins.T) >= MIN_CYCLES)]
         # A smeared peak has several maxima: keep the strongest.
         shadowed = coincide(peaks.bins, peaks.bins, 0.05) & (peaks.power > peaks.power[:, None])
-        peaks = peaks[~shadowed.any(axis=1)]
+        peaks = peaks[np.flatnonzero(~shadowed.any(axis=1))]
         return peaks[np.argsort(-peaks.contrast)]
 
     @cached_property
@@ -185,4 +190,4 @@ def on_lattice(bins: NDArray, basis: NDArray) -> NDArray[np.bool_]:
 
 def are_sidebands(bins: NDArray, peaks: NDArray) -> NDArray[np.bool_]:
     """(..., n): whether each is in the column of one of `peaks` (..., m, 2), where line jitter puts it."""
-    return (abs(abs(bins[:, :1]) - abs(peaks[..., None, :, 0])) < 0.75).any(axis=-1)
+    return abs(abs(bins[:, :1]) - abs(peaks[..., None, :, 0])).min(axis=-1) < 0.75

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .disagreement import Disagreement
+from ..detection import on_lattice
+from ..disagreement import Disagreement
+from ..frame import Frame
+from ..spectrum import MEDIAN_POWER, Spectrum, quantile
 from .finding import Finding
-from .frame import Frame
-from .peaks import on_lattice
-from .spectrum import MEDIAN_POWER, Spectrum, quantile
 
 # Interference is worth a word when it makes up this share of the noise.
 _NOTABLE = 0.2

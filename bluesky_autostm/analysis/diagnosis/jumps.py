@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .disagreement import Disagreement
+from ..disagreement import Disagreement
+from ..frame import Frame, Pass
+from ..spectrum import MEDIAN_MAGNITUDE, quantile
+from ..steps import shared_edges, widened
 from .finding import Finding
-from .frame import Frame, Pass
-from .spectrum import MEDIAN_MAGNITUDE, quantile
-from .steps import shared_edges, widened
 
 # Standard deviations from which a jump is not noise: plans stop on these findings, so it is generous.
 _JUMP = 7.0
@@ -48,14 +48,14 @@ def _jumps(one: Pass) -> list[int]:
         line, size = int(i) + 1, typical[i]
         if any(abs(line - other) <= 2 for other in jumps) or not 2 <= line < len(heights) - 2:
             continue
-        thirds = np.array([quantile(part) for part in np.array_split(change[i] / size, 6)])
+        parts = np.array([quantile(part) for part in np.array_split(change[i] / size, 6)])
         before, after = (
             heights[max(0, line - _LINES_EITHER_SIDE) : line],
             heights[line + 1 :][:_LINES_EITHER_SIDE],
         )
         lasting = quantile(quantile(after) - quantile(quantile(before))) / size
         beside = abs((single[[line - 2, line + 1]]).mean(axis=1) / size).sum()
-        if thirds.min() > 0.5 and lasting > 0.5 and beside < 0.15 + 2.5 * noise / abs(size):
+        if parts.min() > 0.5 and lasting > 0.5 and beside < 0.15 + 2.5 * noise / abs(size):
             jumps.append(line)
     return sorted(jumps)
 

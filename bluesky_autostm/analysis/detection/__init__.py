@@ -1,0 +1,6 @@
+"""Finding lattices: peaks, the evidence that pairs of them form a lattice, and which lattice is the atoms'."""
+
+from .peaks import CLEAR, PeakMap, on_lattice
+from .search import Found, matches_spacing, search
+
+__all__ = ["CLEAR", "Found", "PeakMap", "matches_spacing", "on_lattice", "search"]
