@@ -9,7 +9,7 @@ import numpy as np
 
 from .policy import Choice, Decision, Observation, Policy, Situation, points_of
 from .scans import LEAST_EFFORT
-from .space import Array, Space, log_resistance
+from .space import Array, Mask, Space, log_resistance
 
 if TYPE_CHECKING:
     from .belief import Belief
@@ -18,15 +18,15 @@ if TYPE_CHECKING:
 _OVERHEAD = 0.03  # frames that a trial spends on ramping and settling
 _MOST_CREDIT = 0.2  # frames that one trial counts for, however long: a search needs many settings
 _EFFORTS, _PRECISION = (LEAST_EFFORT, 1 / 8, 1 / 4), 0.15
-_BLIND_EFFORTS = 25 * [LEAST_EFFORT] + 7 * [1 / 4] + [1.0]  # until a lattice shows; then the search gives up
-_BLIND_CREDIT = 1.3  # frames
+_BLIND_EFFORTS = 35 * [LEAST_EFFORT] + 5 * [1 / 4] + [1.0]  # until a lattice shows; then the search gives up
+_BLIND_CREDIT = 1.3  # frames that a blind search counts for, at most
 _DESCENT_TRIALS = 6  # a blind search first heads for low resistance, where contrast is likeliest
 _COVERED, _COVERAGE_POINTS = 0.5, 300  # a trial speaks for this far in ln V and ln I
 _REFINING_BETA = 1.75
 _EXPLORING_FRAMES, _EXPLORING_BETAS = (0.5, 2.1), (2.1, 5.0)  # rises, so that no false maximum lasts
 _SEPARATING_FRAMES = 1.3  # from then on, scans near the best may be longer, and some try to beat it...
 _CHALLENGE_XI = 0.12  # ...by about this share
-_HINTED_TRIALS, _HINTED_VISITS = 8, 2
+_HINTED_TRIALS, _HINTED_VISITS = 8, 2  # an earlier best gets two visits, in the first eight trials
 _MOST_HINTS = 150
 _NEAR = 0.15  # in ln V and ln I
 _LOW_RANGE = 20.0  # resistance is also low within this factor of the least that is allowed
@@ -115,8 +115,8 @@ class Auto(Policy):
         log_r, lowest = log_resistance(points), log_resistance(harmless).min()
         low = max(math.log(self.low_resistance_MOhm), situation.space.least_log_r + math.log(_LOW_RANGE))
         floor = min(max(lowest - math.log(self.far_step), low), lowest - math.log(self.step))
-        reach = log_r >= floor
-        reach &= np.abs(points[:, 0]) >= np.abs(harmless[:, 0]).min() / self.bias_step
+        bias, least_bias = np.abs(points[:, 0]), np.abs(harmless[:, 0]).min()
+        reach = _one_step(log_r, lowest, floor) & _one_step(bias, least_bias, least_bias / self.bias_step)
         for region in situation.forbidden:
             reach &= ~region.is_near(points, harmless, best)
         return points[reach] if reach.any() else points[log_r == log_r.max()]
@@ -133,9 +133,14 @@ class Auto(Policy):
         def distances(rows: Array) -> Array:
             return np.linalg.norm(space.features(rows) - space.features(goal[None]), axis=1)
 
-        return (
-            None if np.sum(distances(tried) < _NEAR) >= _HINTED_VISITS else points[distances(points).argmin()]
-        )
+        visits = np.sum(distances(tried) < _NEAR)
+        return points[distances(points).argmin()] if visits < _HINTED_VISITS else None
+
+
+def _one_step(values: Array, lowest: float, floor: float) -> Mask:
+    """Say which values lie above `floor`, or come next under `lowest`: the limits may exclude a wide band."""
+    lower = values[values < lowest - 0.01 * abs(lowest)]
+    return values >= min(floor, lower.max() if len(lower) else floor)
 
 
 def _tried(situation: Situation) -> Array:
@@ -144,10 +149,8 @@ def _tried(situation: Situation) -> Array:
 
 def _progress(situation: Situation) -> float:
     """Return the frames spent, scaled to a box of the usual size. A long blind search counts only in part."""
-    observations = situation.observations
-    frames = (
-        np.minimum([item.effort + _OVERHEAD for item in observations], _MOST_CREDIT) / situation.space.size
-    )
+    observations, size = situation.observations, situation.space.size
+    frames = np.minimum([item.effort + _OVERHEAD for item in observations], _MOST_CREDIT) / size
     found = int(np.argmax([item.has_lattice for item in observations]))
     return float(min(frames[:found].sum(), _BLIND_CREDIT) + frames[found:].sum())
 

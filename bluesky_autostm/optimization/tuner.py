@@ -1,6 +1,7 @@
 """The ask-and-tell loop that every policy runs in."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -69,12 +70,13 @@ class Tuner:
         self._start = self._space.point(start or {}, self._space.gentlest())
         self._rng = np.random.default_rng(seed)
 
-        self._choices: dict[int, Choice] = {}
+        self._choices: dict[Any, Choice] = {}
         self._pending: list[int] = []
         self._observations: list[Observation] = []
         self._harmless = self._rows([])
         self._forbidden: list[Region] = []
         self._crashed = False
+        self._losses: Counter[tuple[float, ...]] = Counter()
         self._cached: Situation | None = None
         usable = [row for row in history if not row.get("hazard")]
         earlier = [self._observe(row, self._space.point(row, self._start), 1.0) for row in usable]
@@ -112,16 +114,18 @@ class Tuner:
         Optional are `score_sd`, the settings as read back, `effort` as spent, `has_lattice` and `hazard`.
         A score of NaN or None is a lost frame. If one outcome is refused, none is taken.
         """
-        read = [self._read(outcome) for outcome in points]
-        for number, point, observation, region, hazard in read:
-            if number in self._pending:
-                self._pending.remove(number)
-            if region:
-                self._forbidden.append(region)
-                self._crashed |= hazard == "crash"
-            elif observation:
-                self._observations.append(observation)
+        outcomes = list(points)
+        read = [self._read(outcome) for outcome in outcomes]
+        for outcome, (point, news) in zip(outcomes, read, strict=True):
+            self._pending = [number for number in self._pending if number != outcome.get("_id")]
+            if isinstance(news, Region):
+                self._forbidden.append(news)
+                self._crashed |= news.hazard == "crash"
+            elif news:
+                self._observations.append(news)
                 self._harmless = np.vstack([self._harmless, point])
+            else:
+                self._losses[tuple(point)] += 1
         self._cached = None
 
     def register_failures(self, suggestions: Iterable[Mapping[str, Any]]) -> None:
@@ -129,7 +133,7 @@ class Tuner:
         self.ingest([{**suggestion, "score": None} for suggestion in suggestions])
 
     def forbid(self, setting: Mapping[str, float], hazard: str) -> None:
-        """Keep out of the region about `setting` for the rest of the run."""
+        """Keep out of the region about `setting` for the rest of the run, as after `hazard` there."""
         self._forbidden.append(self._region(hazard, self._space.point(setting, self._start)))
         self._cached = None
 
@@ -199,8 +203,15 @@ class Tuner:
     def _choose(self) -> Choice:
         if situation := self._situation():
             pending = self._rows([self._choices[number].point for number in self._pending])
+            # A lost frame is tried again. A setting that keeps losing them is passed over.
+            futile = self._rows([np.array(point) for point, count in self._losses.items() if count > 1])
+            fresh = ~np.any(np.all(situation.candidates[:, None] == futile, axis=2), axis=1)
+            candidates = situation.candidates[fresh | ~fresh.any()]
             with _one_thread():
-                return self.policy.choose(replace(situation, pending=pending))
+                belief = situation.belief.expecting(futile)
+                return self.policy.choose(
+                    replace(situation, pending=pending, belief=belief, candidates=candidates)
+                )
         return Choice(self._opening(), self.policy.first_effort, Decision("start"))
 
     def _opening(self) -> Array:
@@ -261,22 +272,17 @@ class Tuner:
     def _rows(self, points: Sequence[Array]) -> Array:
         return np.reshape(points, (-1, len(self._space.names)))
 
-    def _read(self, outcome: Mapping[str, Any]) -> tuple[Any, Array, Observation | None, Region | None, str]:
-        number, hazard = outcome.get("_id"), outcome.get("hazard") or ""
-        choice = self._choices.get(number)  # type: ignore[arg-type]
+    def _read(self, outcome: Mapping[str, Any]) -> tuple[Array, Observation | Region | None]:
+        """Return an outcome's point, and its score, the region that it forbids, or None if it was lost."""
+        choice, hazard = self._choices.get(outcome.get("_id")), outcome.get("hazard")
         if choice is None and not {"bias_mV", "setpoint_pA"} <= set(outcome):
             raise ValueError(f"{dict(outcome)} needs the _id of a suggestion, or bias_mV and setpoint_pA.")
         if "score" not in outcome and not hazard:
             raise ValueError(f"{dict(outcome)} has no score. For a lost frame, give a score of None.")
         point = self._space.point(outcome, choice.point if choice else self._start)
-        observation = self._observe(outcome, point, choice.effort if choice else 1.0)
-        return (
-            number,
-            point,
-            observation,
-            self._region(hazard, point) if hazard else None,
-            hazard,
-        )
+        if hazard:
+            return point, self._region(hazard, point)
+        return point, self._observe(outcome, point, choice.effort if choice else 1.0)
 
     @staticmethod
     def _observe(outcome: Mapping[str, Any], point: Array, effort: float) -> Observation | None:

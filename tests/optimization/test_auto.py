@@ -144,3 +144,15 @@ def test_finds_a_small_island_from_a_start_where_nothing_shows(center):
     tuner, quality = Tuner(**BOX), hill(*center, width=0.35)
     drive(tuner, quality)
     assert quality(best(tuner)) > 0.88
+
+
+def test_crosses_a_band_of_bias_that_the_limits_exclude():
+    tuner = Tuner(**BOX, allowed=lambda bias, setpoint: (bias < 60) | (bias > 400))
+    drive(tuner, hill(30, 500))
+    assert hill(30, 500)(best(tuner)) > 0.9
+
+
+def test_ends_although_a_region_never_gives_a_frame():
+    tuner = Tuner(**BOX)
+    drive(tuner, lambda setting: hill()(setting) if setting["bias_mV"] > 25 else np.nan)
+    assert hill()(best(tuner)) > 0.9
