@@ -37,7 +37,7 @@ def retrace_shift_px(frame: Frame, retrace: Pass, bins: NDArray) -> NDArray[np.f
     bowed = np.sum(product * np.exp(1j * turn * bows[:, None, None] * terms[1]), axis=2)
     match = (bowed @ np.exp(1j * turn * shifts)).real
     # A lattice matches itself a cell further on too: prefer the smaller move.
-    match *= 1 - 0.03 * (shifts / shifts[-1]) ** 2 - 0.03 * (bows[:, None] / _MAX_BOW) ** 2
+    match *= 1 - 0.3 * (shifts / shifts[-1]) ** 2 - 0.05 * (bows[:, None] / _MAX_BOW) ** 2
     bow, shift = np.unravel_index(match.argmax(), match.shape)
     fit = np.array([shifts[shift], bows[bow], 0.0])
     curvature = (terms * np.sum(abs(product) * turn**2, axis=0)) @ terms.T

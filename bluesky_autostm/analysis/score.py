@@ -23,7 +23,7 @@ _SLOW = 0.3
 # Creep and hysteresis spread a peak over this share of its distance from the center.
 _PEAK_RADIUS = 0.2
 # Scatter that no single scan reveals: which defects it holds, and how its peaks sit among the bins.
-_SD_OF_ONE_CELL = 0.06
+_SD_OF_ONE_CELL = 0.05
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,10 @@ def score(frame: Frame, peak_map: PeakMap, bins: NDArray, disagreement: Disagree
     ratio, ratio_sd = max(signal.value, 0) / floor, signal.sd / floor
     value = np.sqrt(ratio)
     unseen = _SD_OF_ONE_CELL**2 / abs(np.linalg.det(bins[:2])) + (1 - frame.trace.terrace.kept) ** 2
-    # The root of a power known to +/- s is known to s / (2 root) when large, and to root(s) / 2 near zero.
-    variance = ratio_sd**2 / (4 * (ratio + ratio_sd) + 1e-30) + ratio * ((noise.sd / floor / 2) ** 2 + unseen)
+    # The root of a power known to +/- s is known to s / (2 root) when large, and to root(s / 2) near zero.
+    variance = ratio_sd**2 / (4 * (ratio + ratio_sd / 2) + 1e-30) + ratio * (
+        (noise.sd / floor / 2) ** 2 + unseen
+    )
     return Estimate(float(value), float(np.sqrt(variance + 1e-6)))
 
 
@@ -58,12 +60,13 @@ def _lattice_power(frame: Frame, retrace: Spectrum | None, bins: NDArray) -> Est
     power, null_variance, noise = np.array([_peak_power(frame, retrace, bins, peak) for peak in bins]).T
     variance = null_variance + np.maximum(power, 0) * noise + 1e-30
     # A peak that is lost in noise, or under the line offsets', says little and borrows from the others.
-    typical = max(np.average(power, weights=1 / (null_variance + 1e-30)), 0)
+    spread = max(np.median(power), 0) ** 2 / 4
+    typical = max(np.average(power, weights=1 / (null_variance + spread + 1e-30)), 0)
     trust = typical**2 / (typical**2 + 4 * null_variance + 1e-30)
     power = trust * power + (1 - trust) * typical
-    variance = trust * variance + (1 - trust) * variance.min()
+    variance = trust**2 * variance + (1 - trust**2) * variance.min()
     # Fitting the retrace's shift finds some match in pure noise too; this takes it back.
-    power = np.maximum(power - 0.2 * np.sqrt(null_variance.min()), 0)
+    power = np.maximum(power - (0.35 if retrace else 0) * np.sqrt(null_variance.min()), 0)
     even = np.sqrt(np.mean([a * b for a, b in combinations(power, 2)]))
     # An uneven lattice leans on its weaker peaks.
     leverage = np.mean((even**2 + variance) / (power**2 + variance) * variance)
@@ -106,6 +109,9 @@ def _peak_power(
     shared, level = shared[inside], level[inside]
     if retrace is None:
         shared, level = np.maximum(shared, level), 0 * level
+    else:
+        # Hum beside the peak is far above its column's level.
+        level = np.maximum(level, np.mean(abs(forward - backward)[inside] ** 2) / 2)
     scale = 2 / WINDOW_BINS
     power = scale * (common[inside].sum() - shared.sum())
     # Neighboring bins are correlated: 3.8 of them make one independent sample.
@@ -124,7 +130,9 @@ def _noise_of_difference(difference: NDArray, slow_per_px: float) -> Estimate:
     rows, columns = difference.shape
     weight = (_weight(np.arange(columns) / (2 * columns), slow_per_px) / (2 * columns)).astype(np.float32)
     by_line = fft.dct(difference, norm="ortho") ** 2 @ weight
-    return Estimate(float(by_line.mean()), float(by_line.std() / np.sqrt(rows)))
+    # Only slow changes from line to line move the mean; the quick beat of hum against the lines does not.
+    slow = fft.dct(by_line, norm="ortho")[1 : max(8, rows // 16)]
+    return Estimate(float(by_line.mean()), float(np.sqrt(np.mean(slow**2) / rows)))
 
 
 def _noise_from_trace(peak_map: PeakMap, bins: NDArray, slow_per_px: float) -> Estimate:

@@ -1,4 +1,4 @@
-"""Finding lattices: peaks, the evidence that pairs of them form a lattice, and which lattice is the atoms'."""
+"""Finding lattices: peaks, the evidence that pairs of them form a lattice, and which is the atoms'."""
 
 from .peaks import CLEAR, PeakMap, on_lattice
 from .search import Found, matches_spacing, search
