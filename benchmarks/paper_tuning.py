@@ -7,6 +7,7 @@ objective. The tip is kept from changing, so that one grid of frames is the trut
 import argparse
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -37,13 +38,23 @@ class Box:
 
 
 NARROW, WIDE = Box((10, 110), (400, 2000)), Box((10, 510), (50, 2000))
-STUDIES: dict[str, tuple[Box, Policy]] = {
-    **{f"EI, xi {xi}": (NARROW, Fixed("ei", xi, TRIALS)) for xi in (0.01, 0.1, 1)},
-    **{f"PI, xi {xi}": (NARROW, Fixed("pi", xi, TRIALS)) for xi in (0.01, 0.1, 1)},
-    **{f"UCB, beta {beta}": (NARROW, Fixed("ucb", beta, TRIALS)) for beta in (1, 5, 1000)},
-    "EI then UCB": (NARROW, EiUcb()),
-    "PI then UCB": (NARROW, EiUcb(first="pi")),
-    "Beta annealing": (WIDE, BetaAnnealing()),
+
+
+class Study(NamedTuple):
+    box: Box
+    policy: Policy
+    random_start: bool = False  # the paper's start lies opposite the best corner, which any GP tries next
+
+
+STUDIES = {
+    **{f"EI, xi {xi}": Study(NARROW, Fixed("ei", xi, TRIALS)) for xi in (0.01, 0.1, 1)},
+    **{f"PI, xi {xi}": Study(NARROW, Fixed("pi", xi, TRIALS)) for xi in (0.01, 0.1, 1)},
+    **{f"UCB, beta {beta}": Study(NARROW, Fixed("ucb", beta, TRIALS)) for beta in (1, 5, 1000)},
+    "EI then UCB": Study(NARROW, EiUcb()),
+    "PI then UCB": Study(NARROW, EiUcb(first="pi")),
+    "Beta annealing": Study(WIDE, BetaAnnealing()),
+    "EI, xi 0.1, random start": Study(NARROW, Fixed("ei", 0.1, TRIALS), random_start=True),
+    "UCB, beta 1, random start": Study(NARROW, Fixed("ucb", 1, TRIALS), random_start=True),
 }
 
 
@@ -83,9 +94,13 @@ def _measure(scope: Microscope, tip_bias_mV: float, setpoint_pA: float, lattice:
     return assess(frame.z_pm, frame.size_nm, frame.retrace_pm, expected=lattice)
 
 
-def _tune(scope: Microscope, box: Box, policy: Policy, truth: Truth, seed: int) -> Run:
+def _tune(scope: Microscope, study: Study, truth: Truth, seed: int) -> Run:
+    box, policy, random_start = study
     low_mV, high_mV = box.bias_mV
     start = {"bias_mV": -high_mV, "setpoint_pA": box.setpoint_pA[0]}
+    if random_start:
+        rng = np.random.default_rng(seed)
+        start = {"bias_mV": -rng.uniform(low_mV, high_mV), "setpoint_pA": rng.uniform(*box.setpoint_pA)}
     tuner = Tuner((-high_mV, -low_mV), box.setpoint_pA, policy=policy, start=start, seed=seed)
     settings, qualities, lattice = [], [], None
     while not tuner.done:
@@ -132,32 +147,27 @@ def _print_runs(runs: dict[str, list[Run]]) -> None:
 
 
 def _print_stability(runs: list[Run]) -> None:
-    rows = []
+    correlations, separated = [], 0
     for run in runs:
         peaks, variances = np.array([(q.bragg_pm, q.peak_variance) for q in run.qualities if q.bragg_pm]).T
         good = classify_stability(peaks, variances)
-        rows.append(
-            (
-                spearmanr(peaks, variances).statistic,
-                spearmanr(peaks, variances / peaks**2).statistic,
-                peaks[good].mean() > peaks[~good].mean() and variances[good].mean() < variances[~good].mean(),
-            )
-        )
-    absolute, relative, separated = np.array(rows).T
+        correlations.append(spearmanr(peaks, variances).statistic)
+        higher = peaks[good].mean() > peaks[~good].mean()
+        separated += higher and variances[good].mean() < variances[~good].mean()
     print("\n| Stability, over the annealing runs | |\n|---|---|")
-    print(f"| Rank correlation of peak and strip variance, median | {np.median(absolute):+.2f} |")
-    print(f"| The same, with the variance relative to the peak squared | {np.median(relative):+.2f} |")
-    print(f"| Runs whose good class has higher peaks and less variance | {separated.sum():.0f}/{len(runs)} |")
+    print(f"| Rank correlation of peak and strip variance, median | {np.median(correlations):+.2f} |")
+    print(f"| Runs whose good class has higher peaks and less variance | {separated}/{len(runs)} |")
 
 
 def _draw(runs: dict[str, list[Run]]) -> None:
     names = ["EI, xi 0.1", "PI, xi 0.1", "UCB, beta 1", "UCB, beta 1000", "EI then UCB", "Beta annealing"]
     figure = Figure(figsize=(3.2 * len(names), 6), layout="constrained")
+    figure.suptitle("Above: the GP mean and trials of the first seed. Below: all seeds, and their mean.")
     for name, (top, bottom) in zip(names, figure.subplots(2, len(names)).T, strict=True):
         first = runs[name][0]
         top.pcolormesh(-first.map.bias_mV, first.map.setpoint_pA, first.map.mean)
         top.scatter(*first.settings.T, s=14, c="white", edgecolors="black")
-        top.set(title=f"{name}: GP mean, first seed", xlabel="tip bias (mV)", ylabel="setpoint (pA)")
+        top.set(title=name, xlabel="tip bias (mV)", ylabel="setpoint (pA)")
         shares = np.array([run.true_shares for run in runs[name]])
         trials = np.arange(1, shares.shape[1] + 1)
         bottom.plot(trials, shares.T, ".", color="0.7", markersize=3)
@@ -180,8 +190,8 @@ def main() -> None:
         )
         for box, grids in truths.items():
             grids.append(Truth(scope, box))
-        for index, (name, (box, policy)) in enumerate(STUDIES.items()):
-            runs[name].append(_tune(scope.clone(index), box, policy, truths[box][-1], seed))
+        for index, (name, study) in enumerate(STUDIES.items()):
+            runs[name].append(_tune(scope.clone(index), study, truths[study.box][-1], seed))
     _print_truth(truths)
     _print_runs(runs)
     _print_stability(runs["Beta annealing"])
