@@ -95,9 +95,8 @@ def main() -> None:
     print(f"| The two errors differ by | {np.median(apart):.1%} (median), {apart.max():.1%} at most |")
     print(f"| Sigma, {SEEDS} seeds | {np.median(sigmas):.3f} ({sigmas.min():.3f} to {sigmas.max():.3f}) |")
     print(f"| Lambda, {SEEDS} seeds | {np.median(lams):.0e} ({lams.min():.0e} to {lams.max():.0e}) |")
-    print(
-        f"| Active pixels an atom | median {np.median(active):.0f}; {np.mean((active >= 2) & (active <= 5)):.0%} have 2-5 |"
-    )
+    typical = np.mean((active >= 2) & (active <= 5))
+    print(f"| Active pixels an atom | median {np.median(active):.0f}; {typical:.0%} have 2-5 |")
     print("\n| Method | Atoms | Missed | Spurious | RMS error (px) |\n|---|---|---|---|---|")
     for name, found in (
         ("As published", centers),

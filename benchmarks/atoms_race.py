@@ -81,16 +81,14 @@ def race_finders() -> None:
         "Atomap": with_atomap,
         "`blob_log`": with_blob_log,
     }
-    print(
-        "\n| Finder, 256 x 256 | Atoms | Missed | Spurious | RMS error (px) | Time (s) |\n|---|---|---|---|---|---|"
-    )
+    print("\n| Finder, 256 x 256 | Atoms | Missed | Spurious | RMS error (px) | Time (s) |")
+    print("|---|---|---|---|---|---|")
     for name, finder in finders.items():
         finder(paper_surface(0, side=32).image)  # imports and compiles
         xy_px, seconds = timed(lambda finder=finder: finder(surface.image))
         result = match(xy_px, surface.xy_px, surface.image.shape, within_px=2, margin_px=3)
-        print(
-            f"| {name} | {result.true} | {result.missed} | {result.spurious} | {result.rms_px:.3f} | {seconds:.2f} |"
-        )
+        counts = f"{result.true} | {result.missed} | {result.spurious}"
+        print(f"| {name} | {counts} | {result.rms_px:.3f} | {seconds:.2f} |")
 
 
 if __name__ == "__main__":

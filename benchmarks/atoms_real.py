@@ -37,7 +37,7 @@ def erased(image: NDArray, xy_px: NDArray, spacing_px: float) -> NDArray:
 
 def main(pictures: Path | None) -> None:
     print(
-        "| Scan | Difficulty | Atoms | Over the label | Vacancies | Retrace: paired, apart, stated | Time (s) |"
+        "| Scan | Difficulty | Atoms | Over label | Vacancies | Retrace: paired, apart, stated | Time (s) |"
     )
     print("|---|---|---|---|---|---|---|")
     for name, entry in manifest().items():

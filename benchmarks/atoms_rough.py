@@ -25,9 +25,7 @@ SURFACES = {
 
 
 def accuracy() -> None:
-    print(
-        "| Surface | Atoms | Right | RMS error (spacings) | Real over stated error | Vacancies found | False |"
-    )
+    print("| Surface | Atoms | Right | RMS error (spacings) | Real over stated | Vacancies found | False |")
     print("|---|---|---|---|---|---|---|")
     for name, make in SURFACES.items():
         sites, holes, scores = [], [], []
@@ -56,9 +54,7 @@ def strain() -> None:
         atoms = find_atoms(rough_surface(seed, shear=0.1, displace=stretch_right_half).image)
         x, xx = atoms.xy_px[:, 0], atoms.strain[:, 0]
         steps.append(100 * (np.nanmean(xx[x > 148]) - np.nanmean(xx[x < 108])))
-    print(
-        f"\nA 1% strain of half the frame, under 10% shear: {np.mean(steps):.2f} +/- {np.std(steps, ddof=1):.2f}%"
-    )
+    print(f"\n1% strain of half the frame, 10% shear: {np.mean(steps):.2f} +/- {np.std(steps, ddof=1):.2f}%")
 
 
 def false_atoms() -> None:
@@ -73,9 +69,8 @@ def false_atoms() -> None:
             roughen(np.zeros(shape), rng, 1, 8, 0.4),
         )
     ]
-    print(
-        f"\nAtoms in {len(images)} images of white, streaky or rough noise: {sum(len(find_atoms(image)) for image in images)}"
-    )
+    count = sum(len(find_atoms(image)) for image in images)
+    print(f"\nAtoms in {len(images)} images of white, streaky or rough noise: {count}")
 
 
 if __name__ == "__main__":

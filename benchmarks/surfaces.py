@@ -84,7 +84,7 @@ def draw(xy_px: NDArray, strength: NDArray, covariance: NDArray, shape: tuple[in
 def paper_surface(seed: int, side: int = 64) -> Surface:
     """Miyama and Hukushima's test: a square lattice that ends at the frame, on white noise."""
     rng = np.random.default_rng(seed)
-    lines = (np.arange(origin, side, 5.12) - 0.5 for origin in rng.uniform(0, 5.12, 2))
+    lines = (np.arange(origin, side - 1, 5.12) for origin in rng.uniform(0, 5.12, 2))
     sites = np.stack(np.meshgrid(*lines), axis=-1).reshape(-1, 2)
     vacant = rng.random(len(sites)) < 0.02
     xy = (sites + rng.uniform(-0.15, 0.15, sites.shape))[~vacant]

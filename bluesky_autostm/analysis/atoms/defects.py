@@ -15,7 +15,7 @@ from .sites import Sites
 
 _ON_SITE = 0.5  # spacings
 _SURROUNDINGS = 2.2  # spacings
-_LEAST_FILLED = 0.55  # of a vacancy's surroundings; an empty site at an island's edge has about 0.4
+_LEAST_FILLED = 0.62  # of a vacancy's surroundings; an empty site at an island's edge has a half at most
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,8 @@ def _filled_share(xy_px: NDArray, sites: Sites, taken: NDArray, shape: tuple[int
     tree = KDTree(spacing.scaled(sites.xy_px[taken & inside(sites.xy_px, shape)]))
     if not tree.n:
         return np.zeros(len(xy_px))
-    usual = np.median(
-        tree.query_ball_point(tree.data[:: 1 + tree.n // 500], _SURROUNDINGS, return_length=True)
-    )
+    counts = tree.query_ball_point(tree.data[:: 1 + tree.n // 500], _SURROUNDINGS, return_length=True)
+    usual = np.percentile(counts, 75)
     ring_px = (
         0.7
         * _SURROUNDINGS

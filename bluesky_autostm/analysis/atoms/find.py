@@ -36,7 +36,7 @@ def find_atoms(
 
     image: heights or currents in any unit, [row, column], with NaN where unscanned. Rows are scan lines.
     size_nm: (width, height), or one number for a square frame. Without it, results are in pixels only.
-    lattice: one already found in this scan, as by `assess`, which has the retrace to help it.
+    lattice: one already found, as by `assess`, which has the retrace to help it. Ignored unless it shows.
     progress: called with the number of tiles done and their total.
 
     Noise gives no atoms. Raises `DecompositionError` if too little was scanned or the fit does not settle.
@@ -49,7 +49,7 @@ def find_atoms(
     unit = float(np.nanstd(heights)) or 1.0
     heights /= unit
 
-    lattice = Lattice(lattice.peaks_per_nm * pixel_nm) if lattice else _lattice_px(heights, pixel_nm)
+    lattice = _given_lattice_px(heights, pixel_nm, lattice) or _lattice_px(heights, pixel_nm)
     sites = lattice_sites(heights, lattice) if lattice else None
     starts_px, kind, spacing = _proposals(heights, sites, pixel_nm)
     fit = fit_atoms(heights, starts_px, kind, spacing, progress or (lambda done, total: None))
@@ -85,6 +85,15 @@ def find_atoms(
         shape=(whole.shape[0], whole.shape[1]),
         size_nm=None if size is None else (float(size[0]), float(size[1])),
     )
+
+
+def _given_lattice_px(heights: NDArray, pixel_nm: NDArray, lattice: Lattice | None) -> Lattice | None:
+    """The caller's lattice in cycles a pixel, if it shows in this image: else noise would fill its sites."""
+    if lattice is None:
+        return None
+    peaks = lattice.peaks_per_nm * pixel_nm
+    resolved = abs(peaks).max() < 0.5 and np.hypot(*(peaks * heights.shape[::-1]).T).min() > 2
+    return Lattice(peaks) if resolved and Detail(heights, Lattice(peaks)).shows(peaks) else None
 
 
 def _lattice_px(heights: NDArray, pixel_nm: NDArray) -> Lattice | None:

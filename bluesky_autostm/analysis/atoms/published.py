@@ -120,7 +120,7 @@ def cluster_sources(
 ) -> tuple[NDArray, NDArray]:
     """Return the centers (x, y) in pixels, and the summed strengths, of the clusters of positive sources.
 
-    A cluster starts at each source that is the largest within `radius_px`, if it reaches a tenth of the
+    A cluster starts at each source that is the largest within `radius_px`, if it reaches a quarter of the
     typical one. For a grid other than the image's, give the image's `shape` and the grid's pitch.
     """
     require_positive(radius_px=radius_px, grid_px=grid_px)
@@ -128,7 +128,7 @@ def cluster_sources(
     peaks = (x > 0) & (x == maximum_filter(x, footprint=np.hypot(reach, reach[:, None]) <= radius_px))
     if not peaks.any():
         return np.empty((0, 2)), np.empty(0)
-    peaks &= x > 0.1 * np.average(x[peaks], weights=x[peaks])
+    peaks &= x > 0.25 * np.average(x[peaks], weights=x[peaks])
     origin_px = (np.subtract(shape or x.shape, 1) - np.subtract(x.shape, 1) * grid_px)[::-1] / 2
     centers, points = (np.argwhere(mask)[:, ::-1] * grid_px + origin_px for mask in (peaks, x > 0))
     weight = x[x > 0]

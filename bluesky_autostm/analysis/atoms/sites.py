@@ -98,10 +98,14 @@ def _atoms_of(cell: NDArray, cell_px: NDArray, period: Spacing) -> NDArray:
     atoms = [highest]
     for top in others:
         ways = _images_of(np.array(atoms) - top, cell_px).reshape(-1, 2)
-        way = ways[period.length(ways).argmin()] @ np.linalg.inv(cell_px)
+        lengths = period.length(ways)
+        way = ways[lengths.argmin()] @ np.linalg.inv(cell_px)
         path = (top + np.linspace(0, 1, 16)[:, None] * way) * _CELL_BINS
         profile = ndimage.map_coordinates(cell, path.T, order=1, mode="grid-wrap")
-        if profile[0] - profile.min() >= _LEAST_DIP:
+        nearest, _, third = np.sort(lengths)[:3]
+        # A bump on a ridge lies between two atoms. One amid three, and nearly as high, is beyond doubt.
+        honeycomb = third < 1.3 * nearest and profile[0] > 0.75
+        if profile[0] - profile.min() >= _LEAST_DIP / (5 if honeycomb else 1):
             atoms.append(top)
     return np.array(atoms)
 

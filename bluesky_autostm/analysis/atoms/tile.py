@@ -16,8 +16,8 @@ from .search import Search
 from .sources import Sources
 from .verify import flattened, on_rough_ground
 
-_CLEAR_SD = 5.0  # to propose an atom; noise does this once in three million tries
-_PRESENT_SD = 4.0  # to keep one, or to take one from a lattice site
+_CLEAR_SD = 5.0  # to add an atom; noise does this once in three million tries
+_PRESENT_SD = 4.0  # to go on fitting one, or to take one from a lattice site
 _CLOSEST = 0.45  # spacings; two sources nearer than this are one atom
 _PEERS = 25  # neighbors whose median strength is usual for a site
 _SETTLED = 0.004  # spacings that nine atoms in ten move no further than in a last step
@@ -76,7 +76,7 @@ class Tile:
         offsets = np.median(residual, axis=1, keepdims=True)
         flat = flattened(self._image - offsets, sources, self._spacing, self._well_seen())
         rough = on_rough_ground(residual - offsets, sources, self.covariance_px2)
-        return np.where(sources.kind >= 0, ~flat, ~rough & (sources.strength > _PRESENT_SD * strength_sd))
+        return np.where(sources.kind >= 0, ~flat, ~rough & (sources.strength > _CLEAR_SD * strength_sd))
 
     def _draw(self, strength: NDArray) -> NDArray:
         return render(self.sources.xy_px, strength, self.covariance_px2, self._image.shape).astype(np.float32)

@@ -52,6 +52,10 @@ class Detail:
         signal = (peak - columns).sum() - 3 * np.sqrt(len(peak) * (columns**2).sum())
         return float(max(signal / columns.mean(), 1e-3) / self._size.prod())
 
+    def shows(self, peaks: NDArray) -> bool:
+        """Whether two or more of these waves stand out of the noise."""
+        return sum(self.signal_to_noise(k) * self._size.prod() > 1 for k in peaks) >= 2
+
     def share(self, peaks: NDArray) -> float:
         """How much of the detail's power lies in these waves."""
         excess = [(self._around(k, (0.1, 0.1)) - self._column_noise(k)).sum() for k in peaks]

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+from benchmarks.atoms_real import disagreement, erased
+from bluesky_autostm.analysis.atoms import find_atoms
+from tests.real_scans import arrays, manifest
+
+pytestmark = pytest.mark.usefixtures("scans")
+
+
+@pytest.mark.parametrize(
+    "name", ["cu111-createc-1", "bscco-mat-1", "graphite-sm4-1", "hopg-nid-1", "hopg-nid-3"]
+)
+def test_the_count_is_near_the_label(name):
+    assert len(find_atoms(arrays(name)[0])) == pytest.approx(manifest()[name]["expected_atoms"], rel=0.15)
+
+
+def test_atoms_of_four_pixels_are_counted():
+    corner = arrays("tase2-npy-1")[0][:128, :128]
+    assert len(find_atoms(corner)) == pytest.approx(
+        manifest()["tase2-npy-1"]["expected_atoms"] / 16, rel=0.15
+    )
+
+
+@pytest.mark.parametrize("name", ["neg-line-noise-nid", "neg-oscillation-nid-1", "neg-steps-hum-mtrx"])
+def test_noise_and_steps_have_no_atoms(name):
+    assert len(find_atoms(arrays(name)[0])) == 0
+
+
+def test_trace_and_retrace_agree():
+    trace, _, retrace = arrays("cu111-createc-1")
+    paired, apart, _ = disagreement(find_atoms(trace), find_atoms(retrace))
+    assert paired == 1
+    assert apart < 0.04
+
+
+def test_an_erased_atom_comes_back_as_the_only_vacancy():
+    image = arrays("cu111-createc-1")[0]
+    whole = find_atoms(image)
+    atom = whole.xy_px[np.hypot(*(whole.xy_px - 256).T).argmin()]
+    assert len(whole.vacancies_px) == 0
+    assert find_atoms(erased(image, atom, 30.5)).vacancies_px == pytest.approx(atom[None], abs=4)
