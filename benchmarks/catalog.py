@@ -66,9 +66,8 @@ def storage_and_report(folder: Path) -> None:
     for write in writers:  # the first run of a process also pays for imports
         (run := Run(write)).trial()
         run.finish()
-    print(
-        "| Run, from start to stop | Trials | Streams | Storage a trial | TiledWriter | Ratio |\n|---|---|---|---|---|---|"
-    )
+    print("| Run, from start to stop | Trials | Streams | Storage a trial | TiledWriter | Ratio |")
+    print("|---|---|---|---|---|---|")
     for policy, max_trials in (("auto", 200), ("beta_annealing", 50)):
         documents = tuning(policy, max_trials)
         ours, theirs = (cpu_s(replay, documents, write) for write in writers)
@@ -88,16 +87,15 @@ def long_run(folder: Path, frames: int) -> None:
     tenth = frames // 10
     early, late = np.median(spent_ms[:tenth]), np.median(spent_ms[-tenth:])
     print(
-        f"\nOver {frames} frames a trial takes {early:.0f} ms in the first tenth and {late:.0f} ms in the last."
+        f"\nOver {frames} frames a trial takes {early:.0f} ms in the first tenth, {late:.0f} ms in the last."
     )
     report(catalog, folder, f"{frames} trials")
 
 
 def report(catalog: Any, folder: Path, what: str) -> None:
     path = folder / "report.html"
-    print(
-        f"\nReport of {what}: {cpu_s(write_report, catalog[-1], path):.1f} s, {path.stat().st_size / 1e6:.1f} MB."
-    )
+    spent_s = cpu_s(write_report, catalog[-1], path)
+    print(f"\nReport of {what}: {spent_s:.1f} s, {path.stat().st_size / 1e6:.1f} MB.")
 
 
 def queries(folder: Path, runs: int) -> None:

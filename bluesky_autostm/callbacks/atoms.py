@@ -6,13 +6,12 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 from event_model import DocumentRouter
-from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
-from bluesky_autostm.analysis import Atoms, find_atoms
+from bluesky_autostm.analysis import Atoms
 from bluesky_autostm.catalog.format import PRIMARY, Frame, atoms_stream
+from bluesky_autostm.catalog.frames import decompose_frame
 from bluesky_autostm.catalog.opening import Catalog
 
 logger = logging.getLogger(__name__)
@@ -78,15 +77,14 @@ class AtomsCallback(DocumentRouter):
         place = (*self._streams[doc["descriptor"]], doc["seq_num"] - 1)
         try:
             if frame := Frame.from_data(doc["data"]):
-                image = frame.z_pm if frame.feedback else frame.current_pA
-                self._pool.submit(self._decompose, place, image, frame.size_nm)
+                self._pool.submit(self._decompose, place, frame)
                 self._taken += 1
         except Exception as error:
             self._fail(place, f"it is not a whole frame: {error!r}")
 
-    def _decompose(self, place: Place, image: NDArray[np.floating], size_nm: tuple[float, float]) -> None:
+    def _decompose(self, place: Place, frame: Frame) -> None:
         try:
-            self._results[place] = atoms = find_atoms(image, size_nm)
+            self._results[place] = atoms = decompose_frame(frame)
         except Exception as error:
             self._fail(place, f"it could not be decomposed: {error}")
         else:

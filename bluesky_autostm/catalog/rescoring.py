@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 from tqdm.auto import tqdm
 
-from bluesky_autostm.analysis import Lattice, Quality, assess
+from bluesky_autostm.analysis import Lattice
 from bluesky_autostm.catalog.format import Frame, Trial
+from bluesky_autostm.catalog.frames import assess_frame
 from bluesky_autostm.catalog.opening import BlueskyRun
 from bluesky_autostm.catalog.run import StoredRun, trials_table
 
@@ -56,14 +57,6 @@ def rescored_trials(run: StoredRun) -> list[Trial]:
         )
         for number, (stream, index) in enumerate(places, start=1)
     ]
-
-
-def assess_frame(frame: Frame, expected: Lattice | None = None) -> Quality:
-    """Score a frame's heights or, if feedback was off, its current."""
-    trace, retrace = (
-        (frame.z_pm, frame.retrace_pm) if frame.feedback else (frame.current_pA, frame.current_retrace_pA)
-    )
-    return assess(trace, frame.size_nm, retrace, expected=expected, line_time_s=frame.line_time_s)
 
 
 def _best_lattice(run: StoredRun) -> Lattice | None:

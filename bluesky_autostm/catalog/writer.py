@@ -1,12 +1,11 @@
 """Storing each document as it comes: TiledWriter, with the guards that an unattended run needs."""
 
 import logging
-from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 import numpy as np
-from event_model import RunRouter, unpack_event_page
+from event_model import unpack_event_page
 
 from bluesky_autostm.catalog.errors import CatalogError
 from bluesky_autostm.catalog.folder import folder_of
@@ -33,21 +32,35 @@ class CatalogWriter:
         self._catalog = catalog
         self._folder = folder_of(catalog)
         self._claim = self._folder and self._folder.run_lock()
-        self._router = RunRouter([self._begin])
+        # By the uid of a start, descriptor or resource. None for a run that is left to another writer.
+        self._runs: dict[str, _RunWriter | None] = {}
         self._latest_uid = ""
+        self._warned = False
 
     def __call__(self, name: str, doc: Document) -> None:
-        if name == "stop" and not doc:  # how the replay of a killed run ends
-            doc = {"run_start": self._latest_uid}
-        self._router(name, doc)
+        if name == "start":
+            return self._begin(doc)
+        # A killed run's replay ends in an empty stop document, which names no run.
+        links = ("descriptor", "resource", "run_start")
+        parent = next((doc[link] for link in links if doc.get(link)), self._latest_uid)
+        if parent not in self._runs:
+            if not self._warned:
+                logger.warning("A run was under way when the catalog's writer joined. It is not stored.")
+            self._warned = True
+            return None
+        run = self._runs[parent]
+        if name in ("descriptor", "resource"):
+            self._runs[doc["uid"]] = run
+        elif name == "stop":
+            self._runs = {uid: other for uid, other in self._runs.items() if other is not run or not run}
+        return run(name, doc) if run else None
 
-    def _begin(self, name: str, start: Document) -> tuple[list[Callable[[str, Document], None]], list[Any]]:
-        self._latest_uid = start["uid"]
-        key = (str(self._folder.root) if self._folder else self._catalog.uri, start["uid"])
-        if key in self._open_runs:
-            return [], []
-        run = self._open_runs[key] = _RunWriter(self._catalog, start, self._claim)
-        return [run], []
+    def _begin(self, start: Document) -> None:
+        self._latest_uid = uid = start["uid"]
+        self._runs[uid] = None  # stays so if the run is refused
+        key = (str(self._folder.root) if self._folder else self._catalog.uri, uid)
+        if key not in self._open_runs:
+            self._runs[uid] = self._open_runs[key] = _RunWriter(self._catalog, start, self._claim)
 
 
 class _RunWriter:
@@ -76,16 +89,18 @@ class _RunWriter:
             self._end()
             raise
 
-    def __call__(self, name: str, doc: Document) -> None:
+    def __call__(self, name: str, doc: Any) -> None:
         if name == "descriptor":
             self._descriptors[doc["uid"]] = doc
             self._write(name, doc | {"configuration": self._plain(doc.get("configuration", {}))}, doc["name"])
+        elif name == "event":
+            self._event(doc)
         elif name == "event_page":
             for event in unpack_event_page(doc):
                 self._event(event)
         elif name == "stop":
             self._stop(doc)
-        elif name != "start":
+        else:
             self._write(name, doc)
 
     def _event(self, event: Any) -> None:
@@ -107,7 +122,7 @@ class _RunWriter:
             self._result = self._plain(data)
 
     def _refuse_shape(
-        self, stream: str, seq_num: int, shapes: Mapping[str, tuple[int, ...]], data: Document
+        self, stream: str, seq_num: int, shapes: dict[str, tuple[int, ...]], data: Document
     ) -> None:
         """Keep an event that Tiled would pad with zeros in a stream of its own, and end the plan."""
         first = self._shapes[stream]

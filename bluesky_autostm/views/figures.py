@@ -2,16 +2,14 @@
 
 from math import isfinite
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
 
-from bluesky_autostm.analysis import find_atoms, level
+from bluesky_autostm.analysis import level
 from bluesky_autostm.catalog import StoredRun
-from bluesky_autostm.catalog.format import PRIMARY, Frame, Trial
+from bluesky_autostm.catalog.format import PRIMARY, Trial
+from bluesky_autostm.catalog.frames import assess_frame, decompose_frame, picture
 from bluesky_autostm.catalog.opening import BlueskyRun
-from bluesky_autostm.catalog.rescoring import assess_frame
 from bluesky_autostm.views import trials as plots
 from bluesky_autostm.views.atoms import atoms_figure
 from bluesky_autostm.views.image import draw_image
@@ -112,9 +110,7 @@ def decomposition_figure(run: Run, stream: str = PRIMARY, index: int = -1) -> Fi
     frame = run.frame(stream, index)
     image, unit = picture(frame)
     atoms = run.atoms(stream, index)
-    return atoms_figure(
-        image, frame.size_nm, find_atoms(image, frame.size_nm) if atoms is None else atoms, unit=unit
-    )
+    return atoms_figure(image, frame.size_nm, decompose_frame(frame) if atoms is None else atoms, unit=unit)
 
 
 def before_and_after(run: StoredRun) -> dict[str, Trial]:
@@ -151,11 +147,6 @@ def caption(trial: Trial) -> str:
         f"score {trial.score:.2f}" if trial.score > 0 else "no lattice" if trial.score == 0 else "not scored"
     )
     return f"{trial.bias_mV:.4g} mV, {trial.setpoint_pA:.4g} pA, {score}"
-
-
-def picture(frame: Frame) -> tuple[NDArray[np.floating], str]:
-    """Return the channel that shows the surface, and its unit: the current if feedback was off."""
-    return (frame.z_pm, "pm") if frame.feedback else (frame.current_pA, "pA")
 
 
 def setting_keys(trials: list[Trial]) -> list[str]:

@@ -19,14 +19,14 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from bluesky_autostm.analysis import level
-from bluesky_autostm.catalog.rescoring import assess_frame
+from bluesky_autostm.catalog.frames import assess_frame, picture
 from bluesky_autostm.catalog.run import map_dataset
 from bluesky_autostm.views import words
-from bluesky_autostm.views.figures import caption, picture
+from bluesky_autostm.views.figures import caption
 from bluesky_autostm.views.image import draw_image
 from bluesky_autostm.views.moment import Moment
 from bluesky_autostm.views.quality import draw_spectrum
-from bluesky_autostm.views.style import INK, say
+from bluesky_autostm.views.style import INK, say, spacious
 from bluesky_autostm.views.surrogate import draw_map
 from bluesky_autostm.views.trials import draw_progress
 
@@ -75,13 +75,13 @@ def _answer(canvas: FigureCanvasAgg, moment: Moment, parent: BinaryIO) -> None:
 
 
 def _moments() -> Iterator[Moment]:
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         yield pickle.load(sys.stdin.buffer)
 
 
 def _show_window(figure: Figure, parent: BinaryIO) -> None:
     from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg
-    from matplotlib.backends.qt_compat import QtWidgets
+    from matplotlib.backends.qt_compat import QtWidgets  # type: ignore[attr-defined]
 
     application = QtWidgets.QApplication(["autostm"])
     canvas = FigureCanvasQTAgg(figure)
@@ -107,7 +107,7 @@ def _show_window(figure: Figure, parent: BinaryIO) -> None:
 def main() -> None:
     parent = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints stays out of the answers
-    figure = Figure(figsize=(10, 8.2), layout="constrained")
+    figure = Figure(figsize=(10, 8.2), layout=spacious())
     if "--window" in sys.argv:
         _show_window(figure, parent)
     canvas = FigureCanvasAgg(figure)

@@ -25,6 +25,7 @@ from PIL import Image
 from bluesky_autostm.analysis import level
 from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.catalog.format import Trial
+from bluesky_autostm.catalog.frames import picture
 from bluesky_autostm.views import figures, words
 from bluesky_autostm.views import trials as plots
 from bluesky_autostm.views.image import color_limits, image_colors, scale_bar_nm
@@ -145,7 +146,7 @@ def _panels(run: StoredRun, pair: Sequence[Trial]) -> Iterator[tuple[str, Callab
 
 def _draw_spectrum(ax: Axes, run: StoredRun, trial: Trial) -> None:
     frame = run.frame(trial.stream, trial.index)
-    image, unit = figures.picture(frame)
+    image, unit = picture(frame)
     peaks = json.loads(trial.peaks_per_nm)
     draw_spectrum(ax, image, frame.size_nm, peaks, unit=unit, title=f"Spectrum of trial {trial.number}")
 

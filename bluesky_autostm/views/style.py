@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FixedLocator, NullLocator, StrMethodFormatter
 
 INK, MUTED, GRID = "#1c2430", "#667085", "#e6e9ee"
@@ -25,11 +26,15 @@ class Sheet(Figure):
         return buffer.getvalue()
 
 
+def spacious() -> ConstrainedLayoutEngine:
+    return ConstrainedLayoutEngine(wspace=0.05, hspace=0.05)
+
+
 def new_figure(
     columns: int = 1, rows: int = 1, panel_inches: tuple[float, float] = PANEL_INCHES
 ) -> tuple[Figure, list[Axes]]:
     """Return a figure and its panels, row by row."""
-    figure = Sheet(figsize=(columns * panel_inches[0], rows * panel_inches[1]), layout="constrained")
+    figure = Sheet(figsize=(columns * panel_inches[0], rows * panel_inches[1]), layout=spacious())
     FigureCanvasAgg(figure)
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
@@ -49,18 +54,18 @@ def label(ax: Axes, title: str, x: str, y: str, *, grid: bool = True) -> None:
 
 def legend(ax: Axes, handles: Sequence[Any] = ()) -> None:
     """Put the legend under the plot, where it hides nothing."""
-    entries = [*ax.get_legend_handles_labels()[0], *handles]
+    entries: list[Any] = [*ax.get_legend_handles_labels()[0], *handles]
     if not entries:
         return
+    names = [entry.get_label() for entry in entries]
+    columns = len(names) if len(names) <= 4 else 3
     box = ax.legend(
         entries,
-        [entry.get_label() for entry in entries],
+        names,
         loc="upper center",
         bbox_to_anchor=(0.5, 0),
         borderaxespad=3.9,
-        ncols=1
-        if max(len(entry.get_label()) for entry in entries) > 32
-        else min(len(entries), 3 + (len(entries) == 4)),
+        ncols=1 if max(map(len, names)) > 32 else columns,
         fontsize=8,
         frameon=False,
         handlelength=1.4,

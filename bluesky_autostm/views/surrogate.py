@@ -58,10 +58,8 @@ def draw_map(
 
 def _draw_trials(ax: Axes, trials: Sequence[Trial]) -> None:
     """Mark each trial, the larger the longer its scan."""
-    for name, group, style in (
-        ("trial", [t for t in trials if not t.hazard], {"marker": "o", "c": "white", "edgecolors": INK}),
-        ("hazard", [t for t in trials if t.hazard], {"marker": "X", "c": RED, "edgecolors": "white"}),
-    ):
+    for name, marker, face, edge in (("trial", "o", "white", INK), ("hazard", "X", RED, "white")):
+        group = [trial for trial in trials if bool(trial.hazard) == (name == "hazard")]
         if group:
             ax.scatter(
                 [trial.bias_mV for trial in group],
@@ -71,7 +69,9 @@ def _draw_trials(ax: Axes, trials: Sequence[Trial]) -> None:
                 label=name,
                 clip_on=False,
                 zorder=4,
-                **style,
+                marker=marker,
+                facecolors=face,
+                edgecolors=edge,
             )
 
 

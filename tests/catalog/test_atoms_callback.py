@@ -20,8 +20,8 @@ def start(catalog, atoms):
 
 
 def test_atoms_are_stored_with_their_image_while_the_run_goes_on(catalog, monkeypatch):
-    may_go_on, find = threading.Event(), module.find_atoms
-    monkeypatch.setattr(module, "find_atoms", lambda *args: may_go_on.wait(60) and find(*args))
+    may_go_on, find = threading.Event(), module.decompose_frame
+    monkeypatch.setattr(module, "decompose_frame", lambda *args: may_go_on.wait(60) and find(*args))
     run = start(catalog, atoms := AtomsCallback(catalog))
     run.emit("primary", frame_data(lattice(0, 48)))
     run.emit("primary", frame_data(np.roll(lattice(1, 48), 1, axis=1)))

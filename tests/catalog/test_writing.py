@@ -10,6 +10,7 @@ import pytest
 from bluesky import RunEngine
 from databroker.queries import Key
 from ophyd import Signal
+from ophyd.sim import SynAxis, SynSignalWithRegistry
 
 from bluesky_autostm.catalog import CatalogError, StoredRun, catalog_writer
 from bluesky_autostm.catalog.direct import _Array
@@ -154,3 +155,44 @@ def test_a_newer_format_is_refused_with_the_cure(opened, tmp_path):
     Run(catalog_writer(catalog), autostm_format=FORMAT_VERSION + 1, autostm_version="9.0").stop()
     with pytest.raises(ValueError, match=r"format version 2.*Upgrade bluesky-autostm to 9\.0"):
         StoredRun(catalog[-1])
+
+
+def test_a_writer_that_joins_in_mid_run_warns_once_and_stores_the_next(catalog, caplog):
+    run = Run(lambda *_: None)
+    run.callback = write = catalog_writer(catalog)
+    run.trial(), run.finish()
+    assert caplog.text.count("It is not stored") == 1
+    (following := Run(write)).stop()
+    assert (run.uid in catalog, following.uid in catalog) == (False, True)
+
+
+def test_an_area_detectors_documents_reach_tiled_with_their_run(catalog, monkeypatch, tmp_path):
+    passed = []
+    monkeypatch.setattr(
+        "bluesky_autostm.catalog.writer.tiled_writer", lambda _: lambda name, _: passed.append(name)
+    )
+    RE = RunEngine()
+    RE.subscribe(catalog_writer(catalog))
+    RE(
+        bp.count(
+            [SynSignalWithRegistry(func=lambda: np.ones((4, 4)), name="camera", save_path=str(tmp_path))]
+        )
+    )
+    assert set(passed) == {"start", "descriptor", "resource", "datum", "event", "stop"}
+
+
+def test_a_device_reconfigured_in_mid_run_keeps_one_stream(catalog):
+    motor = SynAxis(name="motor", value=0.5)
+
+    @bpp.run_decorator()
+    def plan():
+        for velocity in (1, 2, 3):
+            yield from bps.configure(motor, {"velocity": velocity})
+            yield from bps.trigger_and_read([motor])
+
+    RE = RunEngine()
+    RE.subscribe(catalog_writer(catalog))
+    RE(plan())
+    configurations = [doc["configuration"]["motor"]["data"] for doc in catalog[-1].descriptors]
+    assert [data["motor_velocity"] for data in configurations] == [1, 2, 3]
+    assert len(catalog[-1]["primary"]["motor"]) == 3

@@ -1,0 +1,28 @@
+"""Handing a frame to analysis. With feedback off the surface shows in the current, not in the heights."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bluesky_autostm.analysis import Atoms, Lattice, Quality, assess, find_atoms, find_lattice
+from bluesky_autostm.catalog.format import Frame
+
+
+def picture(frame: Frame) -> tuple[NDArray[np.floating], str]:
+    """Return the trace that shows the surface, and its unit."""
+    return (frame.z_pm, "pm") if frame.feedback else (frame.current_pA, "pA")
+
+
+def assess_frame(frame: Frame, expected: Lattice | None = None) -> Quality:
+    """Score a frame."""
+    trace, _ = picture(frame)
+    return assess(trace, frame.size_nm, _retrace(frame), expected=expected, line_time_s=frame.line_time_s)
+
+
+def decompose_frame(frame: Frame) -> Atoms:
+    """Locate a frame's atoms. Its retrace reveals lattices that the trace alone hides."""
+    trace, _ = picture(frame)
+    return find_atoms(trace, frame.size_nm, lattice=find_lattice(trace, frame.size_nm, _retrace(frame)))
+
+
+def _retrace(frame: Frame) -> NDArray[np.floating]:
+    return frame.retrace_pm if frame.feedback else frame.current_retrace_pA
