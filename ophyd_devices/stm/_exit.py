@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import threading
-import time
 import weakref
 from types import FrameType
 from typing import Any
@@ -62,15 +61,15 @@ def _pass_on(number: int, frame: FrameType | None) -> None:
 
 def _secure_and_signal_again(number: int) -> None:
     controls = list(_controls)
+    in_a_run = any(control.watch.staged for control in controls)
     try:
         for control in controls:
             control.terminating = True
         for control in controls:
             if control.active:
                 control.secure(control.fallback)
-        deadline_s = time.monotonic() + _GRACE_S
-        while any(control.watch.staged for control in controls) and time.monotonic() < deadline_s:
-            time.sleep(0.02)
+        if in_a_run:
+            threading.main_thread().join(_GRACE_S)
         _secure_all()
     finally:
         _secured.set()
