@@ -9,7 +9,7 @@ from bluesky.utils import MsgGenerator
 
 from bluesky_autostm.analysis import Lattice
 from bluesky_autostm.catalog.format import Frame
-from bluesky_autostm.catalog.rescoring import assess_frame
+from bluesky_autostm.catalog.frames import assess_frame
 from bluesky_autostm.extras import require
 from bluesky_autostm.optimization import Tuner
 from ophyd_devices.stm import STM

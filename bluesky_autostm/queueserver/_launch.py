@@ -1,6 +1,7 @@
 """`start-re-manager` with this profile, on loopback, and with no way to stop that abandons the tip."""
 
 import os
+import signal
 import sys
 from functools import partial
 from pathlib import Path
@@ -27,6 +28,10 @@ _OPTIONS = (
 
 
 class _Worker(RunEngineWorker):
+    def run(self) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches RE Manager too, which calls `kill`
+        super().run()
+
     def kill(self) -> None:
         """Let the microscope reach its safe state first. RE Manager ends with SIGKILL, even in mid-pulse."""
         self.terminate()

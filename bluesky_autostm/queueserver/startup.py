@@ -30,7 +30,7 @@ _settings = Settings.read()
 stm = _connect(_settings)
 catalog = open_catalog(_settings.catalog)
 
-RE = RunEngine(context_managers=[])  # Ctrl-C is for RE Manager
+RE = RunEngine(context_managers=[])  # Ctrl-C is not a pause here
 if _settings.zmq_proxy:
     from bluesky.callbacks.zmq import Publisher
 

@@ -32,7 +32,12 @@ def join_in_mid_run(lab, publisher, folder):
 def test_the_callbacks_work_in_another_process_that_joined_in_mid_run(tmp_path, capfd):
     addresses = [f"127.0.0.1:{free_port()}" for _ in ("in", "out")]
     command = [sys.executable, "-m", "tests.neighbors.listener", *addresses]
-    variables = {"PYTHONPATH": str(Path(__file__).parents[2]), "QT_QPA_PLATFORM": "", "DISPLAY": ""}
+    variables = {
+        "PYTHONPATH": str(Path(__file__).parents[2]),
+        "QT_QPA_PLATFORM": "",
+        "DISPLAY": "",
+        "WAYLAND_DISPLAY": "",
+    }
     with (
         running(command, tmp_path, variables) as listener,
         bench(sample=small("graphene")) as lab,
@@ -46,7 +51,6 @@ def test_the_callbacks_work_in_another_process_that_joined_in_mid_run(tmp_path, 
         )
         assert listener.wait(PATIENCE_S) == 0
     printed, complaints = capfd.readouterr()
-    assert "Traceback" not in complaints
 
     trials, last = lab.run.trials, lab.run.trials[-1]
     run = StoredRun(open_catalog(tmp_path / "catalog", create=False)[uid])
@@ -56,8 +60,10 @@ def test_the_callbacks_work_in_another_process_that_joined_in_mid_run(tmp_path, 
 
     scores = json.loads((tmp_path / "scores.json").read_text())
     assert [scores[f"{t.stream} {t.index}"] for t in trials] == pytest.approx([t.score for t in trials])
-    assert len(run.atoms(last.stream, last.index)) > 100
+    cells = np.prod(run.frame().size_nm) / (0.246**2 * np.sqrt(3) / 2)
+    assert 0.9 * cells < len(run.atoms(last.stream, last.index)) < 2.2 * cells
     message = (tmp_path / "message.txt").read_text()
     assert "tune on flake" in message and uid in message
     assert all(f"score {trial.score:5.2f}" in printed for trial in trials)
     assert np.std(Image.open(tmp_path / "live.png")) > 10
+    assert "Traceback" not in complaints
