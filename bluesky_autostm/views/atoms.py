@@ -21,7 +21,7 @@ def atoms_figure(
     size = (width_nm, height_nm)
     pixel_nm = np.divide(size, atoms.shape[::-1])
     figure = Figure(figsize=(11, 0.8 + 8.6 * float(np.clip(height_nm / width_nm, 0.3, 1.3))))
-    figure.set_layout_engine("constrained")
+    figure.set_layout_engine("constrained", w_pad=0.15)
     found, defects, strain, residual = figure.subplots(2, 2).flat
     leveled = level(image)
     atom_pt = atoms.sigma_px * _PANEL_WIDTH_PT / atoms.shape[1]
@@ -33,7 +33,7 @@ def atoms_figure(
     draw_image(found, leveled, size, unit=unit, title=_headline(atoms), cmap="gray")
     mark(found, atoms.xy_px, float(np.clip(atom_pt, 0.8, 5)), marker="o", color="#ff3b30", mec="none")
 
-    draw_image(defects, leveled, size, unit=unit, title="Defects", cmap="gray")
+    draw_image(defects, leveled, size, unit=unit, cmap="gray")
     for name, xy_px, marker, color in (
         ("Vacancies", atoms.vacancies_px, "o", "#00c8ff"),
         ("Adatoms", atoms.xy_px[atoms.adatom], "s", "#ffb000"),
@@ -41,7 +41,7 @@ def atoms_figure(
         label = f"{name}: {len(xy_px)}"
         ring_pt = float(np.clip(3 * atom_pt, 4, 14))
         mark(defects, xy_px, ring_pt, marker=marker, color=color, mfc="none", label=label)
-    defects.legend(loc="upper right", fontsize=9, framealpha=0.85)
+    defects.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderaxespad=0)
 
     percent = 100 * _dilation_map(atoms)
     title = "Local strain, (xx + yy) / 2" if np.isfinite(percent).any() else "Local strain: no lattice"

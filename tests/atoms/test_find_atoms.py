@@ -263,3 +263,12 @@ def test_a_fit_that_does_not_settle_raises(surface, monkeypatch):
 def test_bad_input_is_named(image, size_nm, error, message):
     with pytest.raises(error, match=message):
         find_atoms(image, size_nm)
+
+
+def test_a_lattice_too_faint_to_place_its_atoms_raises():
+    y, x = np.indices((200, 200))
+    peaks = np.array([[0.2, 0.05], [-0.05, 0.2]])
+    waves = sum(np.cos(2 * np.pi * (kx * x + ky * y)) for kx, ky in peaks)
+    image = 0.08 * waves + np.random.default_rng(0).normal(size=x.shape)
+    with pytest.raises(DecompositionError, match="too faintly"):
+        find_atoms(image, 200, lattice=Lattice(peaks))

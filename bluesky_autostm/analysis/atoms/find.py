@@ -5,24 +5,18 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..frame import as_size
 from ..lattice import Lattice
-from ..leveling import level
-from ..quality import find_lattice
-from .blobs import bumps_beside, scattered_atoms
 from .defects import find_defects
+from .errors import DecompositionError
 from .geometry import Spacing, inside, pixel_at
 from .inputs import Progress, checked_image
 from .mosaic import fit_atoms
 from .pixels import scanned_part, smoothed, without_plane, without_spikes
+from .proposals import propose
 from .result import Atoms
-from .sites import Sites, lattice_sites
 from .strain import deformation
-from .waves import Detail, high_pass
 
 MAX_SIDE = 4096
-_SECOND_LOOKS_PX = (11, 5, 3)
-_LEAST_SHARE = (
-    0.15  # of the power at its own scale, for a lattice that took a second look; hum has a third of it
-)
+_VAGUEST = 0.18  # spacings; half of the error that an atom would have with no data at all
 
 
 def find_atoms(
@@ -39,7 +33,8 @@ def find_atoms(
     lattice: one already found, as by `assess`, which has the retrace to help it. Ignored unless it shows.
     progress: called with the number of tiles done and their total.
 
-    Noise gives no atoms. Raises `DecompositionError` if too little was scanned or the fit does not settle.
+    Noise gives no atoms. Raises `DecompositionError` if too little was scanned, if a lattice is too faint to
+    place its atoms, or if the fit does not settle.
     """
     whole = checked_image(image, MAX_SIDE)
     size = None if size_nm is None else as_size(size_nm)
@@ -49,16 +44,16 @@ def find_atoms(
     unit = float(np.nanstd(heights)) or 1.0
     heights /= unit
 
-    lattice = _given_lattice_px(heights, pixel_nm, lattice) or _lattice_px(heights, pixel_nm)
-    sites = lattice_sites(heights, lattice) if lattice else None
-    starts_px, kind, spacing = _proposals(heights, sites, pixel_nm)
-    fit = fit_atoms(heights, starts_px, kind, spacing, progress or (lambda done, total: None))
+    start = propose(heights, pixel_nm, lattice)
+    sites, spacing = start.sites, start.spacing
+    fit = fit_atoms(heights, start.xy_px, start.kind, spacing, progress or (lambda done, total: None))
 
     count = len(fit.xy_px)
     shown = fit.real & _scanned(fit.xy_px, heights, spacing)
     adatom, vacancies_px, cell_px = np.ones(count, bool), np.empty((0, 2)), None
     displacement_px, strain = np.full((count, 2), np.nan), np.full((count, 3), np.nan)
     if sites and shown.any():
+        _require_located(fit.uncertainty_px[shown], spacing)
         defects = find_defects(heights, fit, sites)
         adatom, vacancies_px = (
             defects.adatom,
@@ -87,40 +82,15 @@ def find_atoms(
     )
 
 
-def _given_lattice_px(heights: NDArray, pixel_nm: NDArray, lattice: Lattice | None) -> Lattice | None:
-    """The caller's lattice in cycles a pixel, if it shows in this image: else noise would fill its sites."""
-    if lattice is None:
-        return None
-    peaks = lattice.peaks_per_nm * pixel_nm
-    resolved = abs(peaks).max() < 0.5 and np.hypot(*(peaks * heights.shape[::-1]).T).min() > 2
-    return Lattice(peaks) if resolved and Detail(heights, Lattice(peaks)).shows(peaks) else None
-
-
-def _lattice_px(heights: NDArray, pixel_nm: NDArray) -> Lattice | None:
-    """The lattice in cycles a pixel. Defects far taller than the atoms can hide it until cut down."""
-    pixel = pixel_nm / pixel_nm[0]
-    size = pixel * heights.shape[::-1]
-    if found := find_lattice(heights, size):
-        return Lattice(found.peaks_per_nm * pixel)
-    for period_px in _SECOND_LOOKS_PX:
-        if found := find_lattice(high_pass(heights, Spacing(period_px * np.eye(2))), size):
-            lattice = Lattice(found.peaks_per_nm * pixel)
-            if Detail(heights, lattice).share(lattice.peaks_per_nm) > _LEAST_SHARE:
-                return lattice
-    return None
-
-
-def _proposals(heights: NDArray, sites: Sites | None, pixel_nm: NDArray) -> tuple[NDArray, NDArray, Spacing]:
-    """Where to start the fit, which atom of the cell each start is or -1, and the distance between atoms."""
-    if sites is None:
-        xy_px, spacing = scattered_atoms(level(heights), pixel_nm[0] / pixel_nm[1])
-        return xy_px, np.full(len(xy_px), -1), spacing
-    others_px = np.empty((0, 2)) if sites.ordered.all() else bumps_beside(level(heights), sites)
-    return (
-        np.vstack([sites.xy_px, others_px]),
-        np.append(sites.kind, np.full(len(others_px), -1)),
-        sites.spacing,
-    )
+def _require_located(uncertainty_px: NDArray, spacing: Spacing) -> None:
+    """Atoms that the data hardly place would stay at their sites, and pass a lattice off as a measurement."""
+    error = np.median(np.hypot(*(uncertainty_px / spacing.xy_px).T))
+    if error > _VAGUEST:
+        raise DecompositionError(
+            f"A lattice shows, but too faintly to place single atoms: each is uncertain by {error:.2f} of "
+            "their spacing. It may be hum. Scan more slowly, or pass the lattice that `assess` finds with "
+            "the retrace."
+        )
 
 
 def _scanned(xy_px: NDArray, heights: NDArray, spacing: Spacing) -> NDArray:

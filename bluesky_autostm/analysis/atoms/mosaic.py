@@ -41,7 +41,8 @@ def fit_atoms(image: NDArray, xy_px: NDArray, kind: NDArray, spacing: Spacing, p
     overlap = np.ceil(_OVERLAP * spacing.xy_px)
     cores = sorted(_cores(image.shape), key=lambda core: -_within(xy_px, core).sum())
     cores = [core for core in cores if _within(xy_px, core).any()]
-    parts, lams = [np.empty((0, 7))], []
+    parts = [np.empty((0, 7))]
+    lams: list[float] = []
     for done, core in enumerate(cores):
         progress(done, len(cores))
         low, high = np.clip(core + np.outer([-1, 1], overlap), 0, image.shape[::-1]).astype(int)

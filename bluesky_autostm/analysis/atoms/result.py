@@ -14,7 +14,7 @@ from .kernel import render
 from .pixels import without_background
 
 # The columns of a record's "atoms" array. Stored runs depend on this order: only ever append.
-_COLUMNS = {
+_COLUMNS: dict[str, slice | int] = {
     "xy_px": np.s_[0:2],
     "strength": 2,
     "uncertainty_px": np.s_[3:5],
@@ -112,7 +112,7 @@ class Atoms:
         heights = as_image(image)
         if heights.shape != self.shape:
             raise ValueError(f"These atoms are from an image of shape {self.shape}, not {heights.shape}.")
-        return without_background(level(heights - self.model()), 10 * np.sqrt(self.covariance_px2.diagonal()))
+        return without_background(level(heights - self.model()), 6 * np.sqrt(self.covariance_px2.diagonal()))
 
     def table(self) -> dict[str, NDArray]:
         """Columns with a row for each atom. Those in nm are NaN if the frame's size was not given."""

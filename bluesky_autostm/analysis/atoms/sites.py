@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from ..lattice import Lattice, reduced_basis
+from ..lattice import reduced_basis
 from .geometry import Spacing, inside, pixel_at
 from .waves import Detail, Wave
 
@@ -35,11 +35,9 @@ class Sites:
     ordered: NDArray  # an image: True where the lattice shows
 
 
-def lattice_sites(image: NDArray, lattice: Lattice) -> Sites:
-    """Propose sites for `image`, which has no tilt. `lattice` is in pixels."""
-    detail = Detail(image, lattice)
-    period = detail.period
-    peaks = _clearest_pair(detail, lattice.vectors_nm)
+def lattice_sites(detail: Detail) -> Sites:
+    period, shape = detail.period, detail.images[0].shape
+    peaks = _clearest_pair(detail, detail.lattice.vectors_nm)
     waves = [detail.wave(peak) for peak in peaks]
     cell_px = np.linalg.inv(peaks).T
 
@@ -50,9 +48,9 @@ def lattice_sites(image: NDArray, lattice: Lattice) -> Sites:
     gaps = _images_of(basis[:, None] - basis, cell_px)
     lengths = period.length(gaps)
     spacing = Spacing(period.axes_px * np.median(np.where(lengths > 0, lengths, np.inf).min((1, 2))))
-    each = [_solve_phases(waves, place, period, image.shape) for place in basis]
+    each = [_solve_phases(waves, place, period, shape) for place in basis]
     xy_px, kind = np.concatenate(each), np.repeat(np.arange(len(basis)), [len(sites) for sites in each])
-    keep = pixel_at(ordered, xy_px) & inside(xy_px, image.shape, BEYOND_EDGE * spacing.xy_px)
+    keep = pixel_at(ordered, xy_px) & inside(xy_px, shape, BEYOND_EDGE * spacing.xy_px)
     return Sites(xy_px[keep], kind[keep], basis, cell_px, spacing, ordered)
 
 

@@ -20,6 +20,7 @@ class Detail:
     """
 
     def __init__(self, image: NDArray, lattice: Lattice) -> None:
+        self.lattice = lattice  # in pixels
         # A cell's area, in the shape that makes the lattice's first-order peaks look regular.
         shape = np.linalg.inv(lattice.peaks_per_nm.T @ lattice.peaks_per_nm)
         area_px2 = abs(np.linalg.det(lattice.vectors_nm))
@@ -52,12 +53,13 @@ class Detail:
         signal = (peak - columns).sum() - 3 * np.sqrt(len(peak) * (columns**2).sum())
         return float(max(signal / columns.mean(), 1e-3) / self._size.prod())
 
-    def shows(self, peaks: NDArray) -> bool:
-        """Whether two or more of these waves stand out of the noise."""
-        return sum(self.signal_to_noise(k) * self._size.prod() > 1 for k in peaks) >= 2
+    def shows(self) -> bool:
+        """Whether two or more first-order waves stand out of the noise."""
+        return sum(self.signal_to_noise(k) * self._size.prod() > 1 for k in self.lattice.peaks_per_nm) >= 2
 
-    def share(self, peaks: NDArray) -> float:
-        """How much of the detail's power lies in these waves."""
+    def share(self) -> float:
+        """How much of the detail's power lies in the first-order waves."""
+        peaks = self.lattice.peaks_per_nm
         excess = [(self._around(k, (0.1, 0.1)) - self._column_noise(k)).sum() for k in peaks]
         return float(2 * np.sum(excess / np.array([self._powers[self.version(k)].sum() for k in peaks])))
 
@@ -87,7 +89,7 @@ class Wave:
         self.k = k
         self._shape = detail.shape
         self._step_px = window_px / 2
-        along, down = map(_analyzer, detail.shape[::-1], k, window_px)
+        along, down = (_analyzer(*axis) for axis in zip(detail.shape[::-1], k, window_px, strict=True))
         field = down @ detail @ along.T
         self._field = field / (np.percentile(abs(field), 80) + 1e-20)
 
