@@ -102,7 +102,7 @@ class _Witness:
 
 def tracking(seeds: range, hours: float) -> None:
     engine = RunEngine(context_managers=[])
-    print("| Seed | Frames | Good | Within 1 nm | Worst, nm | Changes | Re-tunes | Pulses | Ending |")
+    print("| Seed | Frames | Good | In 1 nm | Worst, nm | Changes | Re-tunes | Pulses | Ending |")
     print("|---|---|---|---|---|---|---|---|---|")
     for seed in seeds:
         environment = Environment(drift_nm_per_min=0.3, tip_changes_per_hour=0.3)
@@ -117,7 +117,8 @@ def tracking(seeds: range, hours: float) -> None:
             print(
                 f"| {seed} | {len(offsets_nm)} | {np.mean(np.array(witness.shares) >= 0.8):.1%} "
                 f"| {np.mean(offsets_nm <= 1):.1%} | {offsets_nm.max():.2f} | {rig.scope.tip_changes} "
-                f"| {retunes} | {result.pulses} | {result.outcome}, {result.microscope_time_s / 3600:.1f} h |",
+                f"| {retunes} | {result.pulses} "
+                f"| {result.outcome}, {result.microscope_time_s / 3600:.1f} h |",
                 flush=True,
             )
 

@@ -11,7 +11,7 @@ from event_model import DocumentRouter
 
 from bluesky_autostm.analysis import Lattice, Quality
 from bluesky_autostm.catalog.format import Frame
-from bluesky_autostm.catalog.rescoring import assess_frame
+from bluesky_autostm.catalog.frames import assess_frame
 
 logger = logging.getLogger(__name__)
 

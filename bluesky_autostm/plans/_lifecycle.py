@@ -12,14 +12,15 @@ from bluesky import plan_stubs as bps
 from bluesky import preprocessors as bpp
 from bluesky.utils import FailedStatus, IllegalMessageSequence, MsgGenerator, RunEngineControlException
 
-from bluesky_autostm.analysis import find_atoms
 from bluesky_autostm.callbacks import Notifier, ProgressCallback
 from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.catalog import format as stored
 from bluesky_autostm.catalog.format import Frame, Outcome, Result, Trial
-from ophyd_devices.stm import STM, ManualChange, SafeState, STMError, TipCrash
+from bluesky_autostm.catalog.frames import decompose_frame
+from ophyd_devices.stm import STM, Interrupted, ManualChange, SafeState, STMError, TipCrash
 
-from ._history import NAMES, setting_of
+from ._history import setting_of
+from ._resuming import NAMES
 from ._session import Session
 from ._stubs import Record, in_thread
 
@@ -189,7 +190,7 @@ _UNKNOWN = SafeState(unconfirmed=("anything",), left_as="unknown; the device rep
 
 
 def _decompose(session: Session, trial: Trial, frame: Frame) -> MsgGenerator[None]:
-    atoms = yield from in_thread(find_atoms, frame.z_pm, frame.size_nm)
+    atoms = yield from in_thread(decompose_frame, frame)
     record = {key: value for key, value in atoms.to_record().items() if getattr(value, "size", 1)}
     yield from Record(stored.atoms_stream(trial.stream, trial.index)).emit(record)
     yield from session.notice(
@@ -208,7 +209,7 @@ def _cause(error: Exception) -> Exception:
 
 
 def _outcome(error: Exception) -> Outcome:
-    if isinstance(error, RunEngineControlException):
+    if isinstance(error, RunEngineControlException | Interrupted):
         return "interrupted"
     if isinstance(error, ManualChange):
         return "manual_change"

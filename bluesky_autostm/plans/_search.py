@@ -13,7 +13,8 @@ from bluesky_autostm.catalog import format as stored
 from bluesky_autostm.catalog.format import Trial
 from bluesky_autostm.optimization import Tuner
 
-from ._history import harmed_tip, is_clean, outcome_of, resistance_MOhm, setting_of
+from ._goals import conditioning_goal
+from ._history import harmed_tip, is_clean, is_suspect, outcome_of, setting_of
 from ._lifecycle import Ending
 from ._optimizers import Foreign
 from ._session import Session
@@ -26,7 +27,8 @@ MakeOptimizer = Callable[[Sequence[Mapping[str, Any]], Mapping[str, float] | Non
 
 _REFERENCE_EVERY = 12  # trials
 _REFERENCE_EFFORT = 1 / 8
-_MOST_FRESH_STARTS = 6
+_MOST_FRESH_STARTS = 12
+MOST_TRIALS = 500
 _WORN_SHARE = 0.5  # a tip that keeps less of its score through a change needs conditioning
 
 
@@ -49,7 +51,7 @@ class Search:
         session: Session,
         make_optimizer: MakeOptimizer,
         care: TipCare | None,
-        max_trials: int = 200,
+        max_trials: int = MOST_TRIALS,
         enough: float = math.inf,
     ) -> None:
         self._session = session
@@ -74,8 +76,9 @@ class Search:
                 ending = Ending("needs_conditioning", change.complaint) if change.complaint else None
             if ending and ending.outcome not in ("needs_conditioning", "no_lattice"):
                 return ending
-            start = yield from in_thread(self._promising_setting)
-            if ending and (failed := (yield from self._mend(ending, start))):
+            reference = yield from in_thread(self._reference)
+            start = setting_of(reference) if reference else start
+            if ending and (failed := (yield from self._mend(ending))):
                 return failed
         return Ending(
             "needs_conditioning", "the tip keeps changing; condition it, or raise the least resistance"
@@ -86,9 +89,10 @@ class Search:
         """What a tip must score at its best setting, not to need conditioning."""
         return max(self._care.bounds.good_score if self._care else 0.0, _WORN_SHARE * self.best_score)
 
-    def _mend(self, ending: Ending, setting: Mapping[str, float] | None) -> MsgGenerator[Ending | None]:
+    def _mend(self, ending: Ending) -> MsgGenerator[Ending | None]:
         """Condition a tip that `ending` complains of. Return how the run ends if the tip stays bad."""
-        if self._care is None or setting is None:
+        goal = conditioning_goal(self._session.trials, self._least_score)
+        if self._care is None or goal is None:
             cure = "" if self._care else "; run condition_tip, or pass conditioning=True"
             if ending.outcome == "no_lattice":
                 return replace(
@@ -96,21 +100,21 @@ class Search:
                 )
             return replace(ending, reason=f"the tip needs conditioning: {ending.reason}{cure}")
         yield from self._session.notice("info", f"Conditioning the tip: {ending.reason}.")
-        gave_up = yield from self._care.condition(setting, self._least_score)
+        gave_up = yield from self._care.condition(goal)
         return replace(ending, reason=f"{ending.reason}, and {gave_up}") if gave_up else None
 
     def _rebuild(self, start: Mapping[str, float] | None) -> None:
         trials, epoch = self._session.trials, self._session.tip_epoch
         scored = [trial for trial in trials if is_clean(trial) and trial.role in ("trial", "confirm")]
-        hints = [outcome_of(trial) for trial in scored if trial.tip_epoch != epoch]
+        hints = [self._outcome(trial) for trial in scored if trial.tip_epoch != epoch]
         self._optimizer = optimizer = self._make_optimizer(hints[-self._max_trials :], start)
         self._by_id = {}
         if isinstance(optimizer, Tuner):
             optimizer.forget_scores()  # a Tuner of the user's own outlives the tip
             self._by_id = {f"stored {n}": t for n, t in enumerate(scored) if t.tip_epoch == epoch}
-            optimizer.ingest([outcome_of(trial) | {"_id": _id} for _id, trial in self._by_id.items()])
+            optimizer.ingest([self._outcome(trial) | {"_id": _id} for _id, trial in self._by_id.items()])
             for trial in trials:
-                if trial.hazard and harmed_tip(trial, trials):
+                if (is_suspect if trial.tip_epoch == epoch else harmed_tip)(trial, trials):
                     optimizer.forbid(setting_of(trial), trial.hazard)
 
     def _explore(self) -> MsgGenerator[str]:
@@ -144,9 +148,9 @@ class Search:
         session = self._session
         # With nothing gentler to compare with, one bad frame may be chance; two in a row are not.
         twice = all(recent.hazard for recent in session.trials[-2:]) and len(session.trials) > 1
-        blamed = bool(trial.hazard) and (twice or harmed_tip(trial, session.trials))
+        blamed = bool(trial.hazard) and (twice or is_suspect(trial, session.trials))
         self._by_id[_id] = trial
-        outcome = outcome_of(trial) | {"_id": _id, "hazard": trial.hazard if blamed else ""}
+        outcome = self._outcome(trial) | {"_id": _id, "hazard": trial.hazard if blamed else ""}
         yield from in_thread(self._optimizer.ingest, [outcome])
         if blamed:
             place = f"{trial.bias_mV:.4g} mV and {trial.setpoint_pA:.4g} pA"
@@ -194,6 +198,8 @@ class Search:
         ((_, setting, _), *_) = points
         reference = yield from in_thread(self._reference)
         confidence = yield from in_thread(lambda: self._optimizer.confidence)
+        if self._care and (yield from self._care.is_double(setting)):
+            return Ending("needs_conditioning", "it is double")
         scan = session.scan_for(setting)
         if not session.affords(scan):
             return Ending("success", f"{reason}; no time was left to confirm it", reference, confidence)
@@ -209,24 +215,12 @@ class Search:
         self.best_score = max(self.best_score, trial.score)
         return Ending("success", reason, trial, confidence, frame)
 
+    def _outcome(self, trial: Trial) -> dict[str, Any]:
+        return outcome_of(trial, needs_lattice=not self._session.has_own_objective)
+
     def _reference(self) -> Trial | None:
         """Return the best trial so far, if it shows a lattice."""
         if not any(trial.has_lattice and is_clean(trial) for trial in self._by_id.values()):
             return None
         best = [self._by_id.get(_id) for _id, _, _ in self._optimizer.get_best_points()]
         return next((trial for trial in best if trial and trial.has_lattice), None)
-
-    def _promising_setting(self) -> dict[str, float] | None:
-        """Return the setting at which a good tip is likeliest to show a lattice, of those known safe."""
-        if reference := self._reference():
-            return setting_of(reference)
-        trials = self._session.trials
-        harmful = [
-            resistance_MOhm(t) for t in trials if t.hazard not in ("", "z_dive") and harmed_tip(t, trials)
-        ]
-        safe = [t for t in trials if math.isfinite(t.score) and resistance_MOhm(t) > max(harmful, default=0)]
-        if not safe:
-            return None
-        if any(trial.has_lattice for trial in safe):
-            return setting_of(max(safe, key=lambda trial: trial.score))
-        return setting_of(min(safe, key=resistance_MOhm))

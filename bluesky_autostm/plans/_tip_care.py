@@ -2,7 +2,7 @@
 
 import cmath
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, Self
@@ -17,7 +17,9 @@ from ophyd_devices.stm import ScanSettings
 from ._session import Session
 
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))  # successive spots on a circle never coincide
-_WIDER = 3.0
+_SPOTS_CHECKED = 21  # against the limits, before the run: all round the circle
+_WIDER, _WIDER_LINES = 2.0, 32
+_SURVEY_NM, _SURVEY_PIXELS, _SURVEY_LINES = 20.0, 256, 128
 _CHECK_EFFORT = 1 / 8
 
 
@@ -57,6 +59,14 @@ class Conditioning:
         raise ValueError(f"conditioning is {argument!r}. Give True, False, or bounds among {names}.")
 
 
+@dataclass(frozen=True)
+class Goal:
+    """When to stop pulsing: once one of `settings` gives a flawless image that scores `least_score`."""
+
+    settings: Sequence[Mapping[str, float]]
+    least_score: float | None  # None asks for no lattice at all
+
+
 class TipCare:
     """Conditions a session's tip within the bounds. Building it checks them against the device's limits."""
 
@@ -65,34 +75,64 @@ class TipCare:
         self._session = session
         self._pulses = 0
         self._spent_s = 0.0
+        self._single_in_epoch = -1
         # The clock turns the circle of spots, so that a later run does not work on this one's debris.
-        self._first_angle = session.stm.clock.now_s()
+        self._angle = session.stm.clock.now_s()
         for bias_mV in (bounds.first_mV, bounds.max_mV):
             session.stm.limits.check_pulse((bias_mV, bounds.pulse_s))
-        for quarter in range(4):
-            session.stm.limits.check_scan(self._wider_scan(session.full_scan, quarter * math.pi / 2))
+        for _ in range(_SPOTS_CHECKED):
+            session.stm.limits.check_scan(self._survey_at_new_spot(session.full_scan))
 
-    def condition(self, setting: Mapping[str, float], least_score: float) -> MsgGenerator[str]:
-        """Pulse, gently at first, until the tip is good at `setting`. Return "", or why it gave up."""
-        session, bounds = self._session, self.bounds
+    def condition(self, goal: Goal) -> MsgGenerator[str]:
+        """Pulse, gently at first, until the tip meets `goal`. Return "", or why it gave up."""
+        session, bounds, setting = self._session, self.bounds, goal.settings[0]
         began_s = session.now_s() - self._spent_s
         for attempt in range(bounds.max_pulses - self._pulses):
-            full = session.scan_for(setting)
-            wider = self._wider_scan(full, self._first_angle + self._pulses * _GOLDEN_ANGLE)
-            check = session.scan_for(setting, _CHECK_EFFORT)
-            visit = replace(check, center_x_nm=wider.center_x_nm, center_y_nm=wider.center_y_nm)
-            round_s = wider.duration_s + 2 * check.duration_s
-            if self._spent_s + round_s > bounds.max_time_s or not session.affords(visit, wider, check, full):
+            full, check = session.scan_for(setting), session.scan_for(setting, _CHECK_EFFORT)
+            survey = self._survey_at_new_spot(full)
+            wider = replace(
+                survey, width_nm=_WIDER * full.width_nm, height_nm=_WIDER * full.height_nm, lines=_WIDER_LINES
+            )
+            visit = replace(check, center_x_nm=survey.center_x_nm, center_y_nm=survey.center_y_nm)
+            scans = (visit, wider, *[check] * len(goal.settings))
+            round_s = sum(scan.duration_s for scan in scans)
+            if session.now_s() - began_s + round_s > bounds.max_time_s or not session.affords(*scans, full):
                 return f"there is no time for another pulse, after {self._pulses}"
             # Not every controller moves the tip with the frame; a scan there is sure to.
             yield from session.measure_whole(setting, visit, "survey")
-            yield from self._pulse(min(bounds.first_mV + attempt * bounds.step_mV, bounds.max_mV), wider)
-            _, _, survey = yield from session.measure_whole(setting, wider, "survey")
-            _, _, checked = yield from session.measure_whole(setting, check, "reference")
+            yield from self._pulse(min(bounds.first_mV + attempt * bounds.step_mV, bounds.max_mV), visit)
+            yield from session.measure_whole(setting, wider, "survey")  # sheds what the pulse loosened
+            mended = yield from self._meets(goal)
             self._spent_s = session.now_s() - began_s
-            if not flaw(survey) and not shortfall(checked, least_score):
+            if mended:
                 return ""
         return f"{self._pulses} pulses, the most allowed, did not mend it"
+
+    def is_double(self, setting: Mapping[str, float]) -> MsgGenerator[bool]:
+        """Look for doubled defects, which a frame chosen to show atoms seldom has in view."""
+        session = self._session
+        for _ in range(2):  # in two places, since defects can pair up by chance
+            full = session.scan_for(setting)
+            survey = self._survey_at_new_spot(full)
+            if self._single_in_epoch == session.tip_epoch or not session.affords(survey, full):
+                return False
+            _, _, quality = yield from session.measure_whole(setting, survey, "survey")
+            if not any(finding.kind == "double_tip" for finding in quality.findings):
+                self._single_in_epoch = session.tip_epoch
+                return False
+        return True
+
+    def _meets(self, goal: Goal) -> MsgGenerator[bool]:
+        for setting in goal.settings:
+            check = self._session.scan_for(setting, _CHECK_EFFORT)
+            _, _, quality = yield from self._session.measure_whole(setting, check, "reference")
+            if flaw(quality):
+                return False
+            if goal.least_score is None:
+                return True
+            if not shortfall(quality, goal.least_score):
+                return not (yield from self.is_double(setting))
+        return False
 
     def _pulse(self, size_mV: float, spot: ScanSettings) -> MsgGenerator[None]:
         session = self._session
@@ -104,14 +144,17 @@ class TipCare:
         # A resumed plan replays its last moves, and must not pulse twice.
         yield from bpp.rewindable_wrapper(bps.mv(session.stm.pulse, (bias_mV, self.bounds.pulse_s)), False)
 
-    def _wider_scan(self, full: ScanSettings, angle: float) -> ScanSettings:
-        clearance_nm = (1 + _WIDER) * math.hypot(full.width_nm, full.height_nm) / 2
-        offset_nm = cmath.rect(self.bounds.distance_nm + clearance_nm, angle)
+    def _survey_at_new_spot(self, full: ScanSettings) -> ScanSettings:
+        side_nm = max(_SURVEY_NM, _WIDER * full.width_nm, _WIDER * full.height_nm)
+        clearance_nm = (math.hypot(side_nm, side_nm) + math.hypot(full.width_nm, full.height_nm)) / 2
+        self._angle += _GOLDEN_ANGLE
+        offset_nm = cmath.rect(self.bounds.distance_nm + clearance_nm, self._angle)
         return replace(
             full,
-            width_nm=_WIDER * full.width_nm,
-            height_nm=_WIDER * full.height_nm,
+            width_nm=side_nm,
+            height_nm=side_nm,
             center_x_nm=full.center_x_nm + offset_nm.real,
             center_y_nm=full.center_y_nm + offset_nm.imag,
-            lines=max(2, full.lines // 4),
+            pixels=_SURVEY_PIXELS,
+            lines=_SURVEY_LINES,
         )

@@ -13,8 +13,8 @@ from bluesky_autostm.optimization import Tuner
 from ophyd_devices.stm import STM
 
 from ._arguments import care_for, nearby_ranges, notifier_for, require_positive, require_stm, stored_ranges
-from ._history import carried_over, runs_to_resume
 from ._lifecycle import start_document, supervised
+from ._resuming import carried_over, runs_to_resume
 from ._search import Search
 from ._session import Session
 from ._stubs import in_thread

@@ -79,7 +79,7 @@ class Tracking:
         """Take over the resumed runs' frame and setting, and return their first picture of the area."""
         session = self._session
         frames = [(run, t) for run in resumed for t in run.trials if t.role == "track" and is_clean(t)]
-        self._tune_first = any(trial.hazard and harmed_tip(trial, session.trials) for trial in session.trials)
+        self._tune_first = any(harmed_tip(trial, session.trials) for trial in session.trials)
         if not frames:
             return None
         first, last = (run.frame(trial.stream, trial.index) for run, trial in (frames[0], frames[-1]))

@@ -14,10 +14,10 @@ from ophyd_devices.stm import STM
 
 from ._arguments import care_for, notifier_for, require_positive, require_stm, stored_ranges
 from ._axes import Axes
-from ._history import as_catalog, carried_over, runs_to_resume
 from ._lifecycle import Ending, start_document, supervised
 from ._optimizers import Foreign
-from ._search import Optimizer, Search
+from ._resuming import as_catalog, carried_over, runs_to_resume
+from ._search import MOST_TRIALS, Optimizer, Search
 from ._session import Session
 from ._stubs import POOL, in_thread
 from ._tip_care import Conditioning
@@ -34,7 +34,7 @@ def tune(
     axes: dict | None = None,
     both_polarities: bool | None = None,
     budget_s: float | None = None,
-    max_trials: int = 200,
+    max_trials: int = MOST_TRIALS,
     conditioning: Any = False,
     seed: int = 0,
     optimizer: Any = None,

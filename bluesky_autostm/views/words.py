@@ -1,5 +1,6 @@
 """Trials and results in plain words, for the terminal and for notifications."""
 
+from collections.abc import Mapping
 from math import isfinite
 
 from bluesky_autostm.catalog.format import Result, Trial
@@ -37,6 +38,7 @@ def trial_line(trial: Trial) -> str:
 
 def summary(result: Result) -> str:
     lines = [f"Why it stopped: {result.reason}"]
+    start: tuple[float, float, float, Mapping[str, float]]
     start = (result.start_bias_mV, result.start_setpoint_pA, result.start_score, {})
     best = (result.bias_mV, result.setpoint_pA, result.score, result.axes)
     for label, (bias_mV, setpoint_pA, score, axes) in {"Start": start, "Best": best}.items():

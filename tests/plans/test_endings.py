@@ -151,7 +151,7 @@ def test_failing_analysis_and_notifier_do_not_end_the_run(lab, monkeypatch):
     def fails_once(frame, quality):
         return quality.score / (next(calls) != 1)
 
-    monkeypatch.setattr("bluesky_autostm.plans._lifecycle.find_atoms", lambda *_: 1 / 0)
+    monkeypatch.setattr("bluesky_autostm.plans._lifecycle.decompose_frame", lambda frame: 1 / 0)
     lab.engine(tune(lab.stm, **lab.box, objective=fails_once, notify=lambda text: 1 / 0, max_trials=5))
     assert lab.run.result.outcome == "success"
     assert "could not be scored" in lab.run.trials[1].diagnosis
