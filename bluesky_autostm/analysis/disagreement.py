@@ -39,8 +39,13 @@ def spikes_between_lines(one: Pass) -> NDArray[np.float32]:
 
 def _off_edges(difference: NDArray, edges: NDArray) -> NDArray[np.float32]:
     """Feedback takes a step differently uphill and downhill, by more than all the noise in the frame."""
-    if not edges.any():
-        return difference - difference.mean(axis=1, keepdims=True)
     kept = (~edges).astype(np.float32)
-    level = (difference * kept).sum(axis=1, keepdims=True) / np.maximum(kept.sum(axis=1, keepdims=True), 1)
-    return (difference - level) * kept / np.sqrt(np.maximum(kept.mean(), 0.25))
+    per_line, per_column = np.maximum(kept.sum(axis=1, keepdims=True), 1), kept.sum(axis=0)
+    terms = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(per_column)), 2)
+    difference = difference * kept
+    # Each pass was leveled on its own, and hysteresis bends a tilt: neither is noise.
+    for _ in range(3 if edges.any() else 1):
+        difference -= kept * (difference.sum(axis=1, keepdims=True) / per_line)
+        bow = np.linalg.lstsq((terms.T * per_column) @ terms, terms.T @ difference.sum(axis=0))[0]
+        difference -= kept * (terms @ bow).astype(np.float32)
+    return difference / np.sqrt(np.maximum(kept.mean(), 0.25))

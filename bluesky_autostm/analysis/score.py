@@ -44,7 +44,7 @@ def score(frame: Frame, peak_map: PeakMap, bins: NDArray, disagreement: Disagree
     floor = noise.value + max(signal.value, 0) / _MAX_SCORE**2 + 1e-12
     ratio, ratio_sd = max(signal.value, 0) / floor, signal.sd / floor
     value = np.sqrt(ratio)
-    unseen = _SD_OF_ONE_CELL**2 / abs(np.linalg.det(bins[:2])) + (1 - frame.trace.terrace.kept) ** 2
+    unseen = _SD_OF_ONE_CELL**2 / abs(np.linalg.det(bins[:2])) + ((1 - frame.trace.terrace.kept) / 15) ** 2
     # The root of a power known to +/- s is known to s / (2 root) when large, and to root(s / 2) near zero.
     variance = ratio_sd**2 / (4 * (ratio + ratio_sd / 2) + 1e-30) + ratio * (
         (noise.sd / floor / 2) ** 2 + unseen

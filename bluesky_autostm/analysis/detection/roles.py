@@ -56,11 +56,18 @@ def _is_independent(peak_map: PeakMap, fine: Peaks, coarse: Peaks) -> bool:
     )
 
 
-def large_cell(peak_map: PeakMap, atoms: Peaks) -> Peaks | None:
+def large_cell(peak_map: PeakMap, strongest: Peaks | None) -> Peaks | None:
     """The cell of a reconstruction such as Si(111)-7x7, whose power is spread over many high orders."""
-    peaks = peak_map.clear[:30]
-    apart = ~on_lattice(peaks.bins, atoms.bins[:2])
-    if apart.sum() < 10 or peaks.power[apart].sum() < atoms.power.sum():
+    peaks = peak_map.clear
+    if len(peaks) < 15:
+        return None
+    waves = peaks.bins / peak_map.frame.size_nm @ [1, 1j]
+    # The peaks of a staircase lie to one side; faint ones far out are mostly hum.
+    if abs(np.average((waves / abs(waves)) ** 2, weights=np.sqrt(peaks.power))) > 0.4:
+        return None
+    peaks = peaks[abs(waves) < 2 * np.average(abs(waves), weights=peaks.power)][:30]
+    apart = ~on_lattice(peaks.bins, strongest.bins[:2]) if strongest else np.ones(len(peaks), bool)
+    if apart.sum() < 10 or (strongest and peaks.power[apart].sum() < strongest.power.sum()):
         return None
     # The cell's own peaks may be invisible, but they are the shortest steps between many of the others.
     points = np.r_[peaks.bins, -peaks.bins]
@@ -84,7 +91,7 @@ def large_cell(peak_map: PeakMap, atoms: Peaks) -> Peaks | None:
             return None
         basis = np.linalg.lstsq(np.rint(fraction[fits]), peaks.bins[fits])[0]
     u, v = reduced_basis(*(basis / peak_map.frame.size_nm))
-    if v @ v > 4 * u @ u or not on_lattice(atoms.bins, basis).all():
+    if v @ v > 3 * u @ u or (strongest and not on_lattice(strongest.bins, basis).all()):
         return None
     bins = np.array([u, v, v - u][: 3 if u @ v > 0.12 * u @ u else 2]) * peak_map.frame.size_nm
     measured = peak_map.measure(bins, 0)

@@ -45,12 +45,12 @@ def search(peak_map: PeakMap, spacing_nm: float | None = None, expected: Lattice
         atoms = followed
     elif named:
         atoms = named[0]
-    elif not lattices:
-        return _search_turned(peak_map.frame, spacing_nm)
-    else:
+    elif cell := large_cell(peak_map, lattices[0] if lattices else None):
+        atoms = cell
+    elif lattices:
         atoms = atoms_among(peak_map, lattices)
-        cell = large_cell(peak_map, atoms)
-        atoms = atoms if cell is None else cell
+    else:
+        return _search_turned(peak_map.frame, spacing_nm)
     lattice = Lattice(atoms.bins / size_nm)
     coarse = [one for one in candidates if abs(np.linalg.det(one.basis)) < 0.6 * atoms.cells]
     # A superstructure that drift has distorted just as it did the atoms needs less evidence.

@@ -48,4 +48,6 @@ def are_aliased_harmonics(basis: NDArray, shape: tuple[int, ...]) -> NDArray[np.
     """Whether both peaks are harmonics of one tone: they lie on a line that wraps around the spectrum."""
     period = np.array(shape[::-1])
     miss = (_HARMONICS @ basis + period / 2) % period - period / 2
-    return (np.linalg.norm(miss, axis=2) < 0.3 + 0.03 * abs(_HARMONICS).sum(axis=1)).any(axis=1)
+    # As wide as leaves one true lattice in 200 mistaken: a tone's frequency wanders.
+    tolerance = (0.3 + 0.03 * abs(_HARMONICS).sum(axis=1)) * np.clip(np.sqrt(period.prod()) / 128, 1, 3)
+    return (np.linalg.norm(miss, axis=2) < tolerance).any(axis=1)

@@ -71,9 +71,12 @@ def _hopping_lines(frame: Frame, disagreement: Disagreement | None) -> int:
     else:
         difference, real = lines[1:] - lines[:-1], shared_edges(lines[1:], lines[:-1])
     span = 3
-    hops = (difference[:, span:] - difference[:, :-span]) * ~(real[:, span:] | real[:, :-span])
+    flat = ~(real[:, span:] | real[:, :-span])
+    hops = (difference[:, span:] - difference[:, :-span]) * flat
     sample = np.s_[:: max(1, len(hops) // 32)]
-    noise = quantile(abs(hops[sample]).ravel()) / MEDIAN_MAGNITUDE / (1 - min(real.mean(), 0.5))
+    if not flat[sample].any():
+        return 0
+    noise = quantile(abs(hops[sample][flat[sample]])) / MEDIAN_MAGNITUDE
     limit = _JUMP * noise + _LEAST_HOP * frame.trace.terrace.lines[sample].std()
     hopping = np.zeros(len(hops), bool)
     for sudden in (hops > limit, hops < -limit):
