@@ -1,0 +1,35 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from bluesky_autostm import catalog_writer
+from bluesky_autostm.catalog import runs_table
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def first_example(page):
+    return re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+
+
+def test_the_example_of_every_plan_runs(lab, catalog):
+    lab.engine.subscribe(catalog_writer(catalog))
+    exec(first_example("docs/plans.md"), {"RE": lab.engine, "stm": lab.stm, "catalog": catalog})
+    assert list(runs_table(catalog)["outcome"]) == 7 * ["success"]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    broken = []
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{path}#{anchor}")
+    assert broken == []
