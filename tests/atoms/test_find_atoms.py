@@ -206,7 +206,7 @@ def test_lengths_in_nm_follow_the_frames_size(surface, atoms):
 
 
 def test_a_given_lattice_is_used(surface, atoms, monkeypatch):
-    monkeypatch.setattr("bluesky_autostm.analysis.atoms.find.find_lattice", None)
+    monkeypatch.setattr("bluesky_autostm.analysis.atoms.proposals.find_lattice", None)
     assert_right(find_atoms(surface.image, (4.0, 3.2), lattice=atoms.lattice).xy_px, surface.xy_px)
 
 
@@ -265,10 +265,14 @@ def test_bad_input_is_named(image, size_nm, error, message):
         find_atoms(image, size_nm)
 
 
-def test_a_lattice_too_faint_to_place_its_atoms_raises():
-    y, x = np.indices((200, 200))
+def test_a_faint_lattice_has_honest_errors_and_a_fainter_one_raises(monkeypatch):
+    y, x = np.indices(SHAPE)
     peaks = np.array([[0.2, 0.05], [-0.05, 0.2]])
     waves = sum(np.cos(2 * np.pi * (kx * x + ky * y)) for kx, ky in peaks)
-    image = 0.08 * waves + np.random.default_rng(0).normal(size=x.shape)
+    image = 0.3 * waves + np.random.default_rng(0).normal(size=SHAPE)
+    atoms = find_atoms(image, SHAPE[::-1], lattice=Lattice(peaks))
+    assert np.nanstd(atoms.displacement_px) == pytest.approx(np.median(atoms.uncertainty_px), rel=0.3)
+    assert len(atoms.vacancies_px) < 0.005 * len(atoms)
+    monkeypatch.setattr("bluesky_autostm.analysis.atoms.find._VAGUEST", 0.05)
     with pytest.raises(DecompositionError, match="too faintly"):
-        find_atoms(image, 200, lattice=Lattice(peaks))
+        find_atoms(image, SHAPE[::-1], lattice=Lattice(peaks))

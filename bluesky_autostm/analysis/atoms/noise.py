@@ -42,11 +42,12 @@ class Noise:
         power = self._transform(residual).astype(float) ** 2 / known_share
         power[:2, :2] = 0
         kx, ky = kx * spacing.chords_px[0], ky[:, None] * spacing.chords_px[1]
-        self._lines = _line_spectrum(power, kx, ky) + (_MODEL_ERROR * corrugation) ** 2
-        background = _ring_spectrum(power, self._lines, np.hypot(kx, ky), max(kx[2], ky[2, 0]) / 2)
-        spectrum = self._lines + background
+        lines = _line_spectrum(power, kx, ky) + (_MODEL_ERROR * corrugation) ** 2
+        background = _ring_spectrum(power, lines, np.hypot(kx, ky), max(kx[2], ky[2, 0]) / 2)
+        spectrum = lines + background
         # What every line repeats, such as the tip's settling after it turns, lies on the kx axis.
         spectrum[:2] = np.maximum(spectrum[:2], ndimage.median_filter(power[:2], (1, 15)))
+        self._amplitude = np.sqrt(spectrum)
         self.weight = (1 / spectrum).astype(np.float32)
         self.weight[:2, :2] = 0
 
@@ -61,8 +62,8 @@ class Noise:
         return self._image(self._transform(image) * self.weight)
 
     def sample(self, rng: np.random.Generator) -> NDArray:
-        """Draw an image of the scan lines' noise."""
-        return self._image((rng.standard_normal(self.weight.shape) * np.sqrt(self._lines)).astype(np.float32))
+        """Draw an image of such noise."""
+        return self._image((rng.standard_normal(self.weight.shape) * self._amplitude).astype(np.float32))
 
 
 def _line_spectrum(power: NDArray, kx: NDArray, ky: NDArray) -> NDArray:

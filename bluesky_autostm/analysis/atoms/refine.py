@@ -14,7 +14,6 @@ from .sources import Sources
 
 _TETHER = 0.25  # spacings; a prior this loose only holds atoms that the data do not
 _LONGEST_STEP = 0.2  # spacings; the model is linear in a position no further
-_STRENGTH_SPREAD = 0.25  # the core of the heavy-tailed prior on a strength, as a share of the usual one
 _SHAPE_STEP = 0.03  # spacings^2; damps the covariance where the data hardly fix it
 _WIDTHS = (0.1, 0.62)  # spacings; wider Gaussians add up to a flat sheet
 _CG_STEPS = 60
@@ -25,6 +24,8 @@ class Linearized:
 
     The unknowns: each atom's strength, x and y; the value of each missing pixel, which takes it out of
     the fit; the log of a factor on all usual strengths; and the covariance's xx, yy and xy.
+
+    The prior on a strength has heavy tails, and a core of `spread` times the usual strength.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Linearized:
         noise: Noise,
         missing: NDArray,
         *,
+        spread: float,
         move: bool = True,
         reshape: bool = False,
     ) -> None:
@@ -59,9 +61,9 @@ class Linearized:
         self._shared = np.reshape(shared, (len(shared), -1))
 
         deviation = sources.strength - sources.usual
-        spread = np.where(sources.ordinary(missing.shape), _STRENGTH_SPREAD, 1) * sources.usual
+        core = np.where(sources.ordinary(missing.shape), spread, 1) * sources.usual
         tether = np.broadcast_to((_TETHER * spacing.xy_px) ** -2, (count, 2))
-        self._prior = np.column_stack([1 / (spread**2 + deviation**2), tether])
+        self._prior = np.column_stack([1 / (core**2 + deviation**2), tether])
         self._offset = np.column_stack([deviation, (sources.xy_px - sources.start_px) * move])
         sx2, sy2 = spacing.xy_px**2
         damping = np.append(1, _SHAPE_STEP**-2 / np.array([sx2**2, sy2**2, sx2 * sy2]))

@@ -22,6 +22,8 @@ _CLOSEST = 0.45  # spacings; two sources nearer than this are one atom
 _PEERS = 25  # neighbors whose median strength is usual for a site
 _SETTLED = 0.004  # spacings that nine atoms in ten move no further than in a last step
 _SHARERS = 7  # an atom and its nearest neighbors
+_WIDEST_SPREAD = 0.25  # of strengths about the usual one, until the fit shows them to be more alike
+_VAGUE = 0.07  # spacings of error, past which moving atoms would narrow themselves to fit the noise
 _MAX_STEPS = 30
 _MAX_SEARCHES = 4
 
@@ -44,6 +46,7 @@ class Tile:
         self._spacing, self._reshape = spacing, reshape
         self._corrugation = float(np.std(self._image - ndimage.uniform_filter(self._image, 5))) or 1.0
         self._information = np.ones(len(xy_px))  # on each strength, were the other atoms known
+        self._spread, self._vague = _WIDEST_SPREAD, False
         self.covariance_px2 = covariance_px2
         self.sources = Sources.at(xy_px, np.ones(len(xy_px)), kind)
         self.lam = 0.0
@@ -95,21 +98,31 @@ class Tile:
 
     def _linearize(self, *, move: bool = True, reshape: bool = False) -> Linearized:
         state = self.sources, self.covariance_px2, self._spacing, self._noise, self._missing
-        return Linearized(*state, move=move, reshape=reshape)
+        return Linearized(*state, spread=self._spread, move=move, reshape=reshape)
 
     def _step(self, *, move: bool = True) -> float:
         """Take one step, and return how far it moved or widened the atoms, in spacings."""
         if not len(self.sources):
             return 0.0
         width_px = np.sqrt(self.covariance_px2.diagonal())
-        system = self._linearize(move=move, reshape=self._reshape)
+        system = self._linearize(move=move, reshape=self._reshape and not self._vague)
         self.sources, self.covariance_px2, holes = system.step(self._image)
         self._image[self._missing] -= holes
         self._information = system.information[:, 0]
         self.sources = sources = replace(self.sources, usual=self._usual_strengths())
         self._measure_noise(sources.strength - self._swell())
+        if move:
+            self._adapt(system.information)
         widened = abs(np.sqrt(self.covariance_px2.diagonal()) - width_px) / self._spacing.xy_px
         return float(max(np.percentile(self._spacing.length(sources.stride_px), 90), *widened))
+
+    def _adapt(self, information: NDArray) -> None:
+        """Suit the next step to how well the data fix the atoms, and to how alike their strengths are."""
+        seen = self._well_seen()
+        strength_sd, *xy_sd = np.median(information[seen] + 1e-30, axis=0) ** -0.5
+        self._vague = bool(np.hypot(*(xy_sd / self._spacing.xy_px)) > _VAGUE)
+        scatter = np.hypot(robust_sd(self.sources.share[seen]), strength_sd / np.median(self.sources.usual))
+        self._spread = min(2 * scatter, _WIDEST_SPREAD)
 
     def _swell(self) -> NDArray:
         """The part of each strength that its neighbors share: background, which the atoms would soak up."""
@@ -119,7 +132,7 @@ class Tile:
         return ordinary * excess[self._spacing.neighbors(sources.xy_px, sources.xy_px, _SHARERS)].mean(1)
 
     def _well_seen(self) -> NDArray:
-        return self._information > 0.3 * self._information.max()
+        return self._information >= 0.3 * self._information.max()
 
     def _usual_strengths(self) -> NDArray:
         """Expect of a lattice site the median strength of its like nearby: contrast varies over a scan."""
