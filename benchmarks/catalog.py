@@ -80,14 +80,18 @@ def storage_and_report(folder: Path) -> None:
 
 
 def long_run(folder: Path, frames: int) -> None:
-    catalog = open_catalog(folder / "long")
+    """Time a long run's last trials in turn with a new run's first, so that both meet the same load."""
+    catalog, tenth = open_catalog(folder / "long"), frames // 10
     run = Run(catalog_writer(catalog), plan_name="track")
-    spent_ms = [1e3 * cpu_s(run.trial, 256) for _ in range(frames)]
+    for _ in range(frames - tenth):
+        run.trial(256)
+    new = Run(catalog_writer(open_catalog(folder / "new")))
+    early_s, late_s = np.median(
+        [(cpu_s(new.trial, 256), cpu_s(run.trial, 256)) for _ in range(tenth)], axis=0
+    )
     run.finish()
-    tenth = frames // 10
-    early, late = np.median(spent_ms[:tenth]), np.median(spent_ms[-tenth:])
     print(
-        f"\nOver {frames} frames a trial takes {early:.0f} ms in the first tenth, {late:.0f} ms in the last."
+        f"\nA trial takes {1e3 * early_s:.0f} ms early in a run, and {1e3 * late_s:.0f} ms near frame {frames}."
     )
     report(catalog, folder, f"{frames} trials")
 

@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.parse import quote, unquote
 
 from bluesky_tiled_plugins.exporters import json_seq_exporter
 from filelock import FileLock, Timeout
@@ -87,7 +88,7 @@ class Folder:
                 if claim.lock_counter == 1:
                     database.readdress(self.root / INDEX, self.root / ARRAYS)  # opened by another path since?
                     self._mend_all()
-                (self._unfinished / uid).touch()
+                self._marker(uid).touch()
             except BaseException:
                 claim.release()
                 raise
@@ -96,7 +97,7 @@ class Folder:
         """Give up `claim`. A run that is not `whole` loses its half-written event."""
         try:
             if whole:
-                (self._unfinished / uid).unlink()
+                self._marker(uid).unlink()
             else:
                 with self.writing:
                     self._mend(uid)
@@ -107,8 +108,8 @@ class Folder:
         """Raise unless `size_bytes` more can be stored."""
         if self._why_read_only:
             raise CatalogError(f"{self.root} was opened only to read: {self._why_read_only}.")
-        if self._was_replaced():
-            raise CatalogError(f"The catalog in {self.root} was moved or deleted. Call open_catalog again.")
+        if not self._users or self._was_replaced():
+            raise CatalogError(f"{self.root} was closed, moved or deleted. Call open_catalog again.")
         if (free := shutil.disk_usage(self.root).free) < size_bytes + RESERVE_BYTES:
             raise CatalogError(f"The disk under {self.root} is full ({free / 1e6:.1f} MB free). Make room.")
 
@@ -193,14 +194,17 @@ class Folder:
         except Timeout:
             return True
 
+    def _marker(self, uid: str) -> Path:
+        return self._unfinished / quote(uid, safe="")
+
     def _mend_all(self) -> None:
         for marker in self._unfinished.iterdir():
-            self._mend(marker.name)
+            self._mend(unquote(marker.name))
 
     def _mend(self, uid: str) -> None:
         try:
             drop_partial_events(self.catalog, self._tree, uid)
-            (self._unfinished / uid).unlink()
+            self._marker(uid).unlink()
         except Exception as error:  # the disk may still be full; the run can be read all the same
             logger.warning("Run %s may end in half an event, until it can be mended: %s", uid, error)
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from bluesky_autostm.catalog import StoredRun, tip_history
 from bluesky_autostm.catalog.opening import BlueskyRun, Catalog
-from bluesky_autostm.views.style import INK, ORANGE, RED, label, legend, new_figure, say, time_unit
+from bluesky_autostm.views.style import INK, ORANGE, RED, from_zero, label, legend, new_figure, say, time_unit
 from bluesky_autostm.views.trials import column
 
 _MOST_RUNS = 20  # more cannot be told apart
@@ -38,7 +38,7 @@ def comparison_figure(
         )
         ax.plot(times, scores, "o", color=color, markersize=3.5, alpha=0.45, mew=0)
     ax.set_xlim(left=0)
-    ax.set_ylim(bottom=0)
+    from_zero(ax)
     label(ax, "Each trial's score, and the best so far", f"microscope time ({unit})", "score")
     legend(ax)
     return figure
@@ -74,7 +74,7 @@ def tip_figure(catalog: Catalog, tip: str) -> Figure:
             )
     ax.xaxis.set_major_locator(locator := AutoDateLocator())
     ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-    ax.set_ylim(bottom=0)
+    from_zero(ax)
     label(ax, f"Tip {tip}", "date", "best score")
     legend(ax)
     return figure

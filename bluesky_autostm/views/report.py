@@ -108,7 +108,7 @@ def _verdict(run: StoredRun) -> dict[str, str]:
         tone = "bad" if grave else "good" if result.outcome == "success" else "warning"
         return {"headline": words.headline(result), "reason": result.reason, "tone": tone}
     if run.stop is None:
-        reason = "the run has no end: it is still going, or its process was killed"
+        reason = "no end is recorded: the run is still going, or its process was killed"
         return {"headline": "unfinished", "reason": reason, "tone": "warning"}
     status = run.stop["exit_status"]
     headline, tone = {"success": ("finished", "good"), "abort": ("interrupted", "warning")}.get(

@@ -101,6 +101,11 @@ def spread_by_ratio(ax: Axes, axis: Literal["x", "y"], values: Any) -> None:
     line.set_minor_locator(NullLocator())
 
 
+def from_zero(ax: Axes) -> None:
+    """Show the y axis from zero, with room above the highest point."""
+    ax.set_ylim(0, 1.06 * ax.dataLim.y1 if ax.dataLim.y1 > 0 else 1)
+
+
 def time_unit(longest_s: float) -> tuple[str, float]:
     """Return the unit in which to plot times up to `longest_s`, and its length in s."""
     return ("s", 1.0) if longest_s < 240 else ("min", 60.0) if longest_s < 14_400 else ("h", 3600.0)

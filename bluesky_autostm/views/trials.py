@@ -18,6 +18,7 @@ from bluesky_autostm.views.style import (
     MUTED,
     ORANGE,
     RED,
+    from_zero,
     label,
     legend,
     say,
@@ -50,7 +51,7 @@ def draw_progress(ax: Axes, trials: Sequence[Trial], notices: Sequence[Notice] =
             style: dict[str, Any] = {"colors": color, "linewidths": 0.9, "linestyles": "dashed", "zorder": 1}
             ax.vlines(moments, 0, 1, transform=ax.get_xaxis_transform(), label=name, **style)
     ax.set_xlim(left=0)
-    ax.set_ylim(bottom=0)
+    from_zero(ax)
     label(ax, title, f"microscope time ({unit})", "score")
     legend(ax)
     return None
@@ -67,7 +68,8 @@ def draw_objective(ax: Axes, trials: Sequence[Trial]) -> None:
         window = np.full(_MEAN_OVER, 1 / _MEAN_OVER)
         x, y = (np.convolve(series[scored], window, "valid") for series in (numbers, values))
         ax.plot(x, y, color=INK, linewidth=1.3, label=f"{_MEAN_OVER}-point mean", zorder=4)
-    ax.set_ylim(bottom=min(0, values[scored].min()))
+    if values[scored].min() >= 0:
+        from_zero(ax)
     known = {"score": "score", "bragg_pm": "Bragg amplitude (pm)"}
     same = (
         name for key, name in known.items() if np.array_equal(values, column(trials, key), equal_nan=True)
@@ -130,7 +132,7 @@ def draw_stability(ax: Axes, trials: Sequence[Trial]) -> None:
                 "clip_on": False,
             }
             ax.plot(variances[members], peaks[members], linestyle="", label=name, **style)  # type: ignore[arg-type]
-    ax.set_ylim(bottom=0)
+    from_zero(ax)
     label(ax, title, "variance of the peak among strips (pm²)", "Bragg amplitude (pm)")
     return legend(ax)
 

@@ -87,7 +87,7 @@ def test_chromium_shows_it_whole_at_desktop_and_phone_widths(tuned):
 
 @pytest.mark.parametrize(
     ("scan_id", "words"),
-    [(3, "Final setting"), (4, "these were computed for this report"), (5, "Unfinished The run has no end")],
+    [(3, "Final setting"), (4, "these were computed for this report"), (5, "Unfinished No end is recorded")],
 )
 def test_track_count_and_killed_runs_have_reports(simulated, tmp_path, scan_id, words):
     text = text_of(write_report(simulated[scan_id], tmp_path / "new" / "report.html"))
