@@ -20,7 +20,6 @@ from tests.scoring.images import crystal, passes
 from .scoring_frames import (
     frame_without_lattice,
     microscope,
-    scatter_adsorbates,
     scene,
     settings_grid,
     shortened,
@@ -133,13 +132,12 @@ def tips(count: int = 1000) -> None:
         line_errors += [abs(finding.line - line) for finding in findings if finding.line is not None]
         scope, raster = scene(seed, "unstable")
         seen.setdefault("unstable tip", []).append(_kinds(scope, scope.scan(raster)))
-        if seed >= FIRST_SEED + count // 10:
-            continue
         for tip in ("sharp", "double"):
-            scope = microscope("graphene", seed, 0.5, tip)
-            wide = replace(scope.sample.raster, width_nm=25, height_nm=25, speed_nm_per_s=100)
-            scatter_adsorbates(scope, wide, 10, np.random.default_rng(seed))
-            seen.setdefault(f"{tip} tip, 10 adsorbates in 25 nm", []).append(_kinds(scope, scope.scan(wide)))
+            scope = microscope(LATTICE_SAMPLES[seed % 5], seed, tip=tip)
+            survey = replace(
+                scope.sample.raster, width_nm=20, height_nm=20, lines=128, center_x_nm=seed % 500
+            )
+            seen.setdefault(f"{tip} tip, 20 nm survey", []).append(_kinds(scope, scope.scan(survey)))
     kinds = ("tip_change", "unstable", "double_tip")
     print("| Truth | frames |", " | ".join(kinds), "| any of them |\n|---|---|---|---|---|---|")
     for truth, frames in seen.items():

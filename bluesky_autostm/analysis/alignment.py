@@ -36,8 +36,9 @@ def retrace_shift_px(frame: Frame, retrace: Pass, bins: NDArray) -> NDArray[np.f
     bows = _steps(_MAX_BOW, 0.2 / fastest)
     bowed = np.sum(product * np.exp(1j * turn * bows[:, None, None] * terms[1]), axis=2)
     match = (bowed @ np.exp(1j * turn * shifts)).real
-    # A lattice matches itself a cell further on too: prefer the smaller move.
+    # A lattice matches itself a cell further on too: prefer the smaller move, and one that suits the defects.
     match *= 1 - 0.3 * (shifts / shifts[-1]) ** 2 - 0.05 * (bows[:, None] / _MAX_BOW) ** 2
+    match *= 1 + 0.1 * _defect_match(frame, retrace, wave_per_nm, shifts)
     bow, shift = np.unravel_index(match.argmax(), match.shape)
     fit = np.array([shifts[shift], bows[bow], 0.0])
     curvature = (terms * np.sum(abs(product) * turn**2, axis=0)) @ terms.T
@@ -49,6 +50,17 @@ def retrace_shift_px(frame: Frame, retrace: Pass, bins: NDArray) -> NDArray[np.f
     for _ in range(3):
         shift_at = np.clip(np.polyval(fit[[1, 2, 0]], x + shift_at), -0.2, 0.2)
     return shift_at * columns
+
+
+def _defect_match(frame: Frame, retrace: Pass, wave_per_nm: float, shifts: NDArray) -> NDArray:
+    """From 0 to 1 for each shift: how surely the phases of waves longer than the lattice's agree."""
+    columns, rows = np.minimum(0.8 * wave_per_nm * frame.size_nm, np.array(frame.shape[::-1]) / 2).astype(int)
+    kx, ky = np.arange(2, min(columns, 64)), np.arange(-min(rows, 64), min(rows, 64))[:, None]
+    product = retrace.spectrum.half[ky, kx] * frame.trace.spectrum.half[ky, kx].conj()
+    agreement = (
+        np.sum(product / (abs(product) + 1e-30), axis=0) @ np.exp(2j * np.pi * np.outer(kx, shifts))
+    ).real
+    return np.clip(agreement / max(agreement.max(), 6 * np.sqrt(product.size), 1), 0, 1)
 
 
 def _steps(limit: float, step: float) -> NDArray:

@@ -129,7 +129,7 @@ def assess(
     bases = [one.peaks_per_nm[:2] * frame.size_nm for one in (found.atoms, found.superstructure) if one]
     findings = [
         *tip_faults(frame, disagreement),
-        *double_tip(frame, bins),
+        *double_tip(frame),
         *interference(frame, disagreement, bases, line_time_s),
     ]
     if found.atoms and handbook_nm and not matches_spacing(found.atoms, handbook_nm):

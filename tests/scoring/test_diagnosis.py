@@ -85,7 +85,7 @@ def test_double_tip_shows_on_defects(second_weight, rng):
     scan = passes(crystal(size_nm=(10, 10), shape=shape)[0] + 8 * defects, 0.3, rng)
     messages = [finding.message for finding in findings(scan, size_nm=10)]
     assert len(messages) == bool(second_weight)
-    assert all("0.78 nm away at 37 degrees" in message for message in messages)
+    assert all("0.8 nm away at 37 degrees" in message for message in messages)
 
 
 def test_strip_variance_is_that_of_the_relative_contrast(rng):
