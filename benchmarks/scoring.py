@@ -1,7 +1,4 @@
-"""The image score against real scans and the simulator's truth: `python -m benchmarks.scoring [part ...]`.
-
-Seeds start at 10,000: constants were chosen on lower ones.
-"""
+"""The image score against real scans and the simulator's truth: `python -m benchmarks.scoring [part ...]`."""
 
 import argparse
 import time
@@ -26,7 +23,7 @@ from .scoring_frames import (
 )
 from .scoring_real import real
 
-FIRST_SEED = 10_000
+FIRST_SEED = 10_000  # clear of the seeds on which the finder's constants were chosen
 
 
 def _measured(scope: Microscope, frame: Frame) -> Quality:

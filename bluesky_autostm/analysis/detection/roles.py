@@ -94,5 +94,7 @@ def large_cell(peak_map: PeakMap, strongest: Peaks | None) -> Peaks | None:
     if v @ v > 3 * u @ u or (strongest and not on_lattice(strongest.bins, basis).all()):
         return None
     bins = np.array([u, v, v - u][: 3 if u @ v > 0.12 * u @ u else 2]) * peak_map.frame.size_nm
+    if strongest is None and np.hypot(*bins.T).min() < 4:
+        return None
     measured = peak_map.measure(bins, 0)
     return Peaks(bins, measured.power, measured.contrast)

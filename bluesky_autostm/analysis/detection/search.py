@@ -19,6 +19,7 @@ _SPACING_TOLERANCE = 0.15
 _SPACING_EVIDENCE = 2.5
 _SHAPE_EVIDENCE = 1.5
 _MAX_LATTICES = 6
+_FEW_CYCLES, _IRREGULAR = 4.2, 1.3
 
 
 @dataclass(frozen=True)
@@ -112,9 +113,15 @@ def _distinct(peak_map: PeakMap, candidates: list[Candidate], enough: float) -> 
         if candidate.evidence < enough or coincide(candidate.basis, taken).any():
             continue
         peaks = first_orders(peak_map, candidate.basis)
-        if not coincide(peaks.bins, taken).any():
+        if not coincide(peaks.bins, taken).any() and not _could_be_steps(peaks, peak_map.frame.size_nm):
             lattices.append(peaks)
         taken = np.concatenate([taken, peaks.bins, candidate.basis])
         if len(lattices) == _MAX_LATTICES:
             break
     return lattices
+
+
+def _could_be_steps(peaks: Peaks, size_nm: NDArray) -> bool:
+    """Three or four wavy stripes are periodic both ways too. With so few, only a regular cell convinces."""
+    cycles = np.hypot(*peaks.bins[peaks.power.argmax()])
+    return bool(cycles < _FEW_CYCLES and Lattice(peaks.bins / size_nm).distortion > _IRREGULAR)
