@@ -117,7 +117,7 @@ def assess(
     measured = found.atoms or expected
     bins = measured.peaks_per_nm * frame.size_nm if measured else None
     if bins is not None and np.hypot(*bins.T).min() < 1.5:
-        bins, reason = None, "no lattice: the frame is too small to hold the expected one"
+        found, bins, reason = Found(), None, "no lattice: the frame is too small to hold one"
     disagreement = disagree(frame, bins)
     if bins is None:
         # About the score at which a blind search begins to succeed, over two.

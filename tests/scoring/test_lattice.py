@@ -152,3 +152,18 @@ def test_real_charge_density_wave_is_a_superstructure(scans):
     quality = assess(*arrays("tase2-npy-1"))
     ratios = np.divide(quality.superstructure.constants_nm, quality.lattice.constants_nm)
     assert ratios == pytest.approx(3, rel=0.05)
+
+
+def test_material_does_not_promote_the_harmonics_of_a_miscalibrated_lattice(rng):
+    surface, peaks = crystal(constant_nm=0.246 * np.sqrt(3), width=0.2)
+    quality = assess(passes(surface, 0.1, rng)[0], 4, material="graphene")
+    assert same_peaks(quality.peaks_per_nm, peaks, 0.03)
+    assert [finding.kind for finding in quality.findings] == ["calibration"]
+
+
+def test_material_finds_the_atoms_under_a_stronger_root_three_pattern(rng):
+    atoms, peaks = crystal(constant_nm=0.246, width=0.3)
+    pattern, _ = crystal(constant_nm=0.246 * np.sqrt(3), angle_deg=47, width=0.3)
+    quality = assess(passes(atoms + 2 * pattern, 0.3, rng)[0], 4, material="graphene")
+    assert same_peaks(quality.peaks_per_nm, peaks, 0.03)
+    assert quality.superstructure.constants_nm == pytest.approx((0.426, 0.426), rel=0.01)

@@ -18,6 +18,8 @@ _ENOUGH = 4.0
 _SPACING_TOLERANCE = 0.15
 _SPACING_EVIDENCE = 2.5
 _SHAPE_EVIDENCE = 1.5
+# In log power: how far below the strongest lattice a spacing can still pick another.
+_FAINTER = 2.5
 _MAX_LATTICES = 6
 _FEW_CYCLES, _IRREGULAR = 4.2, 1.3
 
@@ -34,13 +36,8 @@ def search(peak_map: PeakMap, spacing_nm: float | None = None, expected: Lattice
     size_nm = peak_map.frame.size_nm
     candidates = weigh_pairs(peak_map)
 
-    def has_spacing(basis: NDArray) -> bool:
-        return spacing_nm is not None and matches_spacing(Lattice(basis / size_nm), spacing_nm)
-
     lattices = _distinct(peak_map, candidates, _ENOUGH)
-    named = _distinct(
-        peak_map, [one for one in candidates if has_spacing(one.basis)], _ENOUGH - _SPACING_EVIDENCE
-    )
+    named = _named(peak_map, candidates, spacing_nm) if spacing_nm else []
     followed = _follow(peak_map, expected) if expected else None
     if followed is not None:
         atoms = followed
@@ -63,6 +60,15 @@ def search(peak_map: PeakMap, spacing_nm: float | None = None, expected: Lattice
     ]
     coarser = [one for one in lattices if one.cells < 0.6 * atoms.cells] + alike
     return Found(lattice, Lattice(coarser[0].bins / size_nm) if coarser else None, followed is not None)
+
+
+def _named(peak_map: PeakMap, candidates: list[Candidate], spacing_nm: float) -> list[Peaks]:
+    """The lattices of this spacing, but for faint ones: another lattice's harmonics may have it too."""
+    size_nm = peak_map.frame.size_nm
+    strongest = max((one.strength for one in candidates if one.evidence > _ENOUGH), default=-np.inf)
+    strong = [one for one in candidates if one.strength > strongest - _FAINTER]
+    lattices = _distinct(peak_map, strong, _ENOUGH - _SPACING_EVIDENCE)
+    return [one for one in lattices if matches_spacing(Lattice(one.bins / size_nm), spacing_nm)]
 
 
 def _search_turned(frame: Frame, spacing_nm: float | None) -> Found:
