@@ -38,18 +38,17 @@ def find_defects(image: NDArray, fit: Fit, sites: Sites) -> Defects:
     adatom = ((site < 0) & ~grain) | (share > 1 + max(0.5, 5 * robust_sd(share)))
     empty_px = sites.xy_px[~taken & inside(sites.xy_px, image.shape)]
     enclosed = _filled_share(empty_px, sites, taken, image.shape) > _LEAST_FILLED
-    hidden = _covered(empty_px, image, fit, sites) | _in_turnaround(empty_px, sites, image.shape)
+    hidden = _covered(empty_px, image, fit, sites) | _along_bad_edge(empty_px, sites, image.shape)
     return Defects(site, adatom, empty_px[enclosed & ~hidden])
 
 
-def _in_turnaround(empty_px: NDArray, sites: Sites, shape: tuple[int, ...]) -> NDArray:
-    """Mark the empty sites at an end of the lines where many are: the tip sees little just as it turns."""
-    reach_px = sites.spacing.xy_px[0]
-    all_x = sites.xy_px[inside(sites.xy_px, shape), 0]
+def _along_bad_edge(empty_px: NDArray, sites: Sites, shape: tuple[int, ...]) -> NDArray:
+    """Mark the empty sites along an edge where many are: the tip sees little as it starts or turns."""
+    all_px = sites.xy_px[inside(sites.xy_px, shape)]
     marked = np.zeros(len(empty_px), bool)
-    for edge in (0, shape[1] - 1):
-        near = abs(empty_px[:, 0] - edge) < reach_px
-        marked |= near & (near.sum() >= max(3, 0.25 * (abs(all_x - edge) < reach_px).sum()))
+    for axis, edge in ((0, 0), (0, shape[1] - 1), (1, 0), (1, shape[0] - 1)):
+        near, peers = (abs(xy[:, axis] - edge) < sites.spacing.xy_px[axis] for xy in (empty_px, all_px))
+        marked |= near & (near.sum() >= max(4, 0.25 * peers.sum()))
     return marked
 
 

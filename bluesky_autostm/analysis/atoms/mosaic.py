@@ -12,7 +12,7 @@ from .pixels import MIN_SIDE, binned, binned_px, unbinned_px
 from .sites import BEYOND_EDGE
 from .tile import Tile
 
-_FIT_PIXELS = 5  # binning leaves at least this many a spacing; more add time and no precision
+_FIT_PIXELS = 4.9  # binning leaves at least this many a spacing; more add time and no precision
 _TILE_PIXELS = 272
 _OVERLAP = 2.0  # spacings
 _FIRST_WIDTH = 1 / 3  # spacings

@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import distance_transform_edt, median_filter, uniform_filter
+from scipy.ndimage import distance_transform_edt, median_filter, uniform_filter1d
 
 from .errors import DecompositionError
 from .geometry import robust_sd
@@ -46,13 +46,30 @@ def without_plane(image: NDArray) -> NDArray:
     return flat
 
 
+def _triangular(values: NDArray, box_px: NDArray) -> NDArray:
+    """Filter the rows and then the columns, each as rows: striding down a large image is slow."""
+    for width in np.maximum(np.rint(box_px).astype(int) | 1, 3):
+        for _ in range(2):
+            values = uniform_filter1d(values, width, mode="constant")
+        values = np.ascontiguousarray(values.T)
+    return values
+
+
+def coverage(known: NDArray, box_px: NDArray) -> NDArray:
+    """The share of each pixel's surroundings that is `known` and inside the frame."""
+    if not known.all():
+        return _triangular(known.astype(np.float32), box_px)
+    down, along, point = (
+        _triangular(np.ones_like(part, np.float32), box_px)
+        for part in (known[:, :1], known[:1], known[:1, :1])
+    )
+    return down * (along / point)
+
+
 def smoothed(image: NDArray, box_px: NDArray) -> NDArray:
     """A triangular average, reaching `box_px` (x, y) to each side, of the pixels that are not NaN."""
-    size = np.maximum(np.rint(box_px[::-1]).astype(int) | 1, 3)
-    stack = np.array([np.nan_to_num(image), np.isfinite(image)], dtype=image.dtype)
-    for _ in range(2):
-        stack = uniform_filter(stack, size, mode="constant", axes=(1, 2))
-    return stack[0] / np.maximum(stack[1], 1e-4)
+    known = np.isfinite(image)
+    return _triangular(np.where(known, image, 0), box_px) / np.maximum(coverage(known, box_px), 1e-4)
 
 
 def without_background(image: NDArray, box_px: NDArray) -> NDArray:

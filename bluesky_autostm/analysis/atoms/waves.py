@@ -7,7 +7,7 @@ from scipy import fft, ndimage
 from ..lattice import Lattice
 from ..leveling import level
 from .geometry import Spacing
-from .pixels import smoothed, without_background
+from .pixels import coverage, smoothed, without_background
 
 _LEAST_WINDOW = 1.25  # cells; a narrower Gaussian window lets a single defect turn the phase
 _PHASE_NOISE_RAD = 0.2  # the window widens until noise turns the phase no more than this
@@ -76,9 +76,7 @@ def high_pass(image: NDArray, period: Spacing) -> NDArray:
     # Steps and adsorbates can be a hundred times the corrugation: hold each region to the usual power.
     power = smoothed(heights**2, period.xy_px)
     usual = 2 * np.percentile(power[known], 75) + 1e-20
-    margin = int(period.xy_px.max()) + 2
-    cover = smoothed(np.pad(known, margin).astype(np.float32), period.xy_px)[margin:-margin, margin:-margin]
-    fade = np.clip(2 * cover - 1, 0, 1) ** 2
+    fade = np.clip(2 * coverage(known, period.xy_px) - 1, 0, 1) ** 2
     return np.nan_to_num(heights) * fade * np.sqrt(usual / np.maximum(power, usual))
 
 
@@ -89,7 +87,8 @@ class Wave:
         self.k = k
         self._shape = detail.shape
         self._step_px = window_px / 2
-        along, down = (_analyzer(*axis) for axis in zip(detail.shape[::-1], k, window_px, strict=True))
+        along = _analyzer(detail.shape[1], k[0], window_px[0])
+        down = _analyzer(detail.shape[0], k[1], window_px[1])
         field = down @ detail @ along.T
         self._field = field / (np.percentile(abs(field), 80) + 1e-20)
 
@@ -102,13 +101,15 @@ class Wave:
 
     def maps(self) -> tuple[NDArray, NDArray]:
         """The amplitude and the phase, in cycles, at every pixel."""
-        down, along = (
-            np.maximum(1 - abs(np.arange(pixels)[:, None] / step - np.arange(knots)), 0).astype(np.float32)
-            for pixels, step, knots in zip(self._shape, self._step_px[::-1], self._field.shape, strict=True)
-        )
+        down = _interpolator(self._shape[0], self._step_px[1], self._field.shape[0])
+        along = _interpolator(self._shape[1], self._step_px[0], self._field.shape[1])
         field = down @ self._field @ along.T
         y, x = np.indices(self._shape, sparse=True)
         return abs(field), self.k[0] * x + self.k[1] * y + np.angle(field) / (2 * np.pi)
+
+
+def _interpolator(pixels: int, step_px: float, knots: int) -> NDArray:
+    return np.maximum(1 - abs(np.arange(pixels)[:, None] / step_px - np.arange(knots)), 0).astype(np.float32)
 
 
 def _analyzer(pixels: int, k: float, window_px: float) -> NDArray:
