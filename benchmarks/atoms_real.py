@@ -49,8 +49,8 @@ def main(pictures: Path | None) -> None:
             atoms = find_atoms(image)
             seconds = process_time() - start
             back = find_atoms(retrace) if retrace is not None and atoms.cell_px is not None else None
-        except DecompositionError as error:
-            print(f"| {name} | {entry['difficulty']} | {error} | | | | |")
+        except DecompositionError:
+            print(f"| {name} | {entry['difficulty']} | refused | | | | |")
             continue
         label = (entry["expected_atoms"] or 0) * entry.get("atoms_per_cell", 1)
         ratio = f"{len(atoms) / label:.2f}" if label else ""

@@ -50,7 +50,7 @@ def stretch_right_half(xy_px: NDArray) -> NDArray:
 
 def strain() -> None:
     steps = []
-    for seed in SEEDS:
+    for seed in range(100, 120):
         atoms = find_atoms(rough_surface(seed, shear=0.1, displace=stretch_right_half).image)
         x, xx = atoms.xy_px[:, 0], atoms.strain[:, 0]
         steps.append(100 * (np.nanmean(xx[x > 148]) - np.nanmean(xx[x < 108])))

@@ -1,4 +1,4 @@
-"""The minimizer of E(x) = |y - A x|^2 / 2 + lam |x|_1 (Miyama and Hukushima, Eq. 7)."""
+"""The minimizer of E(x) = |y - A x|^2 / 2 + lam |x|_1, the cost function of Miyama and Hukushima."""
 
 from collections.abc import Callable, Iterator
 from itertools import count, islice

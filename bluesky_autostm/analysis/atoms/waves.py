@@ -104,7 +104,7 @@ class Wave:
         down = _interpolator(self._shape[0], self._step_px[1], self._field.shape[0])
         along = _interpolator(self._shape[1], self._step_px[0], self._field.shape[1])
         field = down @ self._field @ along.T
-        y, x = np.indices(self._shape, sparse=True)
+        y, x = np.arange(self._shape[0])[:, None], np.arange(self._shape[1])
         return abs(field), self.k[0] * x + self.k[1] * y + np.angle(field) / (2 * np.pi)
 
 
