@@ -6,7 +6,7 @@ from typing import Protocol
 from .quality import Quality
 
 # Scores of one setting scatter by some 15% between scan sizes and areas, whatever their standard errors.
-_CHANGED_RATIO = 1.4
+CHANGED_RATIO = 1.4
 _CHANGED_SIGMAS = 4.0
 
 _FLAWS = {
@@ -24,7 +24,7 @@ class Scored(Protocol):
     def score_sd(self) -> float: ...
 
 
-def differs(before: Scored, after: Scored, ratio: float = _CHANGED_RATIO) -> bool:
+def differs(before: Scored, after: Scored, ratio: float = CHANGED_RATIO) -> bool:
     """Say whether two scores of one setting lie further apart than one tip can explain."""
     low, high = sorted((before.score, after.score))
     return high > ratio * low and high - low > _CHANGED_SIGMAS * math.hypot(before.score_sd, after.score_sd)

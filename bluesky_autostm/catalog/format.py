@@ -1,8 +1,6 @@
 """What a run holds: the one definition that plans write and every reader follows.
 
-The start document has `autostm_format`, `autostm_version`, `plan_name`, `plan_args`, `limits`, `seed`,
-`policy` (its name), `resumed_from`, `expected_time_s`, `map_axes` (`bias_mV` and `setpoint_pA`) where a
-GP map is recorded, and `sample`, `material` and `tip` where the user named them.
+docs/run-format.md describes it, with the start document.
 """
 
 from collections.abc import Mapping

@@ -3,7 +3,7 @@
 import signal
 import sys
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from bluesky import RunEngine, RunEngineInterrupted
@@ -14,11 +14,10 @@ from bluesky_autostm.catalog import catalog_writer
 
 def run_plan(plan: Any, catalog: Any) -> int:
     """Run `plan` into `catalog`, and return the exit status. One Ctrl-C stops it safely."""
-    engine = RunEngine(call_returns_result=True, context_managers=[])
-    engine.log.logger.disabled = True  # it would print a traceback before the error's one line
+    engine = _engine()
     engine.subscribe(catalog_writer(catalog))
     if sys.stdout.isatty():
-        engine.waiting_hook = ProgressBarManager(delay_draw=2.0)  # type: ignore[assignment]
+        engine.waiting_hook = ProgressBarManager(delay_draw=2.0)
 
     def pause() -> None:
         with suppress(Exception):  # the plan is already on its way out
@@ -30,9 +29,28 @@ def run_plan(plan: Any, catalog: Any) -> int:
 
     previous = signal.signal(signal.SIGINT, on_interrupt)
     try:
-        return 0 if engine(plan).plan_result.outcome == "success" else 2  # type: ignore[union-attr]
+        return 0 if engine(plan).plan_result.outcome == "success" else 2
     except RunEngineInterrupted:
         engine.stop()
         return 130
     finally:
         signal.signal(signal.SIGINT, previous)
+
+
+def rehearse(plan: Any) -> dict[str, Any]:
+    """Return the start document of a plan that has made its checks. Only its reads are carried out."""
+
+    def reads_only() -> Any:
+        with closing(plan):
+            reply = None
+            while (message := plan.send(reply)).command != "open_run":
+                reply = (yield message) if message.command in ("read", "locate", "wait_for") else None
+            return message.kwargs
+
+    return _engine()(reads_only()).plan_result
+
+
+def _engine() -> Any:
+    engine = RunEngine(call_returns_result=True, context_managers=[])
+    engine.log.logger.disabled = True  # it would print a traceback before the error's one line
+    return engine

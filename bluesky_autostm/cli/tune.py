@@ -2,8 +2,6 @@
 
 import argparse
 import os
-import time
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     from bluesky_autostm import open_catalog, tune
     from ophyd_devices.stm import EpicsSTM, Limits, NanonisSTM
 
-    from ._running import run_plan
+    from ._running import rehearse, run_plan
 
     if not (args.resume or (args.bias_mV and args.setpoint_pA)):
         raise ValueError("Give the ranges to search, such as --bias-mV 10 510 --setpoint-pA 50 2000.")
@@ -71,19 +69,11 @@ def run(args: argparse.Namespace) -> int:
     try:
         plan = tune(stm, args.bias_mV, args.setpoint_pA, **options)
         if args.dry_run:
-            print(_describe(stm, _rehearse(plan), args.catalog))
+            print(_describe(stm, rehearse(plan), args.catalog))
             return 0
         return run_plan(plan, open_catalog(args.catalog))
     finally:
         stm.destroy()
-
-
-def _rehearse(plan: Any) -> dict[str, Any]:
-    """Return the start document of a plan that has made its checks. No message reaches the instrument."""
-    with closing(plan):
-        while (message := next(plan)).command != "open_run":
-            time.sleep(0.01)  # the checks run in a thread, which the plan polls
-        return message.kwargs
 
 
 def _describe(stm: "STM", start: dict[str, Any], catalog: str) -> str:

@@ -1,7 +1,7 @@
 """Bluesky plans that tune, track and care for the tip."""
 
 from ._condition_tip import condition_tip
-from ._tip_care import Conditioning
+from ._conditioning import Conditioning
 from ._track import track
 from ._tune import tune
 

@@ -2,14 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from bluesky_autostm.callbacks import Notifier
 from ophyd_devices.stm import STM
-
-from ._session import Session
-from ._tip_care import Conditioning, TipCare
 
 
 def require_stm(stm: Any) -> None:
@@ -17,19 +14,24 @@ def require_stm(stm: Any) -> None:
         raise TypeError(f"The first argument must be the microscope, an EpicsSTM or NanonisSTM, not {stm!r}.")
 
 
+def given(**arguments: Any) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
 def require_positive(**arguments: Any) -> None:
-    """Refuse whichever of the arguments are given, but are not numbers above 0."""
     for name, value in arguments.items():
-        if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        if not (isinstance(value, Real) and 0 < float(value) < math.inf):
             raise ValueError(f"{name} must be a number above 0, not {value!r}.")
+
+
+def require_count(**arguments: Any) -> None:
+    for name, value in arguments.items():
+        if not (isinstance(value, Integral) and int(value) > 0):
+            raise ValueError(f"{name} must be a whole number above 0, not {value!r}.")
 
 
 def notifier_for(notify: Any) -> Notifier | None:
     return notify if isinstance(notify, Notifier | None) else Notifier(notify)
-
-
-def care_for(session: Session, bounds: Conditioning | None) -> TipCare | None:
-    return TipCare(session, bounds) if bounds else None
 
 
 def stored_ranges(arguments: Mapping[str, Any]) -> dict[str, list[float] | None]:

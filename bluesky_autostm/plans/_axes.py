@@ -5,6 +5,7 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 from bluesky import plan_stubs as bps
 from bluesky.protocols import Checkable, Movable
 from bluesky.utils import MsgGenerator
@@ -31,6 +32,8 @@ class Axes:
                     f'{getattr(axis, "name", axis)!r} cannot be an axis. Use "speed", "gain", '
                     "or another movable device itself, rather than its name."
                 )
+            if np.shape(bounds) != (2,):
+                raise ValueError(f"An axis needs its range as (lowest, highest), not {bounds!r}.")
             if isinstance(movable, Checkable):
                 for end in bounds:
                     movable.check_value(end)
@@ -47,7 +50,8 @@ class Axes:
         """Return `scan` at the setting's speed, so that its duration is known before it starts."""
         return replace(scan, speed_nm_per_s=setting["speed"]) if "speed" in self._movables else scan
 
-    def move(self, setting: Mapping[str, float], *, speed: bool = True) -> MsgGenerator[None]:
+    def move(self, setting: Mapping[str, float]) -> MsgGenerator[None]:
+        """Move every axis but the speed, which is set with the scan."""
         for name, movable in self._movables.items():
-            if speed or movable is not self._speed:
+            if movable is not self._speed:
                 yield from bps.mv(movable, setting[name])

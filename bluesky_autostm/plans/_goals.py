@@ -5,19 +5,30 @@ has given it before; elsewhere any clear gain ends the pulses, and the search ta
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from bluesky_autostm.catalog.format import Trial
 
 from ._history import harmed_tip, is_clean, resistance_MOhm, setting_of
-from ._tip_care import Goal
 
 _CLEAR_GAIN = 2.0
 _BIAS_BANDS = 4
 
 
-def conditioning_goal(trials: Sequence[Trial], least_score: float) -> Goal | None:
-    """Return the goal, at settings that have not harmed the tip; None if there are none."""
+@dataclass(frozen=True)
+class Goal:
+    """When to stop pulsing: once one of `settings` gives a flawless image that scores `least_score`."""
+
+    settings: Sequence[Mapping[str, float]]
+    least_score: float | None  # None asks for no lattice at all
+
+
+def conditioning_goal(trials: Sequence[Trial], least_score: float, *, faint: bool) -> Goal | None:
+    """Return the goal, at settings that have not harmed the tip; None if there are none.
+
+    `faint` says that a whole search found too little contrast, rather than a flaw in the images.
+    """
     harmful = [trial for trial in trials if harmed_tip(trial, trials)]
     floor_MOhm = max((resistance_MOhm(trial) for trial in harmful if trial.hazard == "crash"), default=0)
     unsafe = [setting_of(trial) for trial in harmful]
@@ -32,9 +43,9 @@ def conditioning_goal(trials: Sequence[Trial], least_score: float) -> Goal | Non
             # Not the very best, which may lie on the verge of instability, but one that has a margin.
             ample = [trial for trial in seen if trial.score >= (best.score + least_score) / 2]
             return Goal([setting_of(max(ample, key=resistance_MOhm))], least_score)
-        if clean[-1].tip_epoch == tried[-1].tip_epoch:
+        if faint:
             return Goal([setting_of(best)], min(least_score, _CLEAR_GAIN * best.score))
-    elif clean and clean[-1].tip_epoch == tried[-1].tip_epoch:
+    elif clean and faint:
         return Goal([setting_of(trial) for trial in _closest_in_each_band(clean)], 0.0)
     return Goal([setting_of(max(tried, key=resistance_MOhm))], None) if tried else None
 

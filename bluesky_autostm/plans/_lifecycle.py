@@ -17,7 +17,7 @@ from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.catalog import format as stored
 from bluesky_autostm.catalog.format import Frame, Outcome, Result, Trial
 from bluesky_autostm.catalog.frames import decompose_frame
-from ophyd_devices.stm import STM, Interrupted, ManualChange, SafeState, STMError, TipCrash
+from ophyd_devices.stm import Interrupted, ManualChange, SafeState, STMError, TipCrash
 
 from ._history import setting_of
 from ._resuming import NAMES
@@ -35,11 +35,11 @@ class Ending:
     reason: str
     best: Trial | None = None
     confidence: float = math.nan
-    to_decompose: Frame | None = None  # the image of `best`
+    frame: Frame | None = None  # the image of `best`, whose atoms are to be stored
 
 
 def start_document(
-    stm: STM,
+    session: Session,
     plan_name: str,
     plan_args: Mapping[str, Any],
     names: Mapping[str, Any],
@@ -53,8 +53,9 @@ def start_document(
         "autostm_version": version("bluesky-autostm"),
         "plan_name": plan_name,
         "plan_args": dict(plan_args),
-        "limits": asdict(stm.limits),
-        "detectors": [stm.name],
+        "limits": asdict(session.stm.limits),
+        "full_scan": asdict(session.full_scan),
+        "detectors": [session.stm.name],
         "resumed_from": resumed[-1].start["uid"] if resumed else "",
         **more,
     }
@@ -84,6 +85,7 @@ class _Run:
         self._stm = session.stm
         self._start = start
         self._notifier = notifier
+        self._request: Exception | None = None  # to stop or abort, made while the run was ending
 
     def plan(self, body: Callable[[], MsgGenerator[Ending]]) -> MsgGenerator[Result]:
         failure: Exception | None = None
@@ -96,6 +98,7 @@ class _Run:
                 failure = _cause(error)
                 ending = Ending(_outcome(failure), _reason(failure))
             result = yield from self._wind_up(ending)
+            failure = failure or self._request
         except GeneratorExit:
             # A halt allows no more messages; the RunEngine has unstaged the device, which makes it safe.
             self._tell(self._result(Ending("interrupted", "halted"), self._stm.safe_state or _UNKNOWN))
@@ -107,6 +110,8 @@ class _Run:
             if not isinstance(error, RunEngineControlException) and result.outcome != "fault":
                 result = replace(result, outcome="fault", reason=f"its result was not stored: {error}")
         self._tell(result)
+        if failure is None and result.outcome == "fault":
+            failure = STMError(result.reason)
         if failure is None and not result.safe:
             failure = STMError(f"Check the microscope. It is left: {result.left_as}")
         if failure is None:
@@ -124,23 +129,36 @@ class _Run:
 
     def _wind_up(self, ending: Ending) -> MsgGenerator[Result]:
         session, stm = self._session, self._stm
-        setting = setting_of(ending.best) if ending.best else session.start
+        setting = setting_of(ending.best) if ending.best else self._home()
         self._fall_back_to(setting)
         troubles = yield from self._attempt(self._drop_open_event())
         troubles += yield from self._attempt(in_thread(lambda: stm.stop(success=True)))
         troubles += yield from self._attempt(in_thread(stm.secure, stm.fallback))
         troubles += yield from self._attempt(bps.unstage(stm))
         safe = stm.safe_state or _UNKNOWN
-        if safe.confirmed and ending.outcome not in ("manual_change", "crash"):
+        if safe.confirmed and ending.outcome != "manual_change":
+            troubles += yield from self._attempt(self._leave_frame(setting))
             troubles += yield from self._attempt(session.axes.move(setting))
         for trouble in troubles:
             logger.warning("While ending the run: %s", trouble)
         with suppress(STMError):
             session.now_s()
-        if ending.best and ending.to_decompose:
-            for trouble in (yield from self._attempt(_decompose(session, ending.best, ending.to_decompose))):
+        if ending.best and ending.frame and not self._request:
+            for trouble in (yield from self._attempt(_decompose(session, ending.best, ending.frame))):
                 yield from self._attempt(session.notice("info", f"No atoms are stored: {trouble}"))
         return self._result(ending, safe)
+
+    def _home(self) -> Mapping[str, float]:
+        """Return the setting to go back to. If that lies outside the limits, the first trial's is nearest."""
+        start, trials = self._session.start, self._session.own_trials
+        if self._stm.limits.allows(start["bias_mV"], start["setpoint_pA"]) or not trials:
+            return start
+        return start | {"bias_mV": trials[0].bias_mV, "setpoint_pA": trials[0].setpoint_pA}
+
+    def _leave_frame(self, setting: Mapping[str, float]) -> MsgGenerator[None]:
+        """The device restores the frame that it found, which lacks any tuned speed or followed drift."""
+        if (scan := self._session.scan_for(setting)) != self._stm.scan.settings():
+            yield from bps.mv(self._stm.scan, scan)
 
     @staticmethod
     def _drop_open_event() -> MsgGenerator[None]:
@@ -148,10 +166,11 @@ class _Run:
             yield from bps.drop()
         yield from bps.checkpoint()  # a pause from here on must not replay the last trial
 
-    @staticmethod
-    def _attempt(step: MsgGenerator[Any]) -> MsgGenerator[list[str]]:
+    def _attempt(self, step: MsgGenerator[Any]) -> MsgGenerator[list[str]]:
         try:
             yield from step
+        except RunEngineControlException as request:
+            self._request = request
         except Exception as error:
             return [_reason(_cause(error))]
         return []

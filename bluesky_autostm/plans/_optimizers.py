@@ -4,7 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from bluesky_autostm.optimization import Decision
+from bluesky_autostm.optimization.hazards import Region, region_of
 from ophyd_devices.stm import Limits
 
 _MOST_REFUSALS = 100
@@ -14,7 +17,8 @@ class Foreign:
     """Gives another optimizer the `Tuner`'s manners.
 
     It may name its parameters `bias_mV` and `setpoint_pA`, or after the device's signals. A suggestion
-    outside the limits never reaches the instrument: it goes back as a score of 0.
+    outside the limits, or in a region that harmed the tip, never reaches the instrument: it goes back as
+    a score of 0.
     """
 
     def __init__(self, optimizer: Any, limits: Limits, aliases: Mapping[str, str]) -> None:
@@ -24,6 +28,8 @@ class Foreign:
         self._limits = limits
         self._aliases = aliases
         self._suggestion: Mapping[str, Any] = {}
+        self._forbidden: list[Region] = []
+        self._harmless = np.empty((0, 2))
 
     @property
     def stop_reason(self) -> str:
@@ -38,27 +44,44 @@ class Foreign:
         for _ in range(_MOST_REFUSALS):
             (self._suggestion,) = self._optimizer.suggest(num_points)
             point = {"effort": 1.0} | self._renamed(self._suggestion)
-            if self._limits.allows(point["bias_mV"], point["setpoint_pA"]):
+            if self._is_open(point):
                 return [point]
-            self.ingest([{"_id": point["_id"], "score": 0.0, "score_sd": math.nan}])
+            self._optimizer.ingest([{"_id": point["_id"], "score": 0.0}])
         raise ValueError(
-            f"{_MOST_REFUSALS} suggestions in a row were outside the limits. Narrow the optimizer's bounds."
+            f"{_MOST_REFUSALS} suggestions in a row were not allowed. Narrow the optimizer's bounds."
         )
 
     def ingest(self, outcomes: list[dict[str, Any]]) -> None:
         (outcome,) = outcomes
+        if outcome["hazard"]:
+            self.forbid(outcome, outcome["hazard"])
+            outcome = outcome | {"score": 0.0}  # or it would ask for the same setting again
+        else:
+            self._harmless = np.vstack([self._harmless, _junction(outcome)])
         if outcome["score"] is not None and math.isfinite(outcome["score"]):
             self._optimizer.ingest([{"_id": outcome["_id"], "score": outcome["score"]}])
         elif hasattr(self._optimizer, "register_failures"):
             self._optimizer.register_failures([self._suggestion])
 
+    def forbid(self, setting: Mapping[str, float], hazard: str) -> None:
+        least_log_r = math.log(self._limits.min_resistance_MOhm)
+        self._forbidden.append(
+            region_of(hazard, _junction(setting), self._harmless, self._forbidden, least_log_r)
+        )
+
     def explain(self, _id: Any) -> Decision:
         return Decision("")
 
     def get_best_points(self) -> list[tuple[Any, dict[str, Any], Any]]:
-        return [
+        best = [
             (_id, self._renamed(point), outcome) for _id, point, outcome in self._optimizer.get_best_points()
         ]
+        return [each for each in best if self._is_open(each[1])]
+
+    def _is_open(self, point: Mapping[str, Any]) -> bool:
+        junction = _junction(point)
+        closed = any(region.contains(junction[None])[0] for region in self._forbidden)
+        return bool(self._limits.allows(*junction)) and not closed
 
     def _renamed(self, point: Mapping[str, Any]) -> dict[str, Any]:
         renamed = {self._aliases.get(key, key): value for key, value in point.items()}
@@ -67,3 +90,7 @@ class Foreign:
                 f"The optimizer suggested {dict(point)}. Name its parameters bias_mV and setpoint_pA."
             )
         return renamed
+
+
+def _junction(setting: Mapping[str, Any]) -> np.ndarray:
+    return np.array([setting["bias_mV"], setting["setpoint_pA"]], float)

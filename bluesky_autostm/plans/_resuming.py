@@ -5,6 +5,7 @@ from os import PathLike
 from typing import Any
 
 from bluesky_autostm.catalog import StoredRun, open_catalog
+from ophyd_devices.stm import ScanSettings
 
 NAMES = ("sample", "material", "tip")
 
@@ -17,6 +18,8 @@ def as_catalog(catalog: Any, purpose: str) -> Any:
 
 def runs_to_resume(resume: Any, catalog: Any, plan_name: str) -> list[StoredRun]:
     """Return the run named by `resume` and those that it resumed in turn, the oldest first."""
+    if isinstance(resume, bool):
+        raise ValueError("resume names the run to carry on from. Give its uid, or the run itself.")
     runs: list[StoredRun] = []
     while resume is not None:
         if isinstance(resume, str | int):
@@ -44,3 +47,10 @@ def carried_over(
     start = resumed[-1].start if resumed else {}
     sources = (given, start.get("plan_args", {}), {name: start.get(name) for name in NAMES}, defaults)
     return {name: next((s[name] for s in sources if s.get(name) is not None), None) for name in given}
+
+
+def unrestored_scan(resumed: Sequence[StoredRun]) -> ScanSettings | None:
+    """Return the last run's full frame if it could not put it back, and may have left a short scan set."""
+    if not resumed or ((result := resumed[-1].result) and result.safe):
+        return None
+    return ScanSettings(**resumed[-1].start["full_scan"])

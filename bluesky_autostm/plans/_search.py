@@ -17,7 +17,7 @@ from ._goals import conditioning_goal
 from ._history import harmed_tip, is_clean, is_suspect, outcome_of, setting_of
 from ._lifecycle import Ending
 from ._optimizers import Foreign
-from ._session import Session
+from ._session import CHECK_EFFORT, OutOfTime, Session
 from ._stubs import Record, in_thread
 from ._tip_care import TipCare
 
@@ -26,8 +26,8 @@ Optimizer = Tuner | Foreign
 MakeOptimizer = Callable[[Sequence[Mapping[str, Any]], Mapping[str, float] | None], Optimizer]
 
 _REFERENCE_EVERY = 12  # trials
-_REFERENCE_EFFORT = 1 / 8
 _MOST_FRESH_STARTS = 12
+_MOST_CHANGES_IN_A_ROW = 3
 MOST_TRIALS = 500
 _WORN_SHARE = 0.5  # a tip that keeps less of its score through a change needs conditioning
 
@@ -63,43 +63,56 @@ class Search:
         self._optimizer: Optimizer
         self._by_id: dict[Any, Trial] = {}
         self._trials_left = 0
+        self._faint = False  # the last complaint is of too little contrast, and not of a flaw
+        self._cut_short = False  # by the budget or the count, so that a faint image proves nothing
         self.best_score = 0.0  # that any tip of this run has been seen to reach
 
     def run(self, start: Mapping[str, float] | None = None) -> MsgGenerator[Ending]:
         """Search, and end with a full frame at the best setting, or with the reason why there is none."""
-        self._trials_left = self._max_trials
-        for _ in range(_MOST_FRESH_STARTS):
-            yield from in_thread(self._rebuild, start)
-            try:
-                ending = yield from self._confirm((yield from self._explore()))
-            except _TipChanged as change:
-                ending = Ending("needs_conditioning", change.complaint) if change.complaint else None
-            if ending and ending.outcome not in ("needs_conditioning", "no_lattice"):
-                return ending
-            reference = yield from in_thread(self._reference)
-            start = setting_of(reference) if reference else start
-            if ending and (failed := (yield from self._mend(ending))):
-                return failed
-        return Ending(
-            "needs_conditioning", "the tip keeps changing; condition it, or raise the least resistance"
-        )
+        self._trials_left, changes = self._max_trials, 0
+        try:
+            for _ in range(_MOST_FRESH_STARTS):
+                self._cut_short = self._faint = False
+                yield from in_thread(self._rebuild, start)
+                try:
+                    ending = yield from self._confirm((yield from self._explore()))
+                except _TipChanged as change:
+                    changes += 1
+                    restless = "it keeps changing" if changes >= _MOST_CHANGES_IN_A_ROW else ""
+                    ending = Ending("needs_conditioning", change.complaint or restless)
+                if ending.outcome not in ("needs_conditioning", "no_lattice"):
+                    return ending
+                reference = yield from in_thread(self._reference)
+                start = setting_of(reference) if reference else start
+                if ending.reason:
+                    if failed := (yield from self._mend(ending)):
+                        return failed
+                    changes = 0
+        except OutOfTime:
+            reason = "a frame was lost, and the budget has no room to repeat it"
+            best = yield from in_thread(self._reference)
+            return Ending("success" if best else "fault", reason, best)
+        return Ending("needs_conditioning", f"the tip lasted through none of {_MOST_FRESH_STARTS} searches")
 
     @property
     def _least_score(self) -> float:
         """What a tip must score at its best setting, not to need conditioning."""
-        return max(self._care.bounds.good_score if self._care else 0.0, _WORN_SHARE * self.best_score)
+        good_score = self._care.bounds.good_score if self._care and self._session.resolves_atoms else 0.0
+        return max(good_score, _WORN_SHARE * self.best_score)
 
     def _mend(self, ending: Ending) -> MsgGenerator[Ending | None]:
         """Condition a tip that `ending` complains of. Return how the run ends if the tip stays bad."""
-        goal = conditioning_goal(self._session.trials, self._least_score)
-        if self._care is None or goal is None:
+        session = self._session
+        if ending.outcome == "no_lattice" and self._cut_short:
+            return ending
+        if ending.outcome == "no_lattice" and not (session.resolves_atoms or self.best_score):
+            return replace(ending, reason=f"{ending.reason}; try a smaller frame, or more pixels")
+        goal = conditioning_goal(session.trials, self._least_score, faint=self._faint)
+        if self._care is None or goal is None or self._trials_left <= 0:
+            doubt = ". If there is one, the tip needs conditioning" if ending.outcome == "no_lattice" else ""
             cure = "" if self._care else "; run condition_tip, or pass conditioning=True"
-            if ending.outcome == "no_lattice":
-                return replace(
-                    ending, reason=f"{ending.reason}. If there is one, the tip needs conditioning{cure}"
-                )
-            return replace(ending, reason=f"the tip needs conditioning: {ending.reason}{cure}")
-        yield from self._session.notice("info", f"Conditioning the tip: {ending.reason}.")
+            return replace(ending, reason=ending.reason + doubt + cure)
+        yield from session.notice("info", f"Conditioning the tip: {ending.reason}.")
         gave_up = yield from self._care.condition(goal)
         return replace(ending, reason=f"{ending.reason}, and {gave_up}") if gave_up else None
 
@@ -113,9 +126,9 @@ class Search:
             optimizer.forget_scores()  # a Tuner of the user's own outlives the tip
             self._by_id = {f"stored {n}": t for n, t in enumerate(scored) if t.tip_epoch == epoch}
             optimizer.ingest([self._outcome(trial) | {"_id": _id} for _id, trial in self._by_id.items()])
-            for trial in trials:
-                if (is_suspect if trial.tip_epoch == epoch else harmed_tip)(trial, trials):
-                    optimizer.forbid(setting_of(trial), trial.hazard)
+        for trial in trials:
+            if (is_suspect if trial.tip_epoch == epoch else harmed_tip)(trial, trials):
+                optimizer.forbid(setting_of(trial), trial.hazard)
 
     def _explore(self) -> MsgGenerator[str]:
         """Take trials until there is a reason to stop, and return it."""
@@ -126,10 +139,12 @@ class Search:
             if reason := (yield from in_thread(lambda: self._optimizer.stop_reason)):
                 return reason
             if self._trials_left <= 0:
+                self._cut_short = True
                 return f"it took {self._max_trials} trials, the most allowed"
             (point,) = yield from in_thread(self._optimizer.suggest, 1)
             scan = session.scan_for(point, point["effort"])
             if not session.affords(scan, session.scan_for(point)):
+                self._cut_short = True
                 return "the budget of microscope time is spent"
             decision = self._optimizer.explain(point["_id"])
             trial = (yield from session.measure(point, scan, "trial", decision)).trial
@@ -172,7 +187,7 @@ class Search:
                 raise _TipChanged
             return
         setting = setting_of(reference)
-        scan = session.scan_for(setting, min(reference.effort, _REFERENCE_EFFORT))
+        scan = session.scan_for(setting, min(reference.effort, CHECK_EFFORT))
         for _ in range(2):  # one odd frame is no proof
             if not session.affords(scan, session.scan_for(setting)):
                 return
@@ -189,16 +204,17 @@ class Search:
         points = yield from in_thread(self._optimizer.get_best_points)
         tried = list(self._by_id.values())
         if not points or not any(trial.has_lattice and is_clean(trial) for trial in tried):
-            if any(trial.hazard == "unstable" for trial in tried) and not any(map(is_clean, tried)):
-                return Ending("needs_conditioning", "it is unstable at every setting tried")
+            if not points and any(trial.hazard in ("unstable", "tip_change") for trial in tried):
+                return Ending("needs_conditioning", "it is unstable even at the gentlest settings")
             if not points:
                 return Ending("fault", f"no setting could be scored: {reason}")
             if not session.has_own_objective:
-                return Ending("no_lattice", f"no lattice showed in {len(tried)} trials")
+                self._faint, why = True, f": {reason}" if self._cut_short else ""
+                return Ending("no_lattice", f"no lattice showed in {len(tried)} trials{why}")
         ((_, setting, _), *_) = points
         reference = yield from in_thread(self._reference)
         confidence = yield from in_thread(lambda: self._optimizer.confidence)
-        if self._care and (yield from self._care.is_double(setting)):
+        if self._care and not self._cut_short and (yield from self._care.is_double(setting)):
             return Ending("needs_conditioning", "it is double")
         scan = session.scan_for(setting)
         if not session.affords(scan):
@@ -210,7 +226,9 @@ class Search:
             self._trials_left -= 1
             yield from self._learn(f"confirm {trial.number}", trial)
             return (yield from self._confirm((yield from self._explore())))
-        if complaint := shortfall(quality, self._least_score) if self._least_score else flaw(quality):
+        judged = self._least_score and not self._cut_short
+        if complaint := flaw(quality) or (judged and shortfall(quality, self._least_score)):
+            self._faint = not flaw(quality)
             return Ending("needs_conditioning", f"at its best setting {complaint}")
         self.best_score = max(self.best_score, trial.score)
         return Ending("success", reason, trial, confidence, frame)

@@ -21,13 +21,20 @@ from ophyd_devices.stm import STM, FrameLost, ScanSettings, TipCrash, WriteRefus
 
 from ._axes import Axes
 from ._history import clearest_lattice
+from ._resuming import unrestored_scan
 from ._stubs import Record, in_thread, save_event
 
 Objective = str | Callable[[Frame, Quality], float | tuple[float, float]]
 
+CHECK_EFFORT = 1 / 8  # of a scan that checks the tip
+_COARSEST_PIXEL_NM = 0.085  # with which the finest lattices still show
 _MOST_LOST_IN_A_ROW = 3
 _NO_DECISION = Decision("")
 _ASSUMED_OVERHEAD_S = 3.0  # ramp, settling and the trip to the frame, until a trial has shown more
+
+
+class OutOfTime(Exception):
+    """The budget has no room for a frame that is needed."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,7 @@ class Session:
         self.stm = stm
         self.has_own_objective = callable(objective)
         self.axes = axes or Axes(stm)
-        self.full_scan: ScanSettings = stm.scan.settings()
+        self.full_scan: ScanSettings = unrestored_scan(resumed) or stm.scan.settings()
         stm.limits.check_scan(self.full_scan)
         self.start = dict(zip(("bias_mV", "setpoint_pA"), stm.setting(), strict=True))
         self.trials = list(earlier)
@@ -92,10 +99,18 @@ class Session:
         self.elapsed_s = self.stm.clock.now_s() - self._began_s
         return self.elapsed_s
 
+    @property
+    def resolves_atoms(self) -> bool:
+        """Whether the frame's pixels are fine enough for a missing lattice to say something of the tip."""
+        scan = self.full_scan
+        return max(scan.width_nm / scan.pixels, scan.height_nm / scan.lines) <= _COARSEST_PIXEL_NM
+
+    def cost_s(self, *scans: ScanSettings) -> float:
+        return sum(self._slowness * scan.duration_s + self._overhead_s for scan in scans)
+
     def affords(self, *scans: ScanSettings) -> bool:
         """Say whether the budget has room for these scans, and for the last ramp."""
-        needed_s = sum(self._slowness * scan.duration_s + self._overhead_s for scan in scans)
-        return self.now_s() + needed_s + self._overhead_s <= self.budget_s
+        return self.now_s() + self.cost_s(*scans) + self._overhead_s <= self.budget_s
 
     def scan_for(self, setting: Mapping[str, float], effort: float = 1.0) -> ScanSettings:
         """Return the scan that spends `effort`, a share of a full frame's time, at `setting`."""
@@ -164,12 +179,14 @@ class Session:
                 return measurement.trial, measurement.frame, measurement.quality
             if measurement.trial.hazard == "z_dive":
                 raise ZDive(measurement.trial.diagnosis)
+            if not self.affords(scan):
+                raise OutOfTime
 
     def _acquire(self, setting: Mapping[str, float], scan: ScanSettings) -> MsgGenerator[None]:
         yield from bps.checkpoint()
         yield from bps.mv(self.stm.junction, (setting["bias_mV"], setting["setpoint_pA"]))
         yield from bps.mv(self.stm.scan, scan)
-        yield from self.axes.move(setting, speed=False)
+        yield from self.axes.move(setting)
         yield from bps.trigger(self.stm, wait=True)
 
     def _learn_timing(self, scan: ScanSettings, frame: Frame, spent_s: float) -> None:

@@ -3,22 +3,32 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
-from bluesky import plan_stubs as bps
 from bluesky.utils import MsgGenerator
 
+from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.catalog.format import Result
 from bluesky_autostm.optimization import Tuner
 from ophyd_devices.stm import STM
 
-from ._arguments import care_for, nearby_ranges, notifier_for, require_positive, require_stm, stored_ranges
+from ._arguments import (
+    given,
+    nearby_ranges,
+    notifier_for,
+    require_count,
+    require_positive,
+    require_stm,
+    stored_ranges,
+)
+from ._conditioning import Conditioning
 from ._lifecycle import start_document, supervised
 from ._resuming import carried_over, runs_to_resume
 from ._search import Search
 from ._session import Session
 from ._stubs import in_thread
-from ._tip_care import Conditioning
+from ._tip_care import TipCare
 from ._tracking import Tracking
 
 _NEARBY = 2.0  # without ranges, re-tuning stays within this factor of the present setting
@@ -78,15 +88,16 @@ def track(
         Further metadata.
     """
     require_stm(stm)
-    require_positive(duration_s=duration_s, frames=frames, tolerance=tolerance, max_drift_nm=max_drift_nm)
+    require_positive(**given(duration_s=duration_s), tolerance=tolerance, max_drift_nm=max_drift_nm)
+    require_count(**given(frames=frames))
     if tolerance >= 1:
         raise ValueError(f"tolerance is a share of the score, such as 0.2; {tolerance:g} is too large.")
     notifier, bounds = notifier_for(notify), Conditioning.from_argument(conditioning)
     resumed = yield from in_thread(runs_to_resume, resume, catalog, "track")
     session = yield from in_thread(lambda: Session(stm, budget_s=None, resumed=resumed))
-    given: dict[str, Any] = {"bias_mV": bias_mV, "setpoint_pA": setpoint_pA}
-    given |= {"sample": sample, "material": material, "tip": tip}
-    chosen = carried_over(given, resumed, nearby_ranges(session.start, _NEARBY, _NEARBY))
+    stated: dict[str, Any] = {"bias_mV": bias_mV, "setpoint_pA": setpoint_pA}
+    stated |= {"sample": sample, "material": material, "tip": tip}
+    chosen = carried_over(stated, resumed, nearby_ranges(session.start, _NEARBY, _NEARBY))
     if duration_s is None and frames is None:
         duration_s, frames = _what_is_left(resumed[-1]) if resumed else (None, None)
     if duration_s is None and frames is None:
@@ -98,7 +109,7 @@ def track(
         return Tuner(*ranges, start=begin, seed=seed, allowed=stm.limits.allows, history=hints)
 
     map_axes = make_tuner([], None).map_axes
-    search = Search(session, make_tuner, care_for(session, bounds))
+    search = Search(session, make_tuner, TipCare(session, bounds) if bounds else None)
     tracking = yield from in_thread(Tracking, session, search, resumed, tolerance, max_drift_nm)
     if not session.affords(session.full_scan):
         raise ValueError(
@@ -114,19 +125,12 @@ def track(
     }
     expected_s = min(session.budget_s, (frames or math.inf) * session.full_scan.duration_s)
     more = {"seed": seed, "policy": "auto", "map_axes": map_axes, "expected_time_s": expected_s}
-    document = start_document(stm, "track", plan_args, chosen, md, resumed, **more)
-    result = yield from supervised(
-        session, lambda: tracking.run(frames or math.inf), document, notifier=notifier, verbose=verbose
-    )
-    if (
-        result.outcome == "success"
-    ):  # the device has put back the frame's old center, and the area has left it
-        last = session.scan_for(session.start)
-        yield from bps.mv(stm.scan.center, (last.center_x_nm, last.center_y_nm))
-    return result
+    document = start_document(session, "track", plan_args, chosen, md, resumed, **more)
+    body = partial(tracking.run, frames or math.inf)
+    return (yield from supervised(session, body, document, notifier=notifier, verbose=verbose))
 
 
-def _what_is_left(run: Any) -> tuple[float | None, int | None]:
+def _what_is_left(run: StoredRun) -> tuple[float | None, int | None]:
     """Return the time and the frames that a run had still to go."""
     duration_s, frames = (run.start["plan_args"][name] for name in ("duration_s", "frames"))
     if duration_s is not None and run.trials:

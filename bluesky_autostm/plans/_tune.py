@@ -12,15 +12,16 @@ from bluesky_autostm.catalog.format import Result
 from bluesky_autostm.optimization import Tuner
 from ophyd_devices.stm import STM
 
-from ._arguments import care_for, notifier_for, require_positive, require_stm, stored_ranges
+from ._arguments import given, notifier_for, require_count, require_positive, require_stm, stored_ranges
 from ._axes import Axes
+from ._conditioning import Conditioning
 from ._lifecycle import Ending, start_document, supervised
 from ._optimizers import Foreign
 from ._resuming import as_catalog, carried_over, runs_to_resume
 from ._search import MOST_TRIALS, Optimizer, Search
 from ._session import Session
 from ._stubs import POOL, in_thread
-from ._tip_care import Conditioning
+from ._tip_care import TipCare
 
 
 def tune(
@@ -100,19 +101,20 @@ def tune(
         Further metadata.
     """
     require_stm(stm)
-    require_positive(budget_s=budget_s, max_trials=max_trials)
+    require_positive(**given(budget_s=budget_s))
+    require_count(max_trials=max_trials)
+    if not isinstance(start, Mapping | None):
+        raise ValueError(f'start is {start!r}. Give it as {{"bias_mV": 500, "setpoint_pA": 50}}.')
     notifier, bounds = notifier_for(notify), Conditioning.from_argument(conditioning)
     resumed = yield from in_thread(runs_to_resume, resume, catalog, "tune")
-    given = {"bias_mV": bias_mV, "setpoint_pA": setpoint_pA, "policy": policy, "objective": objective}
-    given |= {
-        "both_polarities": both_polarities,
-        "axes": axes,
-        "sample": sample,
-        "material": material,
-        "tip": tip,
-    }
-    chosen = carried_over(given, resumed, {"policy": "auto", "objective": "score", "both_polarities": False})
+    stated = {"bias_mV": bias_mV, "setpoint_pA": setpoint_pA, "policy": policy, "objective": objective}
+    stated |= {"both_polarities": both_polarities, "axes": axes}
+    stated |= {"sample": sample, "material": material, "tip": tip}
+    chosen = carried_over(stated, resumed, {"policy": "auto", "objective": "score", "both_polarities": False})
     further = Axes(stm, chosen["axes"])
+    objective_name = chosen["objective"] if isinstance(chosen["objective"], str) else "a function"
+    if resumed:
+        _require_same_search(resumed[-1].start["plan_args"], objective_name, further)
     session = yield from in_thread(
         lambda: Session(stm, budget_s=budget_s, axes=further, objective=chosen["objective"], resumed=resumed)
     )
@@ -142,12 +144,12 @@ def tune(
         )
 
     first = make_optimizer([], None)
-    care = care_for(session, bounds)
+    care = TipCare(session, bounds) if bounds else None
     described = _describe(first, session, budget_s)
     plan_args = {
         **stored_ranges(chosen),
         "policy": first.policy_description if isinstance(first, Tuner) else None,
-        "objective": chosen["objective"] if isinstance(chosen["objective"], str) else "a function",
+        "objective": objective_name,
         "start": start,
         "axes": further.bounds,
         "both_polarities": chosen["both_polarities"],
@@ -156,7 +158,7 @@ def tune(
         "conditioning": asdict(bounds) if bounds else False,
         "warm_start": warm_start,
     }
-    document = start_document(stm, "tune", plan_args, chosen, md, resumed, seed=seed, **described)
+    document = start_document(session, "tune", plan_args, chosen, md, resumed, seed=seed, **described)
     POOL.submit(import_module, "bluesky_autostm.optimization.belief")  # torch loads during the first scan
 
     def body() -> MsgGenerator[Ending]:
@@ -166,9 +168,17 @@ def tune(
                 "info", f"The limits allow {share} of the ranges; only that is searched."
             )
         ending = yield from Search(session, make_optimizer, care, max_trials).run()
-        return ending if decompose else replace(ending, to_decompose=None)
+        return ending if decompose else replace(ending, frame=None)
 
     return (yield from supervised(session, body, document, notifier=notifier, verbose=verbose))
+
+
+def _require_same_search(earlier: Mapping[str, Any], objective: str, axes: Axes) -> None:
+    if (earlier["objective"], set(earlier["axes"])) != (objective, set(axes.bounds)):
+        raise ValueError(
+            f"That run maximized {earlier['objective']} with the further axes {list(earlier['axes'])}, so "
+            "its trials say nothing of this search. Keep those, or start a new run."
+        )
 
 
 def _warm_history(catalog: Any, material: str | None) -> list[dict[str, Any]]:

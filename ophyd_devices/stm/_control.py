@@ -14,7 +14,7 @@ from ._junction import Junction, Setting
 from ._request import JUNCTION_FIELDS, SCAN_FIELDS, Request, junction_values, validated
 from ._safe_state import CleanUp, SafeState
 from ._scanner import Frame, Scanner, require_tunneling
-from ._watch import Watch, require_idle
+from ._watch import Watch, require_idle, same
 from .backend import Backend, ScanSettings
 from .errors import Interrupted, LimitError, LinkLost, STMError
 from .limits import Limits
@@ -39,6 +39,7 @@ class Control:
         self._worker = Worker()
         self._latest: tuple[Job, Request] | None = None
         self._operators_scan: ScanSettings | None = None
+        self._operators_gain = math.nan
         self._paused: dict[str, Any] | None = None  # while paused: what to change back on resuming
         self._failed_resume: Exception | None = None
         self._watchdog: threading.Timer | None = None
@@ -112,7 +113,7 @@ class Control:
     def stage(self) -> None:
         with self._worker.turn:
             self.watch.forget()
-            self._operators_scan = self.watch.look_at_scan()
+            self._operators_scan, self._operators_gain = self.watch.look_at_scan(), self.backend.gain()
             state = self.backend.state()
             self.watch.expect(junction_values(state))
             if not self.watch.scanning:
@@ -208,6 +209,9 @@ class Control:
             ours = scan != self._operators_scan and self.watch.expects(asdict(scan))
             if ours and not self.backend.state().scanning:
                 self._scanner.configure(scan, self._operators_scan)
+            gain = self.backend.gain()
+            if not same(gain, self._operators_gain) and self.watch.expects({"gain": gain}):
+                self.watch.write_gain(self._operators_gain)
 
     def _mind_open_loop(self) -> None:
         """Keep a timer running for as long as the loop is open: drift alone would crash the tip."""

@@ -7,7 +7,7 @@ import pytest
 from bluesky import RunEngine, RunEngineInterrupted
 
 from benchmarks.campaign import one_run
-from bluesky_autostm import catalog_writer, tune
+from bluesky_autostm import catalog_writer, track, tune
 from ophyd_devices.stm import FrameLost, LinkLost, ManualChange, TipCrash
 from tests.rigs import KINDS
 
@@ -165,3 +165,41 @@ def test_a_short_campaign_of_random_faults_breaks_no_promise(kind, catalog):
     verdicts = [one_run(kind, seed, engine, catalog) for seed in range(8)]
     assert [verdict for verdict in verdicts if verdict.failures] == []
     assert sum(len(verdict.struck) for verdict in verdicts) >= 4
+
+
+def test_an_abort_while_the_run_ends_keeps_the_next_plan_from_starting(lab):
+    def both():
+        yield from tune(lab.stm, **lab.box, **QUIET)
+        yield from track(lab.stm, frames=2)
+
+    pause_after(lab, "unstage", 1)
+    with pytest.raises(RunEngineInterrupted):
+        lab.engine(both())
+    lab.engine.abort()
+    assert lab.run.metadata["plan_name"] == "tune"
+    assert lab.run.stop_document["exit_status"] == "abort"
+
+
+def test_a_halt_restores_a_tuned_gain(lab):
+    gain = lab.scope.gain
+    pause_after(lab, "trigger", 4)
+    with pytest.raises(RunEngineInterrupted):
+        lab.engine(tune(lab.stm, **lab.box, axes={"gain": (100, 200)}, **QUIET))
+    lab.engine.halt()
+    assert lab.scope.gain == gain
+
+
+def test_an_instrument_found_outside_the_limits_is_left_at_the_nearest_allowed_setting(lab):
+    lab.scope.bias_mV = 2500
+    pause_after(lab, "trigger", 4)
+    with pytest.raises(RunEngineInterrupted):
+        lab.engine(tune(lab.stm, **lab.box, **QUIET))
+    lab.engine.abort()
+    assert lab.setting == pytest.approx((1000, 10))
+
+
+def test_a_lost_confirming_frame_is_not_repeated_beyond_the_budget(lab):
+    lab.at_trial(2, lambda: lab.instrument.inject("nan_frame"))
+    lab.engine(tune(lab.stm, **lab.box, budget_s=60, **QUIET | {"max_trials": 2}))
+    assert (lab.run.trials[-1].role, lab.run.trials[-1].index) == ("confirm", -1)
+    assert lab.scope.time_s <= 60

@@ -8,7 +8,7 @@ from bluesky import RunEngine
 from bluesky import plans as bp
 
 from bluesky_autostm import StoredRun, catalog_writer, open_catalog, tune
-from ophyd_devices.stm import EpicsSTM, Limits, TipCrash
+from ophyd_devices.stm import EpicsSTM, Limits, LinkLost, TipCrash
 from sim_ioc import simulated_ioc
 from tests.plans.bench import small
 
@@ -76,3 +76,23 @@ def test_only_a_run_of_the_same_plan_can_be_resumed(lab, catalog):
         lab.engine(tune(lab.stm, resume=uid, catalog=catalog))
     with pytest.raises(ValueError, match="no run"):
         lab.engine(tune(lab.stm, resume="0123abcd", catalog=catalog))
+
+
+def test_a_short_scan_left_behind_is_not_taken_for_the_full_frame(lab, catalog):
+    lab.engine.subscribe(catalog_writer(catalog))
+    full = lab.stm.scan.settings()
+    lab.at_trial(3, lab.kill_link)
+    with pytest.raises(LinkLost):
+        lab.engine(tune(lab.stm, **lab.box, **QUIET))
+    lab.restore_link()
+    assert lab.stm.scan.settings() != full
+    lab.engine(tune(lab.stm, resume=catalog[-1], max_trials=2, **QUIET))
+    assert StoredRun(catalog[-1]).frame().z_pm.shape == (full.lines, full.pixels)
+    assert lab.stm.scan.settings() == full
+
+
+@pytest.mark.parametrize("change", [{"objective": "bragg_pm"}, {"axes": {"gain": (40, 100)}}])
+def test_a_resumed_run_cannot_change_what_is_searched(lab, catalog, change):
+    lab.engine(tune(lab.stm, **lab.box, max_trials=2, **QUIET), catalog_writer(catalog))
+    with pytest.raises(ValueError, match="start a new run"):
+        lab.engine(tune(lab.stm, resume=catalog[-1], **change))

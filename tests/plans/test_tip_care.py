@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from bluesky_autostm import Conditioning, condition_tip, tune
+from bluesky_autostm import Conditioning, condition_tip, track, tune
 from sim_ioc.physics import Environment
 from tests.plans.bench import bench, small
 
@@ -54,7 +54,7 @@ def test_a_good_tip_at_a_poor_setting_is_not_pulsed(sample):
         assert (rig.run.result.outcome, pulses) == ("success", [])
 
 
-@pytest.mark.parametrize(("bound", "most"), [({"max_pulses": 3}, 3), ({"max_time_s": 100}, 3)])
+@pytest.mark.parametrize(("bound", "most"), [({"max_pulses": 3}, 3), ({"max_time_s": 200}, 5)])
 def test_conditioning_is_bounded(bound, most):
     too_weak = {"first_mV": 500, "max_mV": 800}
     with bench(sample=small("oxide"), tip="blunt", environment=STEADY) as rig:
@@ -80,3 +80,34 @@ def test_a_tip_that_turns_blunt_unseen_is_caught_and_pulsed_only_by_consent(cond
         else:
             assert (result.outcome, rig.setting) == ("needs_conditioning", start)
             assert "conditioning=True" in result.reason
+
+
+@pytest.mark.parametrize("max_trials", [1, 2, 3])
+def test_a_search_that_was_cut_short_does_not_blame_the_tip(max_trials):
+    with bench(environment=STEADY) as rig:
+        rig.engine(tune(rig.stm, **rig.box, conditioning=True, max_trials=max_trials, **QUIET))
+        assert rig.run.result.pulses == 0
+
+
+def test_a_frame_too_coarse_for_atoms_does_not_blame_the_tip():
+    with bench(sample=small("graphene"), environment=STEADY) as rig:
+        rig.stm.scan.size.put((50, 50))
+        rig.stm.scan.speed.put(200)
+        with pytest.raises(ValueError, match="Shrink the frame"):
+            rig.engine(condition_tip(rig.stm))
+        rig.engine(track(rig.stm, frames=3, conditioning=True, verbose=False))
+        assert (rig.run.result.outcome, rig.run.result.pulses) == ("success", 0)
+        rig.engine(tune(rig.stm, **rig.box, conditioning=True, **QUIET))
+        assert rig.run.result.pulses == 0
+
+
+@pytest.mark.parametrize(
+    "flaw", [{"second_weight": 0.8, "second_offset_nm": (1.5, 1.0)}, {"hop_pm": 60, "hops_Hz": 20}]
+)
+def test_a_double_or_unstable_tip_is_mended(flaw):
+    with bench(sample="gapped", environment=STEADY) as rig:
+        rig.scope.tip = replace(rig.scope.tip, **flaw)
+        rig.engine(tune(rig.stm, **rig.box, conditioning=True, **QUIET))
+        assert rig.run.result.outcome == "success"
+        assert rig.run.result.pulses > 0
+        assert rig.run.result.score > 3

@@ -88,3 +88,10 @@ def test_bad_arguments_are_refused_before_anything_moves(lab, arguments):
     with pytest.raises(ValueError, match="|".join(arguments) or "duration_s"):
         lab.engine(track(lab.stm, **arguments))
     assert lab.scope.time_s == 0
+
+
+def test_a_tip_ruined_in_the_last_frame_is_no_success():
+    with oxide() as rig:
+        rig.at_trial(3, lambda: setattr(rig.scope, "tip", replace(rig.scope.tip, radius_nm=1.0)))
+        rig.engine(track(rig.stm, frames=4, verbose=False))
+        assert rig.run.result.outcome == "needs_conditioning"

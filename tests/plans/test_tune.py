@@ -80,6 +80,11 @@ def test_each_trial_records_its_acquisition_and_parameter(lab):
         ({"axes": {"color": (0, 1)}}, "axis"),
         ({"conditioning": {"max_mV": 9000}}, "max_pulse_mV"),
         ({"conditioning": "yes"}, "True"),
+        ({"max_trials": 3.0}, "whole number"),
+        ({"conditioning": {"max_pulses": 5.0}}, "whole number"),
+        ({"start": (500, 50)}, "bias_mV"),
+        ({"axes": {"speed": 50}}, "lowest"),
+        ({"resume": True}, "uid"),
         ({"warm_start": True}, "material"),
         ({"resume": "0123abcd"}, "catalog="),
         ({"notify": "nonsense"}, "Apprise"),
@@ -149,6 +154,25 @@ def test_a_users_objective_is_what_is_maximized(lab):
 
     lab.engine(tune(lab.stm, (300, 1000), (50, 200), objective=near_600_mV, **QUIET))
     assert lab.scope.bias_mV == pytest.approx(600, rel=0.15)
+
+
+def test_another_optimizer_is_kept_out_of_a_gap():
+    class Stubborn:
+        asked = 0
+
+        def suggest(self, num_points):
+            self.asked += 1
+            return [{"_id": self.asked, "bias_mV": 600 if self.asked % 3 == 1 else 120, "setpoint_pA": 100}]
+
+        def ingest(self, outcomes):
+            pass
+
+        def get_best_points(self):
+            return [(1, {"bias_mV": 600, "setpoint_pA": 100}, {})]
+
+    with bench(sample=small("gapped"), environment=STEADY) as rig:
+        rig.engine(tune(rig.stm, optimizer=Stubborn(), max_trials=5, **QUIET))
+        assert [trial.hazard for trial in rig.run.trials].count("z_dive") == 1
 
 
 def test_the_published_objective_can_be_maximized(lab):
