@@ -90,9 +90,7 @@ def long_run(folder: Path, frames: int) -> None:
         [(cpu_s(new.trial, 256), cpu_s(run.trial, 256)) for _ in range(tenth)], axis=0
     )
     run.finish()
-    print(
-        f"\nA trial takes {1e3 * early_s:.0f} ms early in a run, and {1e3 * late_s:.0f} ms near frame {frames}."
-    )
+    print(f"\nA trial: {1e3 * early_s:.0f} ms early in a run, {1e3 * late_s:.0f} ms near frame {frames}.")
     report(catalog, folder, f"{frames} trials")
 
 
@@ -113,7 +111,8 @@ def queries(folder: Path, runs: int) -> None:
         if number % 50 == 0:
             run.trial(256)
         run.finish(score=float(rng.uniform(0, 9)))
-    print(f"\n| Over {runs} runs | Rows | As a table | Tiled's `values()` |\n|---|---|---|---|")
+    print(f"\n| Over {runs} runs | Rows | `runs_table`, median (worst) of 5 | Tiled's `values()` |")
+    print("|---|---|---|---|")
     for name, found in {
         "one sample": catalog.search(ask.by_sample("S7")),
         "one tip": catalog.search(ask.by_tip("W-3")),
@@ -121,11 +120,10 @@ def queries(folder: Path, runs: int) -> None:
         "score of 6 or more": catalog.search(ask.by_score(6)),
         "every success": catalog.search(ask.by_outcome("success")),
     }.items():
-        ours, theirs = cpu_s(ask.runs_table, found), cpu_s(list, found.values())
-        print(f"| {name} | {len(found)} | {ours:.2f} s | {theirs:.2f} s |")
-    print(f"\n`catalog[-1]` takes {cpu_s(catalog.__getitem__, -1):.2f} s, ", end="")
-    print(f"`best_settings` {cpu_s(ask.best_settings, catalog, 'M1'):.2f} s, ", end="")
-    print(f"and opening the folder again {cpu_s(open_catalog, folder / 'many'):.2f} s.")
+        times_s = [(cpu_s(ask.runs_table, found), cpu_s(list, found.values())) for _ in range(5)]
+        (ours, theirs), (worst, _) = np.median(times_s, axis=0), np.max(times_s, axis=0)
+        print(f"| {name} | {len(found)} | {ours:.2f} s ({worst:.2f} s) | {theirs:.2f} s |")
+    print(f"\n`best_settings` takes {cpu_s(ask.best_settings, catalog, 'M1'):.2f} s.")
 
 
 def main() -> None:
