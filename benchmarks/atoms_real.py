@@ -35,6 +35,13 @@ def erased(image: NDArray, xy_px: NDArray, spacing_px: float) -> NDArray:
     return np.where(distance < 0.45, np.percentile(image[distance < 0.6], 10), image)
 
 
+def attempt(image: NDArray) -> Atoms | None:
+    try:
+        return find_atoms(image)
+    except DecompositionError:
+        return None
+
+
 def main(pictures: Path | None) -> None:
     print(
         "| Scan | Difficulty | Atoms | Over label | Vacancies | Retrace: paired, apart, stated | Time (s) |"
@@ -45,13 +52,12 @@ def main(pictures: Path | None) -> None:
             continue
         image, size_nm, retrace = arrays(name)
         start = process_time()
-        try:
-            atoms = find_atoms(image)
-            seconds = process_time() - start
-            back = find_atoms(retrace) if retrace is not None and atoms.cell_px is not None else None
-        except DecompositionError:
+        atoms = attempt(image)
+        seconds = process_time() - start
+        if atoms is None:
             print(f"| {name} | {entry['difficulty']} | refused | | | | |")
             continue
+        back = attempt(retrace) if retrace is not None and atoms.cell_px is not None else None
         label = (entry["expected_atoms"] or 0) * entry.get("atoms_per_cell", 1)
         ratio = f"{len(atoms) / label:.2f}" if label else ""
         agreement = "{:.0%}, {:.3f}, {:.3f}".format(*disagreement(atoms, back)) if back else ""
