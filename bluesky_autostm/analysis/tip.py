@@ -9,11 +9,7 @@ from .quality import Quality
 CHANGED_RATIO = 1.4
 _CHANGED_SIGMAS = 4.0
 
-_FLAWS = {
-    "unstable": "it is unstable",
-    "tip_change": "it changed during the scan",
-    "double_tip": "it is double",
-}
+_FLAWS = {"unstable": "it is unstable", "tip_change": "it changed during the scan"}
 
 
 class Scored(Protocol):
@@ -33,6 +29,11 @@ def differs(before: Scored, after: Scored, ratio: float = CHANGED_RATIO) -> bool
 def flaw(quality: Quality) -> str:
     """Name the flaw of the tip that an image shows, or return an empty string."""
     return next((_FLAWS[finding.kind] for finding in quality.findings if finding.kind in _FLAWS), "")
+
+
+def looks_double(quality: Quality) -> bool:
+    """One area is no proof: its defects may pair up by chance, and will in every image of it."""
+    return any(finding.kind == "double_tip" for finding in quality.findings)
 
 
 def shortfall(quality: Quality, least_score: float) -> str:

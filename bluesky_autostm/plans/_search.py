@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from bluesky.utils import MsgGenerator
 
-from bluesky_autostm.analysis.tip import differs, flaw, shortfall
+from bluesky_autostm.analysis.tip import differs, flaw, looks_double, shortfall
 from bluesky_autostm.catalog import format as stored
 from bluesky_autostm.catalog.format import Trial
 from bluesky_autostm.optimization import Tuner
@@ -230,6 +230,8 @@ class Search:
         if complaint := flaw(quality) or (judged and shortfall(quality, self._least_score)):
             self._faint = not flaw(quality)
             return Ending("needs_conditioning", f"at its best setting {complaint}")
+        if looks_double(quality) and not self._care:
+            reason += ". The tip may be double: condition_tip would check that in other places"
         self.best_score = max(self.best_score, trial.score)
         return Ending("success", reason, trial, confidence, frame)
 

@@ -10,7 +10,7 @@ from bluesky import preprocessors as bpp
 from bluesky.utils import MsgGenerator
 
 from bluesky_autostm.analysis import Quality
-from bluesky_autostm.analysis.tip import flaw, shortfall
+from bluesky_autostm.analysis.tip import flaw, looks_double, shortfall
 from bluesky_autostm.catalog.format import Role
 from ophyd_devices.stm import ScanSettings
 
@@ -57,9 +57,7 @@ class TipCare:
             yield from self._look(setting, visit, "survey")
             yield from self._pulse(min(bounds.first_mV + attempt * bounds.step_mV, bounds.max_mV), visit)
             shed = yield from self._look(setting, wider, "survey")  # whatever the pulse has loosened
-            if not any(finding.kind == "unstable" for finding in shed.findings) and (
-                yield from self._meets(goal)
-            ):
+            if not flaw(shed) and (yield from self._meets(goal)):
                 return ""
         return f"{self._pulses} pulses, the most allowed, did not mend it"
 
@@ -77,7 +75,7 @@ class TipCare:
                 self._single_in_epoch = session.tip_epoch
             else:
                 quality = yield from self._look(setting, survey, "survey")
-                verdicts.append(any(finding.kind == "double_tip" for finding in quality.findings))
+                verdicts.append(looks_double(quality))
         return sum(verdicts) == 2
 
     def _has_time(self, scans: Sequence[ScanSettings], full: ScanSettings) -> bool:
