@@ -4,12 +4,15 @@ import signal
 import sys
 import threading
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 from bluesky import RunEngine, RunEngineInterrupted
-from bluesky.utils import ProgressBarManager
+from bluesky.utils import ProgressBarManager, TerminalProgressBar
 
 from bluesky_autostm.catalog import catalog_writer
+
+_LONG_WAIT_S = 2.0  # shorter moves and scans get no bar of their own
 
 
 def run_plan(plan: Any, catalog: Any) -> int:
@@ -17,7 +20,7 @@ def run_plan(plan: Any, catalog: Any) -> int:
     engine = _engine()
     engine.subscribe(catalog_writer(catalog))
     if sys.stdout.isatty():
-        engine.waiting_hook = ProgressBarManager(delay_draw=2.0)
+        engine.waiting_hook = ProgressBarManager(partial(TerminalProgressBar, delay_draw=_LONG_WAIT_S))
 
     def pause() -> None:
         with suppress(Exception):  # the plan is already on its way out

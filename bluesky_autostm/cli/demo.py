@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from .sim import add_surface_arguments, chosen_sample
 
@@ -39,7 +40,11 @@ def run(args: argparse.Namespace) -> int:
     )
     with simulated_ioc(sample, seed=args.seed) as ioc:
         stm = EpicsSTM(ioc.prefix, name="stm", limits=limits)
-        names = {"sample": f"simulated {name}", "material": name, "tip": f"simulated tip {args.seed}"}
+        names: dict[str, Any] = {
+            "sample": f"simulated {name}",
+            "material": name,
+            "tip": f"simulated tip {args.seed}",
+        }
         plan = tune(stm, sample.bias_mV, sample.setpoint_pA, policy=policy, seed=args.seed, **names)
         status = run_plan(plan, catalog)
         stm.destroy()

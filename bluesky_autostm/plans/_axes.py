@@ -22,9 +22,9 @@ class Axes:
         self._speed = stm.scan.speed
         self._movables: dict[str, Any] = {}
         self.bounds: dict[str, list[float]] = {}
-        own_names = {attrgetter(path)(stm).name: name for name, path in _OWN.items()}
+        own_names: dict[str, str] = {attrgetter(path)(stm).name: name for name, path in _OWN.items()}
         for axis, bounds in (axes or {}).items():
-            movable = attrgetter(_OWN[axis])(stm) if axis in _OWN else axis
+            movable: Any = attrgetter(_OWN[axis])(stm) if axis in _OWN else axis
             if not isinstance(movable, Movable) or (
                 getattr(movable, "root", None) is stm and movable.name not in own_names  # type: ignore[attr-defined]
             ):
@@ -37,7 +37,7 @@ class Axes:
             if isinstance(movable, Checkable):
                 for end in bounds:
                     movable.check_value(end)
-            name = own_names.get(movable.name, movable.name)  # type: ignore[attr-defined]
+            name = str(own_names.get(movable.name, movable.name))  # type: ignore[attr-defined]
             self._movables[name], self.bounds[name] = movable, list(bounds)
 
     def read(self) -> MsgGenerator[dict[str, float]]:

@@ -76,7 +76,7 @@ def condition_tip(
     search = Search(session, make_tuner, care, enough=_MARGIN * bounds.good_score)
     names = {"sample": sample, "material": material, "tip": tip}
     plan_args = stored_ranges(ranges) | {"conditioning": asdict(bounds)}
-    more = {"policy": "auto", "map_axes": make_tuner([], None).map_axes}
+    more: dict[str, Any] = {"policy": "auto", "map_axes": make_tuner([], None).map_axes}
     document = start_document(session, "condition_tip", plan_args, names, md, **more)
 
     def body() -> MsgGenerator[Ending]:

@@ -10,7 +10,13 @@ from typing import Any
 
 from bluesky import plan_stubs as bps
 from bluesky import preprocessors as bpp
-from bluesky.utils import FailedStatus, IllegalMessageSequence, MsgGenerator, RunEngineControlException
+from bluesky.utils import (
+    FailedStatus,
+    IllegalMessageSequence,
+    MsgGenerator,
+    RequestStop,
+    RunEngineControlException,
+)
 
 from bluesky_autostm.callbacks import Notifier, ProgressCallback
 from bluesky_autostm.catalog import StoredRun
@@ -237,5 +243,5 @@ def _outcome(error: Exception) -> Outcome:
 
 def _reason(error: Exception) -> str:
     if isinstance(error, RunEngineControlException):
-        return "stopped on request" if error.exit_status == "success" else "aborted on request"
+        return "stopped on request" if isinstance(error, RequestStop) else "aborted on request"
     return str(error) or repr(error)
