@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import fft, ndimage
 
+from .inputs import as_image, as_size
+
 _LEAST_PIXELS = 16
 _GRID = 128  # larger images are binned to about this many pixels a side
 _BAND_CYCLES = (2.5, 13.0)  # per frame: below lie bow and tilt, above lies mostly noise
@@ -37,22 +39,20 @@ def estimate_shift(reference_pm: ArrayLike, image_pm: ArrayLike, size_nm: ArrayL
     None comes of a bare lattice, noise, steps alone, or a shift beyond 0.4 of the frame.
     `size_nm` is (width, height) or one number. Unscanned pixels may be NaN.
     """
-    reference, image = np.asarray(reference_pm, float), np.asarray(image_pm, float)
-    size = np.asarray(size_nm, float)
-    if reference.ndim != 2 or reference.shape != image.shape or min(image.shape) < _LEAST_PIXELS:
+    shapes = np.shape(reference_pm), np.shape(image_pm)
+    if shapes[0] != shapes[1] or min(shapes[0], default=0) < _LEAST_PIXELS:
         raise ValueError(
-            f"Images of shapes {reference.shape} and {image.shape} cannot be compared. "
+            f"Images of shapes {shapes[0]} and {shapes[1]} cannot be compared. "
             f"Give two frames with the same pixels and lines, {_LEAST_PIXELS} or more of each."
         )
-    if size.shape not in ((), (2,)) or not (np.isfinite(size) & (size > 0)).all():
-        raise ValueError(f"size_nm must be (width, height) or one number, above 0; got {size_nm!r}.")
+    reference, image, size = as_image(reference_pm, "reference"), as_image(image_pm), as_size(size_nm)
 
     binning = np.maximum(np.array(image.shape) // _GRID, 1)
     before, after = (_defects(_slopes(frame, binning)) for frame in (reference, image))
     match = _best_match(before, after)
     if match is None:
         return None
-    pitch_nm = binning * np.broadcast_to(size, 2)[::-1] / image.shape
+    pitch_nm = binning * size[::-1] / image.shape
     (y_nm, x_nm), errors_nm = match[0] * pitch_nm, match[1] * pitch_nm
     return Shift(float(x_nm), float(y_nm), float(errors_nm.max()))
 
@@ -62,7 +62,7 @@ def _slopes(z_pm: NDArray, binning: NDArray) -> NDArray:
 
     A tip change or hop is a spike in one row's slope, which a median over three rows removes.
     """
-    slopes = np.diff(np.where(np.isfinite(z_pm), z_pm, np.nan), axis=1).astype(np.float32)
+    slopes = np.diff(z_pm, axis=1).astype(np.float32)
     scanned = np.isfinite(slopes)
     slopes = np.where(scanned, slopes - np.median(slopes[scanned]) if scanned.any() else 0, 0)
     slopes = np.pad(slopes, ((1, 1), (0, 0)), "reflect")

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .leveling import as_image
+from .inputs import as_image, as_size
 from .spectrum import Spectrum, hann
 from .steps import without_steps
 
@@ -83,21 +83,6 @@ class Frame:
         return Frame(
             trace, retrace[0] if retrace else None, self.size_nm[::-1], self.unit, 0, is_transposed=True
         )
-
-
-def as_size(size_nm: ArrayLike) -> NDArray[np.float64]:
-    """(width, height) from one number or two."""
-    try:
-        size = np.broadcast_to(np.asarray(size_nm, dtype=float), 2)
-    except (TypeError, ValueError):
-        size = np.full(2, np.nan)
-    if not (np.isfinite(size) & (size > 0)).all():
-        raise ValueError(
-            f"size_nm is {size_nm!r}. Give the frame's (width, height) in nm, or one positive number."
-        )
-    if size.max() < 1e-3:
-        raise ValueError(f"size_nm is {size_nm!r}, which looks like meters. Give it in nm.")
-    return size
 
 
 def prepare(image: ArrayLike, size_nm: ArrayLike, retrace: ArrayLike | None) -> Frame:

@@ -3,21 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .inputs import as_image
+
 _SAMPLES = 8000
-
-
-def as_image(image: ArrayLike, name: str = "image") -> NDArray[np.float64]:
-    """The image as a new float array, with NaN for whatever is masked or not finite."""
-    try:
-        heights = np.ma.filled(np.ma.asarray(image).astype(float, casting="same_kind"), np.nan)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"The {name} must be a 2-D array of real numbers, [row, column]: {error}") from None
-    if heights.ndim != 2 or heights.size == 0:
-        raise ValueError(
-            f"The {name} has shape {heights.shape}. Give one whole frame: a 2-D array, [row, column]."
-        )
-    heights[np.isinf(heights)] = np.nan
-    return heights
 
 
 def level(image: ArrayLike) -> NDArray[np.float64]:

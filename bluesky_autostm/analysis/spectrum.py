@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import fft
 
-from .leveling import as_image, level
+from .inputs import as_size
+from .leveling import level
 
 # The Hann window spreads a wave's power over this many times its peak bin (1.5 an axis).
 WINDOW_BINS = 2.25
@@ -85,9 +86,9 @@ class Spectrum:
 
 def amplitude_spectrum(image: ArrayLike, size_nm: ArrayLike) -> tuple[NDArray, NDArray, NDArray]:
     """`(amplitude[ky, kx], kx_per_nm, ky_per_nm)`, zero at the center. A cosine's peak is its amplitude."""
-    heights = np.nan_to_num(level(as_image(image)))
+    heights = np.nan_to_num(level(image))
     rows, columns = heights.shape
-    width, height = np.broadcast_to(size_nm, 2)
+    width, height = as_size(size_nm)
     amplitude = 2 * np.abs(fft.fftshift(fft.fft2(heights * hann(columns) * hann(rows)[:, None])))
     kx, ky = fft.fftfreq(columns, width / columns), fft.fftfreq(rows, height / rows)
     return amplitude, fft.fftshift(kx), fft.fftshift(ky)

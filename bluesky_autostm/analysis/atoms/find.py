@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..frame import as_size
+from ..inputs import as_size
 from ..lattice import Lattice
 from .defects import find_defects
 from .errors import DecompositionError

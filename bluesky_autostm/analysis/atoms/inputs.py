@@ -1,11 +1,11 @@
-"""Checks on what callers pass in."""
+"""Checks on what callers pass to a decomposition."""
 
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..leveling import as_image
+from ..inputs import as_image
 
 Progress = Callable[[int, int], object]  # called with the work done and its total
 

@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..inputs import as_image
 from ..lattice import Lattice
-from ..leveling import as_image, level
+from ..leveling import level
 from .kernel import render
 from .pixels import without_background
 
