@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import fft, ndimage
 
 from .inputs import as_image, as_size
+from .steps import median_of_three_lines
 
 _LEAST_PIXELS = 16
 _GRID = 128  # larger images are binned to about this many pixels a side
@@ -65,9 +66,7 @@ def _slopes(z_pm: NDArray, binning: NDArray) -> NDArray:
     slopes = np.diff(z_pm, axis=1).astype(np.float32)
     scanned = np.isfinite(slopes)
     slopes = np.where(scanned, slopes - np.median(slopes[scanned]) if scanned.any() else 0, 0)
-    slopes = np.pad(slopes, ((1, 1), (0, 0)), "reflect")
-    above, here, below = slopes[:-2], slopes[1:-1], slopes[2:]
-    slopes = np.clip(here, np.minimum(above, below), np.maximum(above, below))
+    slopes = median_of_three_lines(slopes)
     for axis, factor in enumerate(binning):
         slopes = np.add.reduceat(slopes, np.arange(0, slopes.shape[axis], factor), axis)
     return _without_steps(slopes)

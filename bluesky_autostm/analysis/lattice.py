@@ -60,6 +60,11 @@ class Lattice:
         return float(short), float(long)
 
     @property
+    def area_nm2(self) -> float:
+        """The area of the primitive cell."""
+        return float(abs(np.linalg.det(self.vectors_nm)))
+
+    @property
     def angle_deg(self) -> float:
         """The angle between the cell's sides: 60 for a hexagonal lattice, 90 for a square one."""
         first, second = self.vectors_nm

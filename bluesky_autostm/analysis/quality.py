@@ -159,16 +159,12 @@ def _identify(
         return found, f"no lattice: {_why_none(peak_map, expected)}"
     vouched = found.as_expected or (known_nm and matches_spacing(atoms, known_nm))
     if not vouched:
-        coarser_than_expected = expected and _cell_nm2(atoms) > 2 * _cell_nm2(expected)
+        coarser_than_expected = expected and atoms.area_nm2 > 2 * expected.area_nm2
         if coarser_than_expected or not _has_atomic_detail(peak_map, atoms):
             return Found(None, atoms), f"no atomic lattice, only a superstructure: {atoms}"
         if spacing_nm:
             return Found(), f"no lattice of {spacing_nm:g} nm; the image has another: {atoms}"
     return found, f"{atoms}" + (f"; superstructure: {found.superstructure}" if found.superstructure else "")
-
-
-def _cell_nm2(lattice: Lattice) -> float:
-    return float(abs(np.linalg.det(lattice.vectors_nm)))
 
 
 def _has_atomic_detail(peak_map: PeakMap, lattice: Lattice) -> bool:

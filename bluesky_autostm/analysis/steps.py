@@ -76,3 +76,10 @@ def widened(mask: NDArray, reach: int) -> NDArray[np.bool_]:
         mask[:, :-step] |= before[:, step:]
         done += step
     return mask
+
+
+def median_of_three_lines(lines: NDArray) -> NDArray:
+    """Removes what shows in one line only, such as a hop of the tip. Far quicker than `median_filter`."""
+    padded = np.pad(lines, ((1, 1), (0, 0)), mode="reflect")
+    above, below = padded[:-2], padded[2:]
+    return np.clip(lines, np.minimum(above, below), np.maximum(above, below))

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from ..steps import median_of_three_lines
 from .geometry import Spacing, pixel_at, robust_sd
 from .pixels import binned, filled, unbinned_px
 from .sites import Sites
@@ -80,9 +81,8 @@ def bumps_beside(image: NDArray, sites: Sites) -> NDArray:
 
 
 def _without_glitches(image: NDArray) -> NDArray:
-    """An atom shows in several lines, and a hop of the tip in one: take the median of three."""
-    lines = np.pad(filled(image), ((1, 1), (0, 0)), mode="reflect")
-    return np.clip(lines[1:-1], np.minimum(lines[:-2], lines[2:]), np.maximum(lines[:-2], lines[2:]))
+    """An atom shows in several lines, and a hop of the tip in one."""
+    return median_of_three_lines(filled(image))
 
 
 def _threshold(bumps: NDArray, pits: NDArray, sd: float) -> float:

@@ -40,9 +40,7 @@ class Atoms:
     strain: NDArray[np.float64]  # (n, 3) xx, yy, xy
     adatom: NDArray[np.bool_]  # (n,) off the lattice's sites, or far brighter than its neighbors
     vacancies_px: NDArray[np.float64]  # (m, 2)
-    other_sources: NDArray[
-        np.float64
-    ]  # (k, 3) x, y, strength of what else `model` draws: mostly past the edge
+    other_sources: NDArray[np.float64]  # (k, 3) x, y, strength: the rest of `model`, mostly past the edge
     covariance_px2: NDArray[np.float64]  # (2, 2) of the Gaussian that all atoms share
     lam: float  # L1VM's penalty: an atom enters where the residual's overlap with it exceeds this
     cell_px: NDArray[np.float64] | None  # (2, 2) the mean lattice's translations, as rows

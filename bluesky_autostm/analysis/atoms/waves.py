@@ -23,7 +23,7 @@ class Detail:
         self.lattice = lattice  # in pixels
         # A cell's area, in the shape that makes the lattice's first-order peaks look regular.
         shape = np.linalg.inv(lattice.peaks_per_nm.T @ lattice.peaks_per_nm)
-        area_px2 = abs(np.linalg.det(lattice.vectors_nm))
+        area_px2 = lattice.area_nm2
         self.period = period = Spacing(np.linalg.cholesky(shape * area_px2 / np.linalg.det(shape) ** 0.5).T)
         self.images = [high_pass(version, period) for version in (level(image), image)]
         self._powers = [abs(fft.fft2(version)) ** 2 / image.size for version in self.images]

@@ -7,6 +7,7 @@ they are spots on streaks that outdo them. The sizes of both penalties were tune
 import numpy as np
 from numpy.typing import NDArray
 
+from ..spectrum import WINDOW_BINS
 from .peaks import PeakMap, are_sidebands, on_lattice
 
 _PER_RIVAL = 2.5
@@ -14,8 +15,7 @@ _STAIRCASE = 8.0
 # Rings of samples, in multiples of the lattice's wave vector: two inside it, and three about it.
 _RADII = np.array([0.4, 0.6, 0.8, 0.95, 1.1])[:, None]
 _DIRECTIONS = np.exp(1j * np.pi * (np.arange(32) + 0.5) / 32)
-# Of the window's main lobe: its radius in bins, and its power as a multiple of its peak's.
-_LOBE_RADIUS, _LOBE_POWER = 1.7, 2.25
+_LOBE_RADIUS = 1.7  # of the window's main lobe, in bins
 
 
 def doubt(peak_map: PeakMap, basis: NDArray, power: NDArray) -> NDArray:
@@ -44,9 +44,8 @@ def _staircase(peak_map: PeakMap, basis: NDArray, power: NDArray) -> NDArray:
     between = np.linalg.norm((fraction - np.rint(fraction)) @ basis, axis=-1) > _LOBE_RADIUS
     relief = (peak_map.above_noise(bins) * between).reshape(len(basis), len(_RADII), -1) * _RADII
     # Each sample stands for a patch of its ring, and is set against two peaks.
-    relief *= (0.17 * np.pi / len(_DIRECTIONS) * radius**2 * size_nm.prod() / (2 * _LOBE_POWER * power))[
-        :, None, None
-    ]
+    weight = 0.17 * np.pi / len(_DIRECTIONS) * radius**2 * size_nm.prod() / (2 * WINDOW_BINS * power)
+    relief *= weight[:, None, None]
     inside, about = (
         np.log(np.maximum(rings.sum(axis=(1, 2)), 1e-9)) for rings in (relief[:, :2], relief[:, 2:])
     )

@@ -84,8 +84,7 @@ def _search_turned(frame: Frame, spacing_nm: float | None) -> Found:
 
 def matches_spacing(lattice: Lattice, spacing_nm: float) -> bool:
     """By the side of a regular cell of the same area, which shear leaves alone, or by a rectangle's side."""
-    area_nm2 = abs(np.linalg.det(lattice.vectors_nm))
-    side_nm = np.sqrt(area_nm2 / (np.sin(np.pi / 3) if len(lattice.peaks_per_nm) == 3 else 1))
+    side_nm = np.sqrt(lattice.area_nm2 / (np.sin(np.pi / 3) if len(lattice.peaks_per_nm) == 3 else 1))
     sides_nm = [side_nm, *(lattice.constants_nm if lattice.kind == "rectangular" else ())]
     return bool(np.any(abs(np.log(np.array(sides_nm) / spacing_nm)) < _SPACING_TOLERANCE))
 
