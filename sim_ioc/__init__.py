@@ -1,15 +1,8 @@
-"""A simulated scanning tunneling microscope, served over Channel Access or the Nanonis protocol."""
+"""A simulated scanning tunneling microscope, served over Channel Access or the Nanonis protocol.
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+Names load at their first use, since the physics needs no caproto.
+"""
 
-if TYPE_CHECKING:
-    from .ioc import SimulatedIOC, make_instrument, simulated_ioc
+import lazy_loader
 
-__all__ = ["SimulatedIOC", "make_instrument", "simulated_ioc"]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(".ioc", __name__), name)  # on demand: the physics needs no caproto
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
