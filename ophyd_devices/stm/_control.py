@@ -11,10 +11,10 @@ from typing import Any
 
 from ._jobs import Job, Status, Worker
 from ._junction import Junction, Setting
-from ._request import JUNCTION_FIELDS, SCAN_FIELDS, Request, junction_values, validated
+from ._request import SCAN_FIELDS, Request, validated
 from ._safe_state import CleanUp, SafeState
 from ._scanner import Frame, Scanner, require_tunneling
-from ._watch import Watch, require_idle, same
+from ._watch import JUNCTION_FIELDS, Watch, junction_values, require_idle, same
 from .backend import Backend, ScanSettings
 from .errors import Interrupted, LimitError, LinkLost, STMError
 from .limits import Limits

@@ -10,12 +10,12 @@ import numpy as np
 
 from ._jobs import Job, Status
 from ._junction import Setting
+from ._watch import junction_values
 from .backend import ScanSettings, State
 from .errors import LimitError
 from .limits import Limits
 
 SCAN_FIELDS = tuple(item.name for item in fields(ScanSettings))
-JUNCTION_FIELDS = ("bias_mV", "setpoint_pA", "feedback")
 
 # `bps.mv(a, 1, b, 2)` makes two calls, one after the other. A change waits this long for a companion,
 _GATHER_S = 0.02
@@ -32,10 +32,6 @@ def validated(limits: Limits, name: str, value: Any) -> Any:
         return bool(value)
     checks = {"bias_mV": limits.check_bias, "setpoint_pA": limits.check_setpoint, "gain": limits.check_gain}
     return checks[name](value)
-
-
-def junction_values(state: State) -> dict[str, Any]:
-    return {name: getattr(state, name) for name in JUNCTION_FIELDS}
 
 
 class Request:

@@ -14,8 +14,9 @@ from ophyd.utils import ReadOnlyError
 
 from ._control import Control
 from ._jobs import Status
-from ._request import JUNCTION_FIELDS, SCAN_FIELDS, validated
+from ._request import SCAN_FIELDS, validated
 from ._scanner import Frame
+from ._watch import JUNCTION_FIELDS
 from .backend import ScanSettings, State
 from .errors import LimitError
 from .limits import pair

@@ -11,6 +11,8 @@ from .backend import Backend, Ranges, ScanSettings, State
 from .errors import ManualChange, STMError, TipCrash, WriteRefused
 from .limits import Limits
 
+JUNCTION_FIELDS = ("bias_mV", "setpoint_pA", "feedback")
+
 _READBACK_S = 3.0  # for a write to show, feedback to switch or a scan to stop
 _POLL_S = 0.05
 _SLICE_S = 0.1  # of wall-clock time: how soon a wait notices a request to stop
@@ -19,6 +21,10 @@ _SLICE_S = 0.1  # of wall-clock time: how soon a wait notices a request to stop
 def same(first: float, second: float) -> bool:
     """Compare two readings, allowing for float32 and for a controller's rounding."""
     return math.isclose(first, second, rel_tol=1e-3, abs_tol=1e-3) or math.isnan(first) or math.isnan(second)
+
+
+def junction_values(state: State) -> dict[str, Any]:
+    return {name: getattr(state, name) for name in JUNCTION_FIELDS}
 
 
 def tip_trouble(state: State, ranges: Ranges, limits: Limits) -> str:
@@ -66,7 +72,7 @@ class Watch:
         state = self.backend.state()
         if trouble := tip_trouble(state, self.ranges, self.limits):
             self._give_up(trouble)
-        values = {"bias_mV": state.bias_mV, "setpoint_pA": state.setpoint_pA, "feedback": state.feedback}
+        values = junction_values(state)
         values.pop(writing, None)
         self._compare(values)
         if state.tip == "withdrawn" and not self.expects({"withdrawn": True}):

@@ -15,6 +15,7 @@ from typing import Any
 
 import caproto as ca
 
+from .._deadline import remaining_s
 from ..errors import LinkLost, WriteRefused
 
 Address = tuple[str, int]
@@ -23,27 +24,20 @@ _SEARCH_EVERY_S = 0.25
 _SEARCHES_PER_DATAGRAM = 10  # keeps each under the network's MTU
 
 
-def _left(deadline_s: float) -> float:
-    left_s = deadline_s - time.monotonic()
-    if left_s <= 0:
-        raise TimeoutError("timed out")
-    return left_s
-
-
 class _Circuit:
     """The connection to one IOC."""
 
     def __init__(self, address: Address, deadline_s: float) -> None:
-        self.socket = socket.create_connection(address, _left(deadline_s))
+        self.socket = socket.create_connection(address, remaining_s(deadline_s))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.core = ca.VirtualCircuit(ca.CLIENT, address, priority=0)
 
     def send(self, commands: Sequence[Any], deadline_s: float) -> None:
-        self.socket.settimeout(_left(deadline_s))
+        self.socket.settimeout(remaining_s(deadline_s))
         self.socket.sendall(b"".join(self.core.send(*commands)))
 
     def receive(self, deadline_s: float) -> Sequence[Any]:
-        self.socket.settimeout(_left(deadline_s))
+        self.socket.settimeout(remaining_s(deadline_s))
         data = self.socket.recv(1 << 20)
         if not data:
             raise ConnectionError("the IOC closed the connection")
@@ -89,7 +83,7 @@ def _search(names: Mapping[str, str], deadline_s: float) -> dict[str, Address]:
             resend_s = min(time.monotonic() + _SEARCH_EVERY_S, deadline_s)
             with suppress(TimeoutError):
                 while len(found) < len(roles):
-                    udp.settimeout(_left(resend_s))
+                    udp.settimeout(remaining_s(resend_s))
                     for reply in core.recv(*udp.recvfrom(ca.MAX_UDP_RECV)):
                         if isinstance(reply, ca.SearchResponse) and reply.cid < len(roles):
                             found[roles[reply.cid]] = ca.extract_address(reply)

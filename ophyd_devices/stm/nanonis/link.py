@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from .._deadline import remaining_s
 from ..errors import LinkLost
 from .commands import Command
 from .protocol import HEADER_BYTES, body_size
@@ -40,7 +41,7 @@ class Link:
         try:
             connection = self._connect(deadline)
             self._note("sent", request)
-            connection.settimeout(_remaining_s(deadline))
+            connection.settimeout(remaining_s(deadline))
             connection.sendall(request)
             header = self._receive(connection, HEADER_BYTES, deadline)
             return self._receive(connection, body_size(command, header), deadline)
@@ -63,7 +64,7 @@ class Link:
             self._drop()
         if self._socket is None:
             try:
-                self._socket = socket.create_connection((self.host, self.port), _remaining_s(deadline))
+                self._socket = socket.create_connection((self.host, self.port), remaining_s(deadline))
             except OSError as error:
                 raise Unreachable(f"cannot connect ({error.strerror or error})") from None
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -73,7 +74,7 @@ class Link:
         received = bytearray()  # grows with what arrives, not with what the header claims
         try:
             while len(received) < size:
-                connection.settimeout(_remaining_s(deadline))
+                connection.settimeout(remaining_s(deadline))
                 if not (chunk := connection.recv(min(size - len(received), _CHUNK_BYTES))):
                     raise ConnectionError
                 received += chunk
@@ -94,15 +95,9 @@ class Link:
         with connection, suppress(OSError):
             connection.shutdown(socket.SHUT_WR)
             while True:
-                connection.settimeout(_remaining_s(deadline))
+                connection.settimeout(remaining_s(deadline))
                 if not connection.recv(_CHUNK_BYTES):
                     return
-
-
-def _remaining_s(deadline: float) -> float:
-    if (remaining_s := deadline - time.monotonic()) <= 0:
-        raise TimeoutError("timed out")
-    return remaining_s
 
 
 def _is_quiet(connection: socket.socket) -> bool:
