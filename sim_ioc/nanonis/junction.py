@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from ..instrument import Instrument, Refused
-from .module import CURRENT_SIGNAL, DATA_FOLDER, SIGNALS, SLOTS, Handler, Module
+from .module import CURRENT_SIGNAL, DATA_FOLDER, SIGNAL_INDEXES_SINCE, SIGNALS, SLOTS, Handler, Module
 
 _PRODUCT = "bluesky-autostm simulator"  # tells the client that Sim.ClockGet and Sim.Dwell exist
 _XY_RANGE_M = 3e-6
@@ -102,6 +102,6 @@ class Description(Module):
             "Sim.ClockGet": Handler("", "dd", lambda: (instrument.time_s, instrument.speedup)),
             "Sim.Dwell": Handler("d", "", instrument.dwell),
         }
-        if self.release < 11798:
+        if self.release < SIGNAL_INDEXES_SINCE:
             handlers["Signals.InSlotsGet"] = Handler("", "Sv", lambda: ([SIGNALS[i] for i in SLOTS], SLOTS))
         return handlers

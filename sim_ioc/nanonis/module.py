@@ -12,6 +12,7 @@ CURRENT_SIGNAL, BIAS_SIGNAL, Z_SIGNAL = 0, 24, 30
 SIGNALS = [f"Signal {index} (V)" for index in range(128)]
 SIGNALS[CURRENT_SIGNAL], SIGNALS[BIAS_SIGNAL], SIGNALS[Z_SIGNAL] = "Current (A)", "Bias (V)", "Z (m)"
 SLOTS = [*range(8), *range(24, 32), *range(80, 88)]  # the signal in each; Z is in slot 14
+SIGNAL_INDEXES_SINCE = 11798  # the release from which the scan buffer counts signals, not slots
 
 
 @dataclass(frozen=True)

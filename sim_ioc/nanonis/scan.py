@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from ..instrument import Instrument
-from .module import CURRENT_SIGNAL, DATA_FOLDER, SIGNALS, SLOTS, Z_SIGNAL, Handler, Module
+from .module import (
+    CURRENT_SIGNAL,
+    DATA_FOLDER,
+    SIGNAL_INDEXES_SINCE,
+    SIGNALS,
+    SLOTS,
+    Z_SIGNAL,
+    Handler,
+    Module,
+)
 
 _PACKET_PIXELS = 16
 _LAG_REQUESTS = 12
@@ -22,7 +31,8 @@ class Scan(Module):
     def __init__(self, instrument: Instrument, quirks: frozenset[str]) -> None:
         super().__init__(instrument, quirks)
         by_hand = "operator_options" in quirks
-        self._signals = SLOTS if self.release < 11798 else list(range(len(SIGNALS)))  # by channel number
+        in_slots = self.release < SIGNAL_INDEXES_SINCE
+        self._signals = SLOTS if in_slots else list(range(len(SIGNALS)))  # by channel number
         self._channels = [self._signals.index(signal) for signal in (CURRENT_SIGNAL, Z_SIGNAL)[by_hand:]]
         self._continuous = self._bouncy = self._keeps_time = by_hand
         self._speed_ratio = 2.0 if by_hand else 1.0
