@@ -1,5 +1,8 @@
 """Handing a frame to analysis. With feedback off the surface shows in the current, not in the heights."""
 
+import json
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,6 +19,13 @@ def assess_frame(frame: Frame, expected: Lattice | None = None) -> Quality:
     """Score a frame."""
     trace, _ = picture(frame)
     return assess(trace, frame.size_nm, _retrace(frame), expected=expected, line_time_s=frame.line_time_s)
+
+
+def trial_fields(quality: Quality) -> dict[str, Any]:
+    """Return what a `Trial` keeps of a frame's quality."""
+    names = ("score", "score_sd", "bragg_pm", "peak_variance", "has_lattice", "diagnosis")
+    peaks = json.dumps(quality.peaks_per_nm.round(5).tolist())
+    return {name: getattr(quality, name) for name in names} | {"peaks_per_nm": peaks}
 
 
 def decompose_frame(frame: Frame) -> Atoms:

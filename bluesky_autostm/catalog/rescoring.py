@@ -1,15 +1,14 @@
 """Stored frames, scored by today's analysis."""
 
-import json
 from dataclasses import replace
-from math import isfinite
-from typing import TYPE_CHECKING
+from math import isfinite, nan
+from typing import TYPE_CHECKING, Any
 
 from tqdm.auto import tqdm
 
-from bluesky_autostm.analysis import Lattice
+from bluesky_autostm.analysis import Lattice, Quality
 from bluesky_autostm.catalog.format import Frame, Trial
-from bluesky_autostm.catalog.frames import assess_frame
+from bluesky_autostm.catalog.frames import assess_frame, trial_fields
 from bluesky_autostm.catalog.opening import BlueskyRun
 from bluesky_autostm.catalog.run import StoredRun, trials_table
 
@@ -35,7 +34,7 @@ def rescored_trials(run: StoredRun) -> list[Trial]:
     with tqdm(total=count, desc="Scoring", unit="frame", delay=2, leave=False, disable=None) as progress:
         for stream in run.frame_streams:
             for index, frame in enumerate(run.frames(stream)):
-                scored[stream, index] = _scores(frame, expected) | _setting(frame)
+                scored[stream, index] = _fields(frame, expected)
                 progress.update()
     if run.trials:
         return [replace(trial, **scored.get((trial.stream, trial.index), {})) for trial in run.trials]
@@ -52,7 +51,7 @@ def rescored_trials(run: StoredRun) -> list[Trial]:
             stream=stream,
             index=index,
             microscope_time_s=scans[stream, index]["time_s"] - began_s,
-            objective=scored[stream, index].get("score", float("nan")),
+            objective=scored[stream, index]["score"],
             **scored[stream, index],
         )
         for number, (stream, index) in enumerate(places, start=1)
@@ -70,26 +69,10 @@ def _best_lattice(run: StoredRun) -> Lattice | None:
     return assess_frame(run.frame(best.stream, best.index)).lattice if best else None
 
 
-def _setting(frame: Frame) -> dict:
-    return {"bias_mV": frame.bias_mV, "setpoint_pA": frame.setpoint_pA}
-
-
-def _scores(frame: Frame, expected: Lattice | None) -> dict:
+def _fields(frame: Frame, expected: Lattice | None) -> dict[str, Any]:
     try:
         quality = assess_frame(frame, expected)
     except ValueError as error:
-        nothing = dict.fromkeys(("score", "score_sd", "bragg_pm", "peak_variance"), float("nan"))
-        return nothing | {
-            "has_lattice": False,
-            "peaks_per_nm": "[]",
-            "diagnosis": f"Cannot be scored: {error}",
-        }
-    return {
-        "score": quality.score,
-        "score_sd": quality.score_sd,
-        "bragg_pm": quality.bragg_pm,
-        "peak_variance": quality.peak_variance,
-        "has_lattice": quality.has_lattice,
-        "peaks_per_nm": json.dumps(quality.peaks_per_nm.tolist()),
-        "diagnosis": quality.diagnosis,
-    }
+        why = f"Cannot be scored: {error}"
+        quality = Quality(score=nan, score_sd=nan, bragg_pm=nan, peak_variance=nan, reason=why)
+    return trial_fields(quality) | {"bias_mV": frame.bias_mV, "setpoint_pA": frame.setpoint_pA}

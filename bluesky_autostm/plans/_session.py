@@ -1,6 +1,5 @@
 """One run at the microscope: every frame that any plan takes is taken, stored and scored here."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +15,7 @@ from bluesky_autostm.callbacks import QualityCallback
 from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.catalog import format as stored
 from bluesky_autostm.catalog.format import Frame, Hazard, Notice, NoticeKind, Role, Trial
+from bluesky_autostm.catalog.frames import trial_fields
 from bluesky_autostm.optimization import Decision, short_scan
 from ophyd_devices.stm import STM, FrameLost, ScanSettings, TipCrash, WriteRefused, ZDive
 
@@ -211,14 +211,8 @@ class Session:
             index=scored.index,
             objective=objective,
             objective_sd=objective_sd,
-            score=quality.score,
-            score_sd=quality.score_sd,
-            bragg_pm=quality.bragg_pm,
-            peak_variance=quality.peak_variance,
-            has_lattice=quality.has_lattice,
-            peaks_per_nm=json.dumps(quality.peaks_per_nm.round(5).tolist()),
-            diagnosis=quality.diagnosis,
             hazard=next((hazard for hazard in hazards if hazard in kinds), ""),
+            **trial_fields(quality),
         )
         return Measurement(trial, frame, quality)
 
