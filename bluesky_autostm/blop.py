@@ -7,9 +7,8 @@ from bluesky import plan_stubs as bps
 from bluesky import preprocessors as bpp
 from bluesky.utils import MsgGenerator
 
-from bluesky_autostm.analysis import Lattice
 from bluesky_autostm.catalog.format import Frame
-from bluesky_autostm.catalog.frames import assess_frame
+from bluesky_autostm.catalog.frames import Assessor
 from bluesky_autostm.extras import require
 from bluesky_autostm.optimization import Tuner
 from ophyd_devices.stm import STM
@@ -38,7 +37,7 @@ class _Trials:
     def __init__(self, stm: STM) -> None:
         self._stm = stm
         self._readings: dict[int, Mapping[str, Any]] = {}
-        self._clearest: tuple[float, Lattice | None] = 0.0, None  # says where to measure weaker frames
+        self._assessor = Assessor()
 
     def acquire(
         self, suggestions: Sequence[Mapping[str, Any]], actuators: Any, sensors: Any, md: Any = None
@@ -63,9 +62,7 @@ class _Trials:
     def _outcome(self, _id: int) -> dict[str, Any]:
         frame = Frame.from_data({key: reading["value"] for key, reading in self._readings.pop(_id).items()})
         assert frame
-        quality = assess_frame(frame, self._clearest[1])
-        if quality.lattice and quality.score > self._clearest[0]:
-            self._clearest = quality.score, quality.lattice
+        quality = self._assessor.assess(frame)
         unstable = any(finding.kind == "unstable" for finding in quality.findings)
         return {
             "_id": _id,

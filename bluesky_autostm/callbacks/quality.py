@@ -11,7 +11,7 @@ from event_model import DocumentRouter
 
 from bluesky_autostm.analysis import Lattice, Quality
 from bluesky_autostm.catalog.format import Frame
-from bluesky_autostm.catalog.frames import assess_frame
+from bluesky_autostm.catalog.frames import Assessor
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class QualityCallback(DocumentRouter):
         self._pool = ThreadPoolExecutor(1, thread_name_prefix="autostm-quality")
         self._jobs: deque[Future[ScoredFrame]] = deque(maxlen=keep)
         self._streams: dict[str, tuple[str, str]] = {}
-        self._clearest: dict[float, tuple[float, Lattice]] = {}  # score and lattice, by scan angle
+        self._assessor = Assessor(lattice)
         self.frame: Frame | None = None  # the latest
 
     @property
@@ -69,7 +69,7 @@ class QualityCallback(DocumentRouter):
         return [job.result() for job in tuple(self._jobs) if job.exception() is None]
 
     def start(self, doc: Any) -> None:
-        self._streams, self._clearest = {}, {}
+        self._streams, self._assessor = {}, Assessor(self._first_lattice)
 
     def descriptor(self, doc: Any) -> None:
         self._streams[doc["uid"]] = doc["run_start"], doc["name"]
@@ -78,24 +78,14 @@ class QualityCallback(DocumentRouter):
         if doc["descriptor"] in self._streams and (frame := Frame.from_data(doc["data"])):
             self.frame = frame
             place = (*self._streams[doc["descriptor"]], doc["seq_num"] - 1)
-            self._jobs.append(self._pool.submit(self._score, frame, self._clearest, *place))
+            self._jobs.append(self._pool.submit(self._score, frame, self._assessor, *place))
 
-    def _score(
-        self,
-        frame: Frame,
-        clearest: dict[float, tuple[float, Lattice]],
-        run_uid: str,
-        stream: str,
-        index: int,
-    ) -> ScoredFrame:
-        best_score, expected = clearest.get(frame.angle_deg, (0.0, self._first_lattice))
+    def _score(self, frame: Frame, assessor: Assessor, run_uid: str, stream: str, index: int) -> ScoredFrame:
         try:
-            quality = assess_frame(frame, expected)
+            quality = assessor.assess(frame)
         except Exception:
             logger.exception("Frame %d of %s could not be scored", index, stream)
             raise
-        if quality.lattice and (least_score := quality.score - quality.score_sd) > best_score:
-            clearest[frame.angle_deg] = least_score, quality.lattice
         scored = ScoredFrame(run_uid=run_uid, stream=stream, index=index, quality=quality)
         if self._on_score:
             try:

@@ -21,6 +21,24 @@ def assess_frame(frame: Frame, expected: Lattice | None = None) -> Quality:
     return assess(trace, frame.size_nm, _retrace(frame), expected=expected, line_time_s=frame.line_time_s)
 
 
+class Assessor:
+    """Scores one run's frames in turn, each at the peaks of the clearest lattice so far at its angle.
+
+    A frame may be too weak or too short to show the lattice by itself. `lattice` serves until one does.
+    """
+
+    def __init__(self, lattice: Lattice | None = None) -> None:
+        self._first = lattice
+        self._clearest: dict[float, tuple[float, Lattice]] = {}  # score and lattice, by scan angle
+
+    def assess(self, frame: Frame) -> Quality:
+        best_score, expected = self._clearest.get(frame.angle_deg, (0.0, self._first))
+        quality = assess_frame(frame, expected)
+        if quality.lattice and (least_score := quality.score - quality.score_sd) > best_score:
+            self._clearest[frame.angle_deg] = least_score, quality.lattice
+        return quality
+
+
 def trial_fields(quality: Quality) -> dict[str, Any]:
     """Return what a `Trial` keeps of a frame's quality."""
     names = ("score", "score_sd", "bragg_pm", "peak_variance", "has_lattice", "diagnosis")
