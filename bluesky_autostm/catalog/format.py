@@ -85,6 +85,14 @@ class Trial(_Row):
     microscope_time_s: float  # since the run began, at the end of this trial
 
 
+def setting_of(trial: Trial) -> dict[str, float]:
+    return {"bias_mV": trial.bias_mV, "setpoint_pA": trial.setpoint_pA, **trial.axes}
+
+
+def is_clean(trial: Trial) -> bool:
+    return trial.score >= 0 and not trial.hazard  # a lost frame's score is NaN
+
+
 @dataclass(frozen=True, kw_only=True)
 class Notice(_Row):
     """Something that happened between trials."""

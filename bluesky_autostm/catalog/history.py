@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import fields
 from datetime import datetime
-from math import isfinite
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs, urlsplit
 
-from bluesky_autostm.catalog.format import FORMAT_VERSION, Result
+from bluesky_autostm.catalog.format import FORMAT_VERSION, Result, is_clean, setting_of
 from bluesky_autostm.catalog.opening import Catalog
 from bluesky_autostm.catalog.queries import by_material, by_outcome, by_plan, by_tip
 from bluesky_autostm.catalog.run import StoredRun, check_format
@@ -81,16 +80,13 @@ def earlier_trials(catalog: Catalog, material: str) -> list[dict[str, Any]]:
         usable = [
             trial
             for trial in trials
-            if trial.tip_epoch == trials[-1].tip_epoch
-            and trial.role != "survey"
-            and isfinite(trial.score)
-            and not trial.hazard
+            if trial.tip_epoch == trials[-1].tip_epoch and trial.role != "survey" and is_clean(trial)
         ]
         if (best := max((trial.score for trial in usable), default=0.0)) > 0:
             latest_best = latest_best or best
             scale = latest_best / best
             rows += [
-                {"bias_mV": trial.bias_mV, "setpoint_pA": trial.setpoint_pA, **trial.axes}
+                setting_of(trial)
                 | {"score": scale * trial.score, "score_sd": scale * trial.score_sd}
                 | {"effort": trial.effort, "has_lattice": trial.has_lattice}
                 for trial in usable

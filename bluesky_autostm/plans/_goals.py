@@ -8,9 +8,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from bluesky_autostm.catalog.format import Trial
+from bluesky_autostm.catalog.format import Trial, is_clean, setting_of
 
-from ._history import harmed_tip, is_clean, resistance_MOhm, setting_of
+from ._history import harmed_tip, resistance_MOhm
 
 _CLEAR_GAIN = 2.0
 _BIAS_BANDS = 4

@@ -5,16 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from bluesky_autostm.analysis import Lattice
-from bluesky_autostm.catalog.format import Trial
+from bluesky_autostm.catalog.format import Trial, is_clean, setting_of
 
 # A tip also changes by chance. The setting is to blame only if a clearly gentler one was harmless.
 _GENTLER = 1.5
 _SOUND_SCORE = 1.0  # a tip that never got this far may have been changing of its own accord
 _CERTAIN = ("z_dive", "crash")
-
-
-def setting_of(trial: Trial) -> dict[str, float]:
-    return {"bias_mV": trial.bias_mV, "setpoint_pA": trial.setpoint_pA, **trial.axes}
 
 
 def outcome_of(trial: Trial, *, needs_lattice: bool) -> dict[str, Any]:
@@ -29,10 +25,6 @@ def outcome_of(trial: Trial, *, needs_lattice: bool) -> dict[str, Any]:
 
 def resistance_MOhm(trial: Trial) -> float:
     return 1e3 * abs(trial.bias_mV) / trial.setpoint_pA
-
-
-def is_clean(trial: Trial) -> bool:
-    return trial.score >= 0 and not trial.hazard  # a lost frame's score is NaN
 
 
 def is_suspect(trial: Trial, trials: Sequence[Trial]) -> bool:

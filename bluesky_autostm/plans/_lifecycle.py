@@ -21,11 +21,10 @@ from bluesky.utils import (
 from bluesky_autostm.callbacks import Notifier, ProgressCallback
 from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.catalog import format as stored
-from bluesky_autostm.catalog.format import Frame, Outcome, Result, Trial
+from bluesky_autostm.catalog.format import Frame, Outcome, Result, Trial, setting_of
 from bluesky_autostm.catalog.frames import decompose_frame
 from ophyd_devices.stm import Interrupted, ManualChange, SafeState, STMError, TipCrash
 
-from ._history import setting_of
 from ._resuming import NAMES
 from ._session import Session
 from ._stubs import Record, in_thread

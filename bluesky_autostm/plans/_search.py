@@ -10,11 +10,11 @@ from bluesky.utils import MsgGenerator
 
 from bluesky_autostm.analysis.tip import differs, flaw, looks_double, shortfall
 from bluesky_autostm.catalog import format as stored
-from bluesky_autostm.catalog.format import Trial
+from bluesky_autostm.catalog.format import Trial, is_clean, setting_of
 from bluesky_autostm.optimization import Tuner
 
 from ._goals import conditioning_goal
-from ._history import harmed_tip, is_clean, is_suspect, outcome_of, setting_of
+from ._history import harmed_tip, is_suspect, outcome_of
 from ._lifecycle import Ending
 from ._optimizers import Foreign
 from ._session import CHECK_EFFORT, OutOfTime, Session

@@ -10,10 +10,10 @@ from bluesky_autostm.analysis import Quality
 from bluesky_autostm.analysis.follower import Follower
 from bluesky_autostm.analysis.tip import CHANGED_RATIO, differs, flaw
 from bluesky_autostm.catalog import StoredRun
-from bluesky_autostm.catalog.format import Frame, Trial
+from bluesky_autostm.catalog.format import Frame, Trial, is_clean, setting_of
 from ophyd_devices.stm import LimitError, ZDive
 
-from ._history import harmed_tip, is_clean, setting_of
+from ._history import harmed_tip
 from ._lifecycle import Ending
 from ._search import Search
 from ._session import CHECK_EFFORT, OutOfTime, Session
