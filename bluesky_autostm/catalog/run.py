@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bluesky_autostm.catalog.format import (
-    FORMAT_VERSION,
+    ATOMS,
+    CHANNELS,
     NOTICES,
     PRIMARY,
     RESULT,
+    ROWS,
     SURROGATE,
     TRIALS,
     Frame,
@@ -20,6 +22,7 @@ from bluesky_autostm.catalog.format import (
     Result,
     Trial,
     atoms_stream,
+    check_format,
     device_name,
 )
 from bluesky_autostm.catalog.opening import BlueskyRun
@@ -29,10 +32,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from bluesky_autostm.analysis.atoms import Atoms
-
-ROWS = "internal"  # the table of a stream's scalars. It is written last: an event counts once it is there
-ATOMS = "atoms_"  # begins every `atoms_stream`
-CHANNELS = ("z_pm", "retrace_pm", "current_pA", "current_retrace_pA")
 
 _BATCH_BYTES = 32_000_000  # of one request; a server refuses answers over 300 MB
 
@@ -232,15 +231,6 @@ class StoredRun:
             for key, part in self._parts(stream).items()
             if key != ROWS and "external" not in declared[key]
         }
-
-
-def check_format(start: dict[str, Any]) -> None:
-    """Refuse a run that a later release wrote."""
-    if (version := start.get("autostm_format", FORMAT_VERSION)) > FORMAT_VERSION:
-        raise ValueError(
-            f"Run {start['uid'][:8]} is in format version {version}, and this release reads up to version "
-            f"{FORMAT_VERSION}. Upgrade bluesky-autostm to {start.get('autostm_version', 'a later release')}."
-        )
 
 
 def trials_table(trials: Sequence[Trial]) -> "pd.DataFrame":

@@ -9,10 +9,9 @@ from event_model import unpack_event_page
 
 from bluesky_autostm.catalog.errors import CatalogError
 from bluesky_autostm.catalog.folder import folder_of
-from bluesky_autostm.catalog.format import RESULT, device_name
+from bluesky_autostm.catalog.format import ATOMS, RESULT, device_name
 from bluesky_autostm.catalog.metadata import plain
 from bluesky_autostm.catalog.opening import Catalog
-from bluesky_autostm.catalog.run import ATOMS
 from bluesky_autostm.catalog.streams import add_stream, one_at_a_time, tiled_writer
 
 logger = logging.getLogger(__name__)
@@ -150,9 +149,8 @@ class _RunWriter:
             if self._folder and name == "event" and device_name(doc["data"]):
                 self._folder.check_writable(sum(np.asarray(value).nbytes for value in doc["data"].values()))
             with one_at_a_time(self._catalog):
-                if (
-                    name == "stop" and self._broken_streams
-                ):  # TiledWriter would first try the failed event again
+                if name == "stop" and self._broken_streams:
+                    # TiledWriter would first try the failed event again.
                     self._catalog[self._start["uid"]].update_metadata({"stop": doc}, drop_revision=True)
                 else:
                     self._tiled(name, doc)

@@ -17,8 +17,7 @@ import numpy as np
 from bluesky import RunEngine
 
 from bluesky_autostm import catalog_writer, open_catalog, track, tune
-from bluesky_autostm.catalog.format import Frame
-from bluesky_autostm.catalog.run import CHANNELS
+from bluesky_autostm.catalog.format import CHANNELS, Frame
 
 ARCHIVE = Path(__file__).with_suffix(".tar.xz")
 
