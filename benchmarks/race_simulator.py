@@ -15,8 +15,9 @@ from bluesky import RunEngine
 
 from bluesky_autostm import tune
 from bluesky_autostm.analysis import Lattice, assess
+from bluesky_autostm.catalog.format import Result
 from bluesky_autostm.optimization.space import Array
-from ophyd_devices.stm import Limits
+from ophyd_devices.stm import Limits, STMError
 from sim_ioc.physics import LATTICE_SAMPLES, Microscope, make_sample, true_peaks_per_nm
 from tests.rigs import rig
 
@@ -111,7 +112,10 @@ def run_on_simulator(make_optimizer: Callable[..., Any], kind: str, seed: int, b
         optimizer.ingest = ingest_and_note
         budget_s = (budget + 2) * frame_s * 1.1 if np.isfinite(budget) else None
         plan = tune(parts.stm, optimizer=optimizer, budget_s=budget_s, decompose=False, verbose=False)
-        result = _run_engine()(plan).plan_result
+        try:
+            result = _run_engine()(plan).plan_result
+        except STMError as error:  # such as a peer whose best setting is forbidden; it is judged all the same
+            result = Result(outcome="fault", reason=str(error))
         scope = parts.instrument.microscope
 
     frames, qualities = [], []
@@ -125,7 +129,7 @@ def run_on_simulator(make_optimizer: Callable[..., Any], kind: str, seed: int, b
         qualities=qualities,
         confidence=result.confidence,
         tip_changes=scope.tip_changes,
-        crashed=result.outcome == "crash",
+        crashed=scope.crashed,
         outcome=result.outcome,
     )
 
