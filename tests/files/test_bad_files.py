@@ -4,6 +4,7 @@ import contextlib
 import io
 import struct
 import tracemalloc
+import warnings
 import zipfile
 import zlib
 
@@ -166,6 +167,21 @@ def test_matlab_claims_and_bombs_are_refused(tmp_path):
     huge_shape = data[128:].replace(struct.pack("<II", *Z.shape), struct.pack("<II", 50000, 50000))
     assert "limit is 8192" in refusal(compressed(huge_shape))
     assert "limit is 1 GiB" in refusal(compressed(struct.pack("<II", 14, 2**31) + data[136:]))
+
+
+@pytest.mark.parametrize("wrong", [0, 5, 8, 14, 255])
+def test_no_wrong_byte_in_a_matlab_files_tags_ends_the_process(tmp_path, wrong):
+    fields = {"unit": "nm", "cell": np.array([1j, "text"], object), "z": Z}
+    path = writers.mat(tmp_path / "a.mat", {"scan": fields}, compress=False)
+    data, refused = path.read_bytes(), 0
+    for place in range(128, len(data) - Z.nbytes):
+        path.write_bytes(data[:place] + bytes([wrong]) + data[place + 1 :])
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                read_scan(path)
+        except ScanFileError:
+            refused += 1
+    assert refused > 20
 
 
 def test_pickled_objects_are_not_loaded(tmp_path):

@@ -15,7 +15,11 @@ from bluesky_autostm.files.formats.arrays import is_image_shape, named_images
 from bluesky_autostm.files.limits import check_inflated
 
 _HEADER_BYTES = 128
-_COMPRESSED = 15
+_ARRAY, _COMPRESSED = 14, 15
+_DATA_TYPES = (*range(1, 8), 9, 12, 13, 16, 17, 18)  # numbers, and the three Unicode encodings
+_SPARSE, _OPAQUE, _COMPLEX_FLAG = 5, 17, 0x800
+# How many data elements follow an array's flags, by its class; the shape and name are among them.
+_ELEMENTS = {1: 2, 2: 4, 3: 5, _SPARSE: 5, 16: 2, _OPAQUE: 3} | dict.fromkeys((4, *range(6, 16)), 3)
 _TAG_BYTES = 8
 _ARRAY_HEADER_BYTES = 512  # holds an array's class, shape and name
 _PLAIN_CLASSES = (1, 2, 4, *range(6, 16))  # cell, struct, text, numbers; no object, function or sparse array
@@ -66,6 +70,7 @@ def _read_classic(data: bytes) -> tuple[dict[str, Any], bool]:
             inflated_bytes += size
             check_inflated(inflated_bytes)
             element = start + stream.decompress(stream.unconsumed_tail, size + 1)
+        _check_layout(element, tag.format[0])
         for name, value in loadmat(io.BytesIO(header + element), simplify_cells=True).items():
             if not name.startswith("__"):
                 variables.update(_leaves(name, value))
@@ -81,6 +86,36 @@ def _may_hold_image(start: bytes, byte_order: str) -> bool:
         return False
     shape = struct.unpack_from(f"{byte_order}{shape_bytes // 4}i", start, 32)
     return is_image_shape(shape) or math.prod(shape) <= _MAX_OTHER_ITEMS
+
+
+def _check_layout(variable: bytes, byte_order: str) -> None:
+    """Walk a variable's tags as SciPy will. It trusts their types, and a wrong one ends the process."""
+    pair, position = struct.Struct(f"{byte_order}II"), 0
+    while position + _TAG_BYTES <= len(variable):
+        kind, size = pair.unpack_from(variable, position)
+        position += _TAG_BYTES
+        if kind != _ARRAY:
+            return  # SciPy has either finished here, or raises
+        if size == 0:
+            continue
+        flags = pair.unpack_from(variable, position + _TAG_BYTES)[0]
+        position += 2 * _TAG_BYTES
+        array_class = flags & 0xFF
+        if array_class not in _ELEMENTS:
+            raise ValueError(f"an array has the unknown class {array_class}")
+        has_imaginary_part = bool(flags & _COMPLEX_FLAG) and _SPARSE <= array_class < 16
+        for number in range(_ELEMENTS[array_class] + has_imaginary_part):
+            kind, size = pair.unpack_from(variable, position)
+            if kind >> 16:  # up to four bytes of data fit within their tag
+                kind, size = kind & 0xFFFF, 0
+            if kind not in _DATA_TYPES:
+                raise ValueError(f"an array has data of the unknown type {kind}")
+            position += _TAG_BYTES
+            if number == 0 and array_class != _OPAQUE:
+                shape = struct.unpack_from(f"{byte_order}{size // 4}I", variable, position)
+                if not 2 <= len(shape) <= 32 or (array_class != _SPARSE and math.prod(shape) > len(variable)):
+                    raise ValueError("an array's shape does not fit its data")
+            position += size + -size % _TAG_BYTES
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
