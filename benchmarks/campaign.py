@@ -49,7 +49,7 @@ def one_run(kind: str, seed: int, engine: RunEngine, catalog: Any) -> Verdict:
     verdict = Verdict(str(rng.choice(list(_MESSAGES), p=[0.55, 0.15, 0.15, 0.15])))
     name = str(rng.choice(["graphene", "oxide", "gapped"])) if verdict.plan == "tune" else "oxide"
     tip = "unstable" if verdict.plan == "condition_tip" else "sharp"
-    with bench(kind, small(name, 64, rng), seed, engine=engine, tip=tip) as rig:
+    with bench(kind, small(name, 96, rng), seed, engine=engine, tip=tip) as rig:
         mishaps = _Mishaps(rig, rng, verdict)
         engine.msg_hook = mishaps.on_message  # type: ignore[assignment]
         raised = mishaps.drive(_plan(verdict.plan, rig))
@@ -155,7 +155,7 @@ def _audit(rig: Bench, raised: Exception | None) -> list[str]:
 def _audit_storage(rig: Bench, catalog: Any) -> list[str]:
     if not rig.run.metadata:
         return []
-    stored, emitted = StoredRun(catalog[rig.run.metadata["uid"]]), rig.run.trials
+    stored, emitted = StoredRun(catalog[rig.run.metadata["uid"]]), {trial.number for trial in rig.run.trials}
     failures = []
     if [trial.number for trial in stored.trials] != list(range(1, len(emitted) + 1)):
         failures.append(f"{len(emitted)} trials were taken, and {len(stored.trials)} stored")

@@ -14,9 +14,10 @@ from bluesky_autostm.catalog.format import PRIMARY, Frame, atoms_stream
 from bluesky_autostm.catalog.frames import decompose_frame
 from bluesky_autostm.catalog.opening import Catalog
 
+from ._places import Place, Places
+
 logger = logging.getLogger(__name__)
 
-Place = tuple[str, str, int]  # a frame: its run's uid, its stream, and its index from 0
 
 _KEPT_WHEN_STORED = 16
 
@@ -35,7 +36,7 @@ class AtomsCallback(DocumentRouter):
             raise TypeError("AtomsCallback takes an open catalog: AtomsCallback(open_catalog(location)).")
         self._catalog = catalog
         self._wanted = {streams} if isinstance(streams, str) else set(streams)
-        self._streams: dict[str, tuple[str, str]] = {}
+        self._places = Places()
         self._results: dict[Place, Atoms] = {}
         self._failures: dict[Place, str] = {}
         self._pool = ThreadPoolExecutor(1, thread_name_prefix="autostm-atoms")
@@ -69,12 +70,11 @@ class AtomsCallback(DocumentRouter):
 
     def descriptor(self, doc: Any) -> None:
         if doc["name"] in self._wanted:
-            self._streams[doc["uid"]] = doc["run_start"], doc["name"]
+            self._places.follow(doc)
 
     def event(self, doc: Any) -> Any:
-        if doc["descriptor"] not in self._streams:
+        if not (place := self._places.next(doc)):
             return
-        place = (*self._streams[doc["descriptor"]], doc["seq_num"] - 1)
         try:
             if frame := Frame.from_data(doc["data"]):
                 self._pool.submit(self._decompose, place, frame)

@@ -13,6 +13,8 @@ from bluesky_autostm.analysis import Lattice, Quality
 from bluesky_autostm.catalog.format import Frame
 from bluesky_autostm.catalog.frames import Assessor
 
+from ._places import Places
+
 logger = logging.getLogger(__name__)
 
 
@@ -54,7 +56,7 @@ class QualityCallback(DocumentRouter):
         self._first_lattice = lattice
         self._pool = ThreadPoolExecutor(1, thread_name_prefix="autostm-quality")
         self._jobs: deque[Future[ScoredFrame]] = deque(maxlen=keep)
-        self._streams: dict[str, tuple[str, str]] = {}
+        self._places = Places()
         self._assessor = Assessor(lattice)
         self.frame: Frame | None = None  # the latest
 
@@ -69,15 +71,14 @@ class QualityCallback(DocumentRouter):
         return [job.result() for job in tuple(self._jobs) if job.exception() is None]
 
     def start(self, doc: Any) -> None:
-        self._streams, self._assessor = {}, Assessor(self._first_lattice)
+        self._places, self._assessor = Places(), Assessor(self._first_lattice)
 
     def descriptor(self, doc: Any) -> None:
-        self._streams[doc["uid"]] = doc["run_start"], doc["name"]
+        self._places.follow(doc)
 
     def event(self, doc: Any) -> Any:
-        if doc["descriptor"] in self._streams and (frame := Frame.from_data(doc["data"])):
+        if (place := self._places.next(doc)) and (frame := Frame.from_data(doc["data"])):
             self.frame = frame
-            place = (*self._streams[doc["descriptor"]], doc["seq_num"] - 1)
             self._jobs.append(self._pool.submit(self._score, frame, self._assessor, *place))
 
     def _score(self, frame: Frame, assessor: Assessor, run_uid: str, stream: str, index: int) -> ScoredFrame:

@@ -63,7 +63,7 @@ class StoredRun:
     @cached_property
     def trials(self) -> list[Trial]:
         """Every attempt at an image, in order. Stock plans record none."""
-        trials = [Trial.from_data(row) for row in self.rows(TRIALS)]
+        trials = [Trial.from_data(row) for row in _once_each(self.rows(TRIALS))]
         if self.stop is None:  # what was read earlier may lack the frames that these refer to
             vars(self).pop("_names", None)
             self._parts_by_stream, self._rows_by_stream = {}, {TRIALS: self.rows(TRIALS)}
@@ -79,7 +79,7 @@ class StoredRun:
     @cached_property
     def notices(self) -> list[Notice]:
         """What happened between trials."""
-        return [Notice.from_data(row) for row in self.rows(NOTICES)]
+        return [Notice.from_data(row) for row in _once_each(self.rows(NOTICES))]
 
     @cached_property
     def result(self) -> Result | None:
@@ -231,6 +231,11 @@ class StoredRun:
             for key, part in self._parts(stream).items()
             if key != ROWS and "external" not in declared[key]
         }
+
+
+def _once_each(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A pause just after an event makes Bluesky emit it again, under the same number."""
+    return list({row["seq_num"]: row for row in rows}.values())
 
 
 def trials_table(trials: Sequence[Trial]) -> "pd.DataFrame":

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from bluesky import plan_stubs as bps
-from bluesky.utils import FailedStatus, MsgGenerator
+from bluesky.utils import FailedStatus, Msg, MsgGenerator
 
 from bluesky_autostm.analysis import Quality
 from bluesky_autostm.callbacks import QualityCallback
@@ -183,6 +183,8 @@ class Session:
                 raise OutOfTime
 
     def _acquire(self, setting: Mapping[str, float], scan: ScanSettings) -> MsgGenerator[None]:
+        # An earlier plan that was halted can leave rewinding off; a pause would then cost the frame.
+        yield Msg("rewindable", None, True)
         yield from bps.checkpoint()
         yield from bps.mv(self.stm.junction, (setting["bias_mV"], setting["setpoint_pA"]))
         yield from bps.mv(self.stm.scan, scan)

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 from bluesky import plan_stubs as bps
-from bluesky import preprocessors as bpp
 from bluesky.utils import MsgGenerator
 
 T = TypeVar("T")
@@ -27,15 +26,16 @@ def in_thread(function: Callable[..., T], *args: Any) -> MsgGenerator[T]:
     return job.result()
 
 
-def save_event(stream: str, *readables: Any) -> MsgGenerator[None]:
-    """Emit exactly one event, wherever a pause falls.
+def save_event(stream: str, readable: Any) -> MsgGenerator[None]:
+    """Emit one event, which a later pause will not repeat.
 
-    Saving is slow, so a pause tends to land right after it; a checkpoint would come one message too late.
+    A pause between the last two messages still can, as in any plan, and readers allow for that. Switching
+    rewinding off instead would leave it off, for every later plan, after a halt at that point.
     """
     yield from bps.create(stream)
-    for readable in readables:
-        yield from bps.read(readable)
-    yield from bpp.rewindable_wrapper(bps.save(), False)
+    yield from bps.read(readable)
+    yield from bps.save()
+    yield from bps.checkpoint()
 
 
 class Record:

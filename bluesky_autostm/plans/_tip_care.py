@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from bluesky import plan_stubs as bps
-from bluesky import preprocessors as bpp
 from bluesky.utils import MsgGenerator
 
 from bluesky_autostm.analysis import Quality
@@ -107,8 +106,8 @@ class TipCare:
         session.tip_epoch += 1
         place = f"({spot.center_x_nm:.0f}, {spot.center_y_nm:.0f}) nm"
         yield from session.notice("pulse", f"Pulse {self._pulses}: {bias_mV:+g} mV at {place}.")
-        # A resumed plan replays its last moves, and must not pulse twice.
-        yield from bpp.rewindable_wrapper(bps.mv(session.stm.pulse, (bias_mV, self.bounds.pulse_s)), False)
+        yield from bps.mv(session.stm.pulse, (bias_mV, self.bounds.pulse_s))
+        yield from bps.checkpoint()
 
     def _survey_at_new_spot(self, full: ScanSettings) -> ScanSettings:
         side_nm = max(_SURVEY_NM, _WIDER * full.width_nm, _WIDER * full.height_nm)

@@ -7,7 +7,7 @@ import pytest
 from bluesky import RunEngine, RunEngineInterrupted
 
 from benchmarks.campaign import one_run
-from bluesky_autostm import catalog_writer, track, tune
+from bluesky_autostm import StoredRun, catalog_writer, track, tune
 from ophyd_devices.stm import FrameLost, LinkLost, ManualChange, TipCrash
 from tests.rigs import KINDS
 
@@ -52,16 +52,28 @@ def test_an_interrupted_run_goes_back_to_its_start(wired, how):
     assert how == "halt" or wired.run.result.outcome == "interrupted"
 
 
-@pytest.mark.parametrize("command", ["set", "trigger", "create", "read", "save", "wait_for"])
-def test_a_pause_anywhere_neither_loses_nor_repeats_an_event(lab, command):
-    pause_after(lab, command, 4 if command != "wait_for" else 9)
+@pytest.mark.parametrize(
+    ("command", "nth"),
+    [("set", 3), ("trigger", 2), ("create", 4), ("read", 4), ("save", 4), ("save", 5), ("wait_for", 9)],
+)
+def test_a_pause_anywhere_neither_loses_nor_repeats_a_trial(lab, catalog, command, nth):
+    lab.engine.subscribe(catalog_writer(catalog))
+    pause_after(lab, command, nth)
     with pytest.raises(RunEngineInterrupted):
         lab.engine(tune(lab.stm, **lab.box, **QUIET))
     lab.engine.resume()
-    trials, streams = lab.run.trials, lab.run.streams
-    assert [trial.number for trial in trials] == list(range(1, len(trials) + 1))
-    assert sum(len(streams[name]) for name in {trial.stream for trial in trials}) == len(trials)
-    assert lab.run.result.outcome == "success"
+    run = StoredRun(catalog[-1])
+    assert [trial.number for trial in run.trials] == list(range(1, run.result.trials + 1))
+    for trial in run.trials:
+        assert run.frame(trial.stream, trial.index).bias_mV == pytest.approx(trial.bias_mV)
+
+
+def test_a_halt_leaves_later_plans_able_to_rewind(lab):
+    pause_after(lab, "save", 1)
+    with pytest.raises(RunEngineInterrupted):
+        lab.engine(tune(lab.stm, **lab.box, **QUIET))
+    lab.engine.halt()
+    assert lab.engine.rewindable
 
 
 def test_a_pause_does_not_wait_for_a_computation(lab):
