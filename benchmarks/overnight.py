@@ -36,12 +36,17 @@ def true_score(scope: Microscope, bias_mV: float, setpoint_pA: float, lines: int
     ).score
 
 
-def tuned(engine: RunEngine, name: str, tip: str, seed: int) -> tuple[Any, float, str]:
-    """Return a run's result, the true score where it left the microscope, and what the tip then is."""
+def tuned(engine: RunEngine, name: str, tip: str, seed: int) -> tuple[Any, float, bool]:
+    """Return a run's result, the true score at its last setting, and whether a pulse was needless."""
     sample = make_sample(name, np.random.default_rng(seed))
     with bench(sample=sample, seed=seed, engine=engine, tip=tip) as rig:
+        kinds: list[str] = []
+        token = engine.subscribe(
+            lambda _, doc: doc["data"].get("kind") == "pulse" and kinds.append(rig.scope.tip.kind), "event"
+        )
         engine(tune(rig.stm, **rig.box, conditioning=True, seed=seed, decompose=False, verbose=False))
-        return rig.run.result, true_score(rig.scope, *rig.setting), rig.scope.tip.kind
+        engine.unsubscribe(token)
+        return rig.run.result, true_score(rig.scope, *rig.setting), kinds[:1] == ["sharp"]
 
 
 def conditioning(seeds: range) -> None:
@@ -51,22 +56,22 @@ def conditioning(seeds: range) -> None:
         name = LATTICE_SAMPLES[seed % len(LATTICE_SAMPLES)]
         sharp_score = 0.0
         for tip in ("sharp", "blunt", "double", "unstable"):
-            result, score, kind = tuned(engine, name, tip, seed)
+            result, score, needless = tuned(engine, name, tip, seed)
             sharp_score = sharp_score or score
             good = result.outcome == "success" and score >= _GOOD_SHARE * sharp_score
-            rows.setdefault(tip, []).append((good, kind == "sharp", result.pulses, result.microscope_time_s))
-            if not good or (tip == "sharp" and result.pulses):
+            rows.setdefault(tip, []).append((good, needless, result.pulses, result.microscope_time_s))
+            if not good or needless:
                 print(
-                    f"{name} {seed} {tip} -> {kind}: {score:.2f} of {sharp_score:.2f}, "
+                    f"{name} {seed} {tip}: {score:.2f} of {sharp_score:.2f}, "
                     f"{result.pulses} pulses, {result.reason}"
                 )
-    print("\n| First tip | Runs | Good image | Ends sharp | Pulsed | Mean pulses | Median minutes |")
+    print("\n| First tip | Runs | Good image | Pulsed while sharp | Pulsed | Mean pulses | Minutes |")
     print("|---|---|---|---|---|---|---|")
     for tip, values in rows.items():
-        good, sharp, pulses, time_s = np.transpose(values)
+        good, needlessly, pulses, time_s = np.transpose(values)
         print(
-            f"| {tip} | {len(good)} | {good.mean():.0%} | {sharp.mean():.0%} | {np.mean(pulses > 0):.0%} "
-            f"| {pulses.mean():.1f} | {np.median(time_s) / 60:.1f} |"
+            f"| {tip} | {len(good)} | {good.mean():.0%} | {needlessly.mean():.0%} "
+            f"| {np.mean(pulses > 0):.0%} | {pulses.mean():.1f} | {np.median(time_s) / 60:.1f} |"
         )
 
 
@@ -153,7 +158,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=["conditioning", "tracking", "endurance"])
     parser.add_argument("--seeds", type=int, help="default: 50 for conditioning, 5 for tracking")
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=2000)
     args = parser.parse_args()
     if args.study == "endurance":
         endurance(2000)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from bluesky_autostm.catalog.format import Trial, is_clean, setting_of
 
-from ._history import harmed_tip, resistance_MOhm
+from ._history import gentlest_scoring, harmed_tip, resistance_MOhm
 
 _CLEAR_GAIN = 2.0
 _BIAS_BANDS = 4
@@ -39,10 +39,9 @@ def conditioning_goal(trials: Sequence[Trial], least_score: float, *, faint: boo
     clean = [trial for trial in tried if is_clean(trial)]
     if seen := [trial for trial in clean if trial.has_lattice]:
         best = max(seen, key=lambda trial: trial.score)
-        if best.score >= least_score:
-            # Not the very best, which may lie on the verge of instability, but one that has a margin.
-            ample = [trial for trial in seen if trial.score >= (best.score + least_score) / 2]
-            return Goal([setting_of(max(ample, key=resistance_MOhm))], least_score)
+        # Not the very best, which may lie on the verge of instability, but one that has a margin.
+        if ample := gentlest_scoring((best.score + least_score) / 2, seen):
+            return Goal([setting_of(ample)], least_score)
         if faint:
             return Goal([setting_of(best)], min(least_score, _CLEAR_GAIN * best.score))
     elif clean and faint:

@@ -1,7 +1,7 @@
 """What earlier trials, of this run or a stored one, mean for the next."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bluesky_autostm.analysis import Lattice
@@ -48,6 +48,12 @@ def harmed_tip(trial: Trial, trials: Sequence[Trial]) -> bool:
         for other in trials
     )
     return bool(gentler) and not survived_closer
+
+
+def gentlest_scoring(least_score: float, trials: Iterable[Trial]) -> Trial | None:
+    """Return the clean trial of highest resistance that shows a lattice, and scores at least so much."""
+    ample = (t for t in trials if is_clean(t) and t.has_lattice and t.score >= least_score)
+    return max(ample, key=resistance_MOhm, default=None)
 
 
 def _gentler(trial: Trial, trials: Sequence[Trial]) -> list[Trial]:

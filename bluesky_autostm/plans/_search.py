@@ -14,7 +14,7 @@ from bluesky_autostm.catalog.format import Trial, is_clean, setting_of
 from bluesky_autostm.optimization import Tuner
 
 from ._goals import conditioning_goal
-from ._history import harmed_tip, is_suspect, outcome_of
+from ._history import gentlest_scoring, harmed_tip, is_suspect, outcome_of
 from ._lifecycle import Ending
 from ._optimizers import Foreign
 from ._session import CHECK_EFFORT, OutOfTime, Session
@@ -29,6 +29,7 @@ _REFERENCE_EVERY = 12  # trials
 _MOST_FRESH_STARTS = 12
 _MOST_CHANGES_IN_A_ROW = 3
 MOST_TRIALS = 500
+_SURVEY_SHARE = 0.4  # of the best score
 _WORN_SHARE = 0.5  # a tip that keeps less of its score through a change needs conditioning
 
 
@@ -214,7 +215,14 @@ class Search:
         ((_, setting, _), *_) = points
         reference = yield from in_thread(self._reference)
         confidence = yield from in_thread(lambda: self._optimizer.confidence)
-        if self._care and not self._cut_short and (yield from self._care.is_double(setting)):
+        # Surveys are long, and defects show without the closest approach, at which the tip may change.
+        gentle = reference and gentlest_scoring(_SURVEY_SHARE * reference.score, tried)
+        if (
+            self._care
+            and gentle
+            and not self._cut_short
+            and (yield from self._care.is_double(setting_of(gentle)))
+        ):
             return Ending("needs_conditioning", "it is double")
         scan = session.scan_for(setting)
         if not session.affords(scan):
