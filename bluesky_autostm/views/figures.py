@@ -128,10 +128,12 @@ def before_and_after(run: StoredRun) -> dict[str, Trial]:
             clean = [
                 t for t in shown if isfinite(t.objective) and not t.hazard and t.tip_epoch == last.tip_epoch
             ]
-            names, last = (
-                ("First", "Best so far" if clean else "Last"),
-                max(clean, key=lambda t: t.objective, default=last),
-            )
+            if (
+                len({trial.objective for trial in clean}) > 1
+            ):  # among equals, as with no lattice, none is best
+                names, last = ("First", "Best so far"), max(clean, key=lambda trial: trial.objective)
+            else:
+                names = "First", "Last"
     return {names[1]: last} if last is shown[0] else {names[0]: shown[0], names[1]: last}
 
 

@@ -8,7 +8,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from bluesky_autostm.analysis import Quality, amplitude_spectrum, level
 from bluesky_autostm.views.image import add_color_bar, draw_image
@@ -34,10 +34,7 @@ def draw_spectrum(
     amplitude, kx, ky = amplitude_spectrum(image, size_nm)
     peaks = np.reshape(peaks_per_nm, (-1, 2))
     half_x, half_y = (kx[1] - kx[0]) / 2, (ky[1] - ky[0]) / 2
-    reach = _ATOMIC_VIEW_PER_NM
-    if len(peaks):
-        reach = np.clip(reach, *np.multiply(_VIEW_IN_PEAK_RADII, np.hypot(*peaks.T).max()))
-    reach = min(max(reach, 24 * min(half_x, half_y)), max(kx[-1], ky[-1]))
+    reach = min(max(_reach_per_nm(peaks), 24 * min(half_x, half_y)), max(kx[-1], ky[-1]))
     rows, columns = np.abs(ky) <= reach + 2 * half_y, np.abs(kx) <= reach + 2 * half_x
     shown, kx, ky = amplitude[np.ix_(rows, columns)], kx[columns], ky[rows]
 
@@ -81,11 +78,22 @@ def quality_figure(
     draw_spectrum(spectrum_ax, image, size_nm, quality.peaks_per_nm, unit=unit, title=score)
     if quality.superstructure:
         _ring(spectrum_ax, quality.superstructure.peaks_per_nm, _SUPERSTRUCTURE_COLOR, "superstructure")
+        if not quality.has_lattice:
+            reach = min(spectrum_ax.get_xlim()[1], _reach_per_nm(quality.superstructure.peaks_per_nm))
+            spectrum_ax.set(xlim=(-reach, reach), ylim=(reach, -reach))
     if quality.has_lattice or quality.superstructure:
         spectrum_ax.legend(loc="upper right", fontsize=8, markerscale=0.6)
     diagnosis = textwrap.fill(quality.diagnosis, 140, max_lines=3)
     figure.text(0.02, 0.02, diagnosis, fontsize=9, va="bottom", parse_math=False)
     return figure
+
+
+def _reach_per_nm(peaks_per_nm: NDArray) -> float:
+    """How far from zero to show the spectrum, so that these peaks stand apart."""
+    if not len(peaks_per_nm):
+        return _ATOMIC_VIEW_PER_NM
+    radius = np.hypot(*peaks_per_nm.T).max()
+    return float(np.clip(_ATOMIC_VIEW_PER_NM, *np.multiply(_VIEW_IN_PEAK_RADII, radius)))
 
 
 def _ring(ax: Axes, peaks_per_nm: ArrayLike, color: str, label: str) -> None:

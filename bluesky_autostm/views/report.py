@@ -75,7 +75,11 @@ def write_report(run: figures.Run, path: str | PathLike[str]) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"duration": words.duration, "json": partial(json.dumps, ensure_ascii=False)}
+    templates.filters |= {
+        "chance": words.chance,
+        "duration": words.duration,
+        "json": partial(json.dumps, ensure_ascii=False),
+    }
     templates.tests["finite"] = isfinite
     page = templates.get_template("report.html").render(
         run=run,

@@ -92,7 +92,15 @@ def spread_by_ratio(ax: Axes, axis: Literal["x", "y"], values: Any) -> None:
     getattr(ax, f"set_{axis}scale")("symlog", linthresh=sizes.min() / 1.5, linscale=0.1)
     signs = np.unique(np.sign(values[np.isfinite(values)]))
     decades = np.log10(sizes.max() / sizes.min()) * len(signs)
-    steps = (1, 2, 5) if decades < 2.6 else (1, 3) if decades < 4 else (1,)
+    steps = (
+        (1, 1.5, 2, 3, 5, 7)
+        if decades < 1
+        else (1, 2, 5)
+        if decades < 2.6
+        else (1, 3)
+        if decades < 4
+        else (1,)
+    )
     ticks = np.outer(10.0 ** np.arange(-3, 7), steps).ravel()
     ticks = ticks[(ticks >= sizes.min() / 1.3) & (ticks <= sizes.max() * 1.3)]
     line = getattr(ax, f"{axis}axis")

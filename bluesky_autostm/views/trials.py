@@ -121,7 +121,9 @@ def draw_stability(ax: Axes, trials: Sequence[Trial]) -> None:
     if ((scored := np.isfinite(peaks + variances)) & (peaks > 0)).sum() < 2:
         return say(ax, title, "Too few frames show a lattice.")
     good = classify_stability(peaks, variances)
-    for name, members, color, marker in (("good", good, BLUE, "o"), ("bad", scored & ~good, ORANGE, "s")):
+    # k-means splits even a run of perfect frames, so neither class is called bad.
+    classes = (("better class", good, BLUE, "o"), ("worse class", scored & ~good, ORANGE, "s"))
+    for name, members, color, marker in classes:
         if members.any():
             style = {
                 "color": color,
@@ -133,7 +135,7 @@ def draw_stability(ax: Axes, trials: Sequence[Trial]) -> None:
             }
             ax.plot(variances[members], peaks[members], linestyle="", label=name, **style)  # type: ignore[arg-type]
     from_zero(ax)
-    label(ax, title, "variance of the peak among strips (pm²)", "Bragg amplitude (pm)")
+    label(ax, title, "relative variance of the peak among strips", "Bragg amplitude (pm)")
     return legend(ax)
 
 

@@ -26,6 +26,10 @@ def duration(time_s: float) -> str:
     return f"{time_s / 60:.1f} min" if time_s < 7200 else f"{time_s / 3600:.1f} h"
 
 
+def chance(probability: float) -> str:
+    return "over 99%" if probability > 0.99 else f"{probability:.0%}"
+
+
 def trial_line(trial: Trial) -> str:
     size = "full" if trial.effort > 0.9 else f"1/{1 / trial.effort:.0f}"
     score = f"score {trial.score:5.2f} ± {trial.score_sd:.2f}" if isfinite(trial.score) else "no image"
@@ -48,7 +52,7 @@ def summary(result: Result) -> str:
             words += [f"score {score:.2f}"] * isfinite(score)
             lines.append(f"{label}: {', '.join(words)}")
     if isfinite(result.confidence):
-        lines.append(f"Chance that no setting is over 10% better: {result.confidence:.0%}")
+        lines.append(f"Chance that this is within 10% of the optimum: {chance(result.confidence)}")
     counts = {"trial": result.trials, "tip change": result.tip_changes, "pulse": result.pulses}
     counted = "".join(f", {n} {noun}{'s' * (n != 1)}" for noun, n in counts.items() if n)
     lines.append(f"Microscope time: {duration(result.microscope_time_s)}{counted}")

@@ -8,9 +8,10 @@ from bluesky_autostm import views
 from bluesky_autostm.catalog import StoredRun, by_plan
 from bluesky_autostm.catalog.run import map_dataset
 from bluesky_autostm.views.figures import before_and_after
-from bluesky_autostm.views.style import new_figure
+from bluesky_autostm.views.style import new_figure, spread_by_ratio
 from bluesky_autostm.views.surrogate import draw_map
 from bluesky_autostm.views.trials import draw_objective
+from bluesky_autostm.views.words import summary
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +87,23 @@ def test_settings_histograms_beta_and_stability_hold_every_trial(run):
     ] * 2
     assert set(views.beta_figure(run).axes[0].lines[0].get_ydata()) == {1}
     assert sum(len(line.get_xdata()) for line in views.stability_figure(run).axes[0].lines) == count
+
+
+def test_a_run_without_a_lattice_has_no_best_image(simulated):
+    blind = StoredRun(simulated[5])
+    blind.scored = [replace(trial, score=0.0, objective=0.0) for trial in blind.scored]
+    assert list(before_and_after(blind)) == ["First", "Last"]
+
+
+@pytest.mark.parametrize("values", [(300, 905), (-700, -230), (10, 510), (1, 1e5)])
+def test_a_logarithmic_axis_has_ticks_enough_to_read_it(values):
+    _, (ax,) = new_figure()
+    spread_by_ratio(ax, "y", values)
+    assert 2 <= sum(values[0] <= tick <= values[1] for tick in ax.get_yticks()) <= 8
+
+
+def test_the_terminal_never_claims_certainty(run):
+    assert "optimum: over 99%" in summary(replace(run.result, confidence=0.9999))
 
 
 def test_before_and_after_claim_no_more_than_the_run_did(simulated):
