@@ -21,17 +21,32 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="autostm", description="A scanning tunneling microscope that tunes itself."
     )
-    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parser.add_argument("--version", action="store_true", help="print the version and exit")
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary)
         if words[:1] == [name]:  # importing only the chosen command keeps start-up short
             command = import_module(f"{__name__}.{name}")
             command.add_arguments(subparser)
     args = parser.parse_args(words)
+    if args.version:
+        from importlib.metadata import version
+
+        print(f"bluesky-autostm {version('bluesky-autostm')}")
+        return 0
+    if args.command is None:
+        parser.print_help(sys.stderr)
+        return 2
     try:
         return command.run(args)
     except (ValueError, OSError, ImportError, RuntimeError) as error:
-        print(f"autostm {args.command}: {error}", file=sys.stderr)
+        print(f"autostm {args.command}: {_in_words(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _in_words(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return str(error)

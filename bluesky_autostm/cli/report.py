@@ -1,6 +1,7 @@
 """`autostm report`: one stored run as one HTML file."""
 
 import argparse
+from pathlib import Path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
     from bluesky_autostm.catalog import open_catalog
     from bluesky_autostm.views import write_report
 
-    catalog = open_catalog(args.catalog, create=False)
+    catalog = open_catalog(_location(args.catalog), create=False)
     name = args.run.strip().lower()
     keys = [name] if len(name) >= 5 and not name.startswith("-") else []  # a uid may begin with digits
     keys += [int(name)] if name.lstrip("-").isdecimal() and int(name) else []
@@ -33,3 +34,9 @@ def run(args: argparse.Namespace) -> int:
     raise ValueError(
         f"The catalog has no run {args.run}. " + (f"Its latest are {latest}." if latest else "It is empty.")
     )
+
+
+def _location(text: str) -> str:
+    """Take the demo's output folder to mean the catalog within it."""
+    is_demo = Path(text, "catalog", "catalog.db").exists() and not Path(text, "catalog.db").exists()
+    return str(Path(text, "catalog")) if is_demo else text

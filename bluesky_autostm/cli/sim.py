@@ -9,6 +9,8 @@ import threading
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from ._arguments import add_size_argument
+
 if TYPE_CHECKING:
     from sim_ioc.instrument import Instrument
     from sim_ioc.physics import Sample
@@ -19,17 +21,20 @@ _NANONIS_PORT = 6501
 def add_surface_arguments(parser: argparse.ArgumentParser) -> None:
     surface = parser.add_mutually_exclusive_group()
     surface.add_argument(
-        "--sample", default="graphene", help="graphene (default), oxide, metal, gapped, island or terraces"
+        "--sample",
+        type=str.lower,
+        default="graphene",
+        help="graphene (default), oxide, metal, gapped, island or terraces",
     )
     surface.add_argument("--surface", metavar="FILE", help="use a real scan as the surface")
-    parser.add_argument(
-        "--size-nm", type=float, nargs="+", metavar="NM", help="for a file that gives no size"
-    )
+    add_size_argument(parser, "size of that scan, if its file states none or a wrong one")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_surface_arguments(parser)
-    parser.add_argument("--tip", default="sharp", help="sharp (default), blunt, double or unstable")
+    parser.add_argument(
+        "--tip", type=str.lower, default="sharp", help="sharp (default), blunt, double or unstable"
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--speedup",
@@ -79,12 +84,14 @@ def chosen_sample(args: argparse.Namespace) -> "Sample":
     from bluesky_autostm.files import read_scan
     from sim_ioc.physics import make_sample, sample_from_image
 
-    path, size_nm = args.surface, args.size_nm
+    path = args.surface
     if path is None:
+        if args.size is not None:
+            raise ValueError("--size belongs to --surface. Leave it out, or name a scan file.")
         return make_sample(args.sample)
-    scan = read_scan(path, size_nm=size_nm[0] if size_nm and len(size_nm) == 1 else size_nm)
+    scan = read_scan(path, size_nm=args.size)
     if scan.size_nm is None:
-        raise ValueError(f"{path} does not give its size. Add --size-nm WIDTH [HEIGHT].")
+        raise ValueError(f"{path} does not state its size. Give it in nm: --size 10, or --size 10x5.")
     image = scan.current_pA if scan.constant_height or scan.z_pm is None else scan.z_pm
     if image is None:
         raise ValueError(f"{path} holds no forward image of height or current. Choose another scan.")
@@ -101,8 +108,9 @@ def _serve(servers: ExitStack, instrument: "Instrument", args: argparse.Namespac
     except OSError as error:
         if args.port is None and error.errno == errno.EADDRINUSE:
             return f"Port {usual} is taken, so this is another. {start(servers, instrument, args, 0)}"
+        cause = "it is taken" if error.errno == errno.EADDRINUSE else error.strerror
         raise OSError(
-            f"Cannot listen on {args.interface}:{port} ({error.strerror}). Change --port or --interface."
+            f"Cannot listen on {args.interface}:{port} ({cause}). Change --port or --interface."
         ) from error
 
 

@@ -38,13 +38,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if not (args.resume or (args.bias_mV and args.setpoint_pA)):
+        raise ValueError("Give the ranges to search, such as --bias-mV 10 510 --setpoint-pA 50 2000.")
+
     from bluesky_autostm import open_catalog, tune
     from ophyd_devices.stm import EpicsSTM, Limits, NanonisSTM
 
     from ._running import rehearse, run_plan
 
-    if not (args.resume or (args.bias_mV and args.setpoint_pA)):
-        raise ValueError("Give the ranges to search, such as --bias-mV 10 510 --setpoint-pA 50 2000.")
     limits = Limits.from_file(args.limits) if args.limits else Limits()
     stm: STM
     if args.nanonis is not None:

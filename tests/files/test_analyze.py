@@ -8,16 +8,18 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
+from bluesky_autostm.analysis import Lattice, assess
 from bluesky_autostm.cli import main
 from bluesky_autostm.cli.analyze import workers
 from bluesky_autostm.files import read_scan
-from bluesky_autostm.views.quality import draw_spectrum
+from bluesky_autostm.views.quality import draw_spectrum, quality_figure
 from tests.files import writers
 
 SIDE_NM = 3.0
@@ -143,6 +145,11 @@ def test_atoms_are_written_as_a_table_and_a_picture(analyze, tmp_path):
     assert picture.parent == tmp_path / "results" and picture.stat().st_size
 
 
+def test_atoms_are_sought_on_the_lattice_that_the_retrace_revealed(analyze, scans):
+    _, (record,) = analyze(scans / "files/si111-7x7-sxm-1.sxm", "--atoms")
+    assert 200 < record["atoms"] < 600  # 37 cells of 12 adatoms; hum in the trace looks like 2,400
+
+
 def test_restart_does_only_what_is_unfinished_changed_or_missing(analyze, archive, monkeypatch):
     analyzed = []
     real = workers.analyze_file
@@ -210,6 +217,14 @@ def test_one_file_prints_only_json_and_loads_nothing_heavy(tmp_path):
         "sklearn",
         "h5py",
     }
+
+
+def test_a_superstructure_alone_is_shown_close_enough_to_tell_its_peaks_apart():
+    peaks = np.array([[0.25, 0], [0, 0.25]])
+    quality = replace(
+        assess(np.random.default_rng(0).normal(size=(80, 80)), 20), superstructure=Lattice(peaks)
+    )
+    assert quality_figure(lattice(), 6, quality).axes[1].get_xlim()[1] < 2
 
 
 def test_rings_lie_on_the_brightest_points_of_the_spectrum():

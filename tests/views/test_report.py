@@ -136,3 +136,10 @@ def test_the_command_finds_a_run_or_says_what_there_is(simulated, tmp_path, monk
     assert main(["report", str(simulated.folder), "99"]) == 1
     assert main(["report", "typo"]) == 1
     assert re.search(f"no run 99.*{uid[:8]}.*\n.*no catalog in", capsys.readouterr().err)
+
+
+def test_the_command_takes_the_demos_folder_for_its_catalog(simulated, tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "_panels", lambda *_: [])
+    (tmp_path / "catalog").symlink_to(simulated.folder)
+    assert main(["report", str(tmp_path), "-2", "-o", str(tmp_path / "a.html")]) == 0
+    assert simulated[4].start["uid"] in (tmp_path / "a.html").read_text()

@@ -2,21 +2,21 @@
 
 import argparse
 import os
+import sys
+from contextlib import closing
 from pathlib import Path
 
+from bluesky_autostm.cli._arguments import add_size_argument, output_folder
+
 DEFAULT_OUT = Path("autostm-analysis")
+_READER_LEFT = 141  # the status of a program that SIGPIPE ends
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="scan files, or folders to search")
 
     reading = parser.add_argument_group("reading")
-    reading.add_argument(
-        "--size",
-        type=_size,
-        metavar="NM",
-        help="size of files that state none: 10, or 10x5 for width x height",
-    )
+    add_size_argument(reading, "size of files that state none")
     reading.add_argument("--unit", help="unit of values that have none: m, nm, angstrom, pm, A, nA or pA")
     reading.add_argument("--current", action="store_true", help="use the current, though feedback was on")
     reading.add_argument(
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--gwy", action="store_true", help="save each scan as a Gwyddion file")
     output.add_argument(
         "--out",
-        type=Path,
+        type=output_folder,
         metavar="DIR",
         help=f"folder for those files (default: {DEFAULT_OUT}) and for a journal, "
         "with which a repeated command skips the files that are finished",
@@ -57,7 +57,8 @@ def run(args: argparse.Namespace) -> int:
 
     if args.jobs is not None and args.jobs < 1:
         raise ValueError(f"--jobs is {args.jobs}. Give 1 or more, or leave it out to use every core.")
-    out = args.out or (DEFAULT_OUT if args.pictures or args.atoms or args.gwy else None)
+    writes_files = args.pictures or args.atoms or args.gwy
+    out = args.out or (DEFAULT_OUT if writes_files else None)
     options = Options(
         size_nm=args.size,
         unit=args.unit,
@@ -71,13 +72,11 @@ def run(args: argparse.Namespace) -> int:
         out=out and out.resolve(),
     )
     paths = expand(args.paths)
-    records = analyze_all(paths, options, jobs=args.jobs, dask_address=args.dask)
-    failures = print_records(records, paths, "json" if args.json else "csv" if args.csv else "table", out)
-    return 1 if failures else 0
-
-
-def _size(text: str) -> tuple[float, ...]:
+    style = "json" if args.json else "csv" if args.csv else "table"
     try:
-        return tuple(float(side) for side in text.lower().replace("nm", "").split("x"))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is no size. Write nm as 12.5, or as 10x5.") from None
+        with closing(analyze_all(paths, options, jobs=args.jobs, dask_address=args.dask)) as records:
+            failures = print_records(records, paths, style, out if writes_files else None)
+    except BrokenPipeError:  # as under `| head`; Python would report it again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _READER_LEFT
+    return 1 if failures else 0

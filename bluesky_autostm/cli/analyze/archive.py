@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
 
@@ -28,7 +28,7 @@ def expand(arguments: Sequence[str]) -> list[str]:
 
 def analyze_all(
     paths: Sequence[str], options: Options, *, jobs: int | None, dask_address: str | None
-) -> Iterator[Record]:
+) -> Generator[Record, None, None]:
     """Each file's record in the order given, whichever finishes first, with progress on stderr."""
     files = [Path(path).absolute() for path in paths]  # a cluster's workers have another working directory
     journal = Journal(options.out, options) if options.out else None

@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from bluesky_autostm.analysis import Atoms, DecompositionError, assess, find_atoms, lattice_constant_nm
+from bluesky_autostm.analysis import (
+    Atoms,
+    DecompositionError,
+    Lattice,
+    assess,
+    find_atoms,
+    lattice_constant_nm,
+)
 from bluesky_autostm.files import (
     Scan,
     ScanFileError,
@@ -35,7 +42,7 @@ TAG_DIGITS = 10
 class Options:
     """The command's options, as its help describes them."""
 
-    size_nm: tuple[float, ...] | None
+    size_nm: float | tuple[float, ...] | None
     unit: str | None
     index: int
     current: bool
@@ -47,7 +54,7 @@ class Options:
     out: Path | None
 
     def __post_init__(self) -> None:
-        if self.size_nm:
+        if self.size_nm is not None:
             frame_size(self.size_nm)
         if self.unit:
             value_unit(self.unit)
@@ -127,7 +134,7 @@ def _analyze(path: Path, options: Options) -> Record:
         from bluesky_autostm.views.atoms import atoms_figure
 
         try:
-            atoms = _find_atoms(image, size_nm)
+            atoms = _find_atoms(image, size_nm, quality.lattice)
         except DecompositionError as error:
             return record | {"atoms_error": f"{path}: {error}"}
         table = atoms.table()
@@ -138,7 +145,7 @@ def _analyze(path: Path, options: Options) -> Record:
     return record
 
 
-def _find_atoms(image: Image, size_nm: tuple[float, float]) -> Atoms:
+def _find_atoms(image: Image, size_nm: tuple[float, float], lattice: Lattice | None) -> Atoms:
     """Find atoms, with a bar of its own if that takes long and this process has the terminal."""
     in_worker = multiprocessing.parent_process() is not None
     with tqdm(desc="atoms", delay=1, leave=False, disable=in_worker or None) as bar:
@@ -147,7 +154,7 @@ def _find_atoms(image: Image, size_nm: tuple[float, float]) -> Atoms:
             bar.total = total
             bar.update(done - bar.n)
 
-        return find_atoms(image, size_nm, progress=advance)
+        return find_atoms(image, size_nm, lattice=lattice, progress=advance)
 
 
 def _read(path: Path, options: Options) -> tuple[Scan, tuple[float, float]]:

@@ -63,7 +63,7 @@ def print_records(records: Iterable[Record], paths: Sequence[str], style: str, o
 def _table_lines(record: Record, width: int) -> Iterator[str]:
     path = record["path"]
     if "error" in record:
-        yield f"{path:<{width}}  error: {record['error'].removeprefix(path).lstrip(': ')}"
+        yield f"{path:<{width}}  error: {_cause(record['error'], path)}"
         return
     size = " x ".join(f"{side:.{4 if side < 1e3 else 6}g}" for side in record["size_nm"])
     bias, setpoint = (
@@ -73,10 +73,14 @@ def _table_lines(record: Record, width: int) -> Iterator[str]:
     signal = "(current) " if record["signal"] == "current" else ""
     yield _TABLE_ROW.format(path, size, bias, setpoint, score, signal + record["diagnosis"], width=width)
     if "atoms" in record:
-        yield f"    {record['atoms']} atoms, {record['vacancies']} vacancies"
+        yield f"    atoms: {record['atoms']}; vacancies: {record['vacancies']}"
     if "atoms_error" in record:
-        yield f"    error: {record['atoms_error']}"
+        yield f"    error: {_cause(record['atoms_error'], path)}"
     yield from (f"    {note}" for note in record["notes"])
+
+
+def _cause(message: str, path: str) -> str:
+    return message.removeprefix(path).lstrip(": ")
 
 
 def _csv_row(record: Record) -> dict[str, Any]:
