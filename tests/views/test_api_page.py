@@ -1,0 +1,33 @@
+"""docs/api.md, held against the code and the other pages."""
+
+import re
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "api.md").read_text()
+NAMES = {
+    module: re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| ([^|]*)", table, re.M)))
+    for module, table in re.findall(r"^## `([\w.]+)`\n(.*?)(?=^## |\Z)", PAGE, re.M | re.S)
+}
+
+
+@pytest.mark.parametrize("module", NAMES)
+def test_every_listed_name_imports(module):
+    assert NAMES[module]
+    assert [name for name in NAMES[module] if not hasattr(import_module(module), name)] == []
+
+
+@pytest.mark.parametrize("module", ["bluesky_autostm", "bluesky_autostm.views", "ophyd_devices.stm"])
+def test_the_main_modules_are_listed_whole(module):
+    assert set(NAMES[module]) == set(import_module(module).__all__)
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    links = set(re.findall(r"\]\(([\w.-]+)#?([\w-]*)\)", PAGE))
+    assert links
+    for page, anchor in links:
+        headings = re.findall(r"^#+ (.*)", (DOCS / page).read_text(), re.M)
+        assert anchor in ["", *(re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings)]
