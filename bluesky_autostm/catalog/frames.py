@@ -1,13 +1,14 @@
 """Handing a frame to analysis. With feedback off the surface shows in the current, not in the heights."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bluesky_autostm.analysis import Atoms, Lattice, Quality, assess, find_atoms, find_lattice
-from bluesky_autostm.catalog.format import Frame
+from bluesky_autostm.catalog.format import Frame, Trial
 
 
 def picture(frame: Frame) -> tuple[NDArray[np.floating], str]:
@@ -37,6 +38,12 @@ class Assessor:
         if quality.lattice and (least_score := quality.score - quality.score_sd) > best_score:
             self._clearest[frame.angle_deg] = least_score, quality.lattice
         return quality
+
+
+def clearest_lattice(trials: Iterable[Trial]) -> Lattice | None:
+    """Return the lattice of the best trial that shows one. A survey's pixels are too coarse to trust."""
+    seen = [trial for trial in trials if trial.has_lattice and trial.role != "survey"]
+    return Lattice(json.loads(max(seen, key=lambda trial: trial.score).peaks_per_nm)) if seen else None
 
 
 def trial_fields(quality: Quality) -> dict[str, Any]:

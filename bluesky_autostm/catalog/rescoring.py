@@ -1,14 +1,14 @@
 """Stored frames, scored by today's analysis."""
 
 from dataclasses import replace
-from math import isfinite, nan
+from math import nan
 from typing import TYPE_CHECKING, Any
 
 from tqdm.auto import tqdm
 
-from bluesky_autostm.analysis import Lattice, Quality
+from bluesky_autostm.analysis import Quality
 from bluesky_autostm.catalog.format import Frame, Trial
-from bluesky_autostm.catalog.frames import assess_frame, trial_fields
+from bluesky_autostm.catalog.frames import Assessor, clearest_lattice, trial_fields
 from bluesky_autostm.catalog.opening import BlueskyRun
 from bluesky_autostm.catalog.run import StoredRun, trials_table
 
@@ -28,13 +28,13 @@ def rescore(run: BlueskyRun | StoredRun) -> "pd.DataFrame":
 
 def rescored_trials(run: StoredRun) -> list[Trial]:
     """Score every frame again. A stock plan's frames each become a trial."""
-    expected = _best_lattice(run)
+    assessor = Assessor(clearest_lattice(run.trials))
     count = sum(len(run.rows(stream)) for stream in run.frame_streams)
     scored = {}
     with tqdm(total=count, desc="Scoring", unit="frame", delay=2, leave=False, disable=None) as progress:
         for stream in run.frame_streams:
             for index, frame in enumerate(run.frames(stream)):
-                scored[stream, index] = _fields(frame, expected)
+                scored[stream, index] = _fields(frame, assessor)
                 progress.update()
     if run.trials:
         return [replace(trial, **scored.get((trial.stream, trial.index), {})) for trial in run.trials]
@@ -58,20 +58,9 @@ def rescored_trials(run: StoredRun) -> list[Trial]:
     ]
 
 
-def _best_lattice(run: StoredRun) -> Lattice | None:
-    """Find the lattice in the best frame, so that weak and short scans are measured at its peaks."""
-    seen = [
-        trial
-        for trial in run.trials
-        if trial.has_lattice and trial.role != "survey" and isfinite(trial.score)
-    ]
-    best = max(seen, key=lambda trial: (trial.effort, trial.score), default=None)
-    return assess_frame(run.frame(best.stream, best.index)).lattice if best else None
-
-
-def _fields(frame: Frame, expected: Lattice | None) -> dict[str, Any]:
+def _fields(frame: Frame, assessor: Assessor) -> dict[str, Any]:
     try:
-        quality = assess_frame(frame, expected)
+        quality = assessor.assess(frame)
     except ValueError as error:
         why = f"Cannot be scored: {error}"
         quality = Quality(score=nan, score_sd=nan, bragg_pm=nan, peak_variance=nan, reason=why)

@@ -1,10 +1,8 @@
 """What earlier trials, of this run or a stored one, mean for the next."""
 
-import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from bluesky_autostm.analysis import Lattice
 from bluesky_autostm.catalog.format import Trial, is_clean, setting_of
 
 # A tip also changes by chance. The setting is to blame only if a clearly gentler one was harmless.
@@ -66,8 +64,3 @@ def _gentler(trial: Trial, trials: Sequence[Trial]) -> list[Trial]:
         for t in trials
         if is_clean(t) and t.tip_epoch == trial.tip_epoch and resistance_MOhm(t) > least_MOhm
     ]
-
-
-def clearest_lattice(trials: Sequence[Trial]) -> Lattice | None:
-    seen = [trial for trial in trials if trial.has_lattice]
-    return Lattice(json.loads(max(seen, key=lambda trial: trial.score).peaks_per_nm)) if seen else None

@@ -30,6 +30,7 @@ class Foreign:
         self._suggestion: Mapping[str, Any] = {}
         self._forbidden: list[Region] = []
         self._harmless = np.empty((0, 2))
+        self._scored: list[dict[str, Any]] = []
 
     @property
     def stop_reason(self) -> str:
@@ -59,6 +60,7 @@ class Foreign:
         else:
             self._harmless = np.vstack([self._harmless, _junction(outcome)])
         if outcome["score"] is not None and math.isfinite(outcome["score"]):
+            self._scored.append(outcome)
             self._optimizer.ingest([{"_id": outcome["_id"], "score": outcome["score"]}])
         elif hasattr(self._optimizer, "register_failures"):
             self._optimizer.register_failures([self._suggestion])
@@ -76,7 +78,9 @@ class Foreign:
         best = [
             (_id, self._renamed(point), outcome) for _id, point, outcome in self._optimizer.get_best_points()
         ]
-        return [each for each in best if self._is_open(each[1])]
+        # Its own choice may have been forbidden since; the best trial that is not then stands in.
+        tried = [(each["_id"], each, each) for each in sorted(self._scored, key=lambda each: -each["score"])]
+        return [each for each in (*best, *tried) if self._is_open(each[1])][:1]
 
     def _is_open(self, point: Mapping[str, Any]) -> bool:
         junction = _junction(point)

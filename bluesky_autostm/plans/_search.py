@@ -215,14 +215,7 @@ class Search:
         ((_, setting, _), *_) = points
         reference = yield from in_thread(self._reference)
         confidence = yield from in_thread(lambda: self._optimizer.confidence)
-        # Surveys are long, and defects show without the closest approach, at which the tip may change.
-        gentle = reference and gentlest_scoring(_SURVEY_SHARE * reference.score, tried)
-        if (
-            self._care
-            and gentle
-            and not self._cut_short
-            and (yield from self._care.is_double(setting_of(gentle)))
-        ):
+        if (yield from self._is_double(reference)):
             return Ending("needs_conditioning", "it is double")
         scan = session.scan_for(setting)
         if not session.affords(scan):
@@ -242,6 +235,14 @@ class Search:
             reason += ". The tip may be double: condition_tip would check that in other places"
         self.best_score = max(self.best_score, trial.score)
         return Ending("success", reason, trial, confidence, frame)
+
+    def _is_double(self, reference: Trial | None) -> MsgGenerator[bool]:
+        """Survey a tip that may be conditioned, and would otherwise pass."""
+        if self._care is None or self._cut_short or reference is None or reference.score < self._least_score:
+            return False
+        # Surveys are long, and defects show without the closest approach, at which the tip may change.
+        gentle = gentlest_scoring(_SURVEY_SHARE * reference.score, self._by_id.values()) or reference
+        return (yield from self._care.is_double(setting_of(gentle)))
 
     def _outcome(self, trial: Trial) -> dict[str, Any]:
         return outcome_of(trial, needs_lattice=not self._session.has_own_objective)

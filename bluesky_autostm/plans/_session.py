@@ -15,12 +15,11 @@ from bluesky_autostm.callbacks import QualityCallback
 from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.catalog import format as stored
 from bluesky_autostm.catalog.format import Frame, Hazard, Notice, NoticeKind, Role, Trial
-from bluesky_autostm.catalog.frames import trial_fields
+from bluesky_autostm.catalog.frames import clearest_lattice, trial_fields
 from bluesky_autostm.optimization import Decision, short_scan
 from ophyd_devices.stm import STM, FrameLost, ScanSettings, TipCrash, WriteRefused, ZDive
 
 from ._axes import Axes
-from ._history import clearest_lattice
 from ._resuming import unrestored_scan
 from ._stubs import Record, in_thread, save_event
 

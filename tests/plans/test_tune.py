@@ -168,11 +168,12 @@ def test_another_optimizer_is_kept_out_of_a_gap():
             pass
 
         def get_best_points(self):
-            return [(1, {"bias_mV": 600, "setpoint_pA": 100}, {})]
+            return [(2, {"bias_mV": 120, "setpoint_pA": 100}, {})]
 
     with bench(sample=small("gapped"), environment=STEADY) as rig:
         rig.engine(tune(rig.stm, optimizer=Stubborn(), max_trials=5, **QUIET))
         assert [trial.hazard for trial in rig.run.trials].count("z_dive") == 1
+        assert rig.setting == pytest.approx((600, 100))
 
 
 def test_the_published_objective_can_be_maximized(lab):
