@@ -42,7 +42,7 @@ class Assessor:
 
 def clearest_lattice(trials: Iterable[Trial]) -> Lattice | None:
     """Return the lattice of the best trial that shows one. A survey's pixels are too coarse to trust."""
-    seen = [trial for trial in trials if trial.has_lattice and trial.role != "survey"]
+    seen = [trial for trial in trials if json.loads(trial.peaks_per_nm) and trial.role != "survey"]
     return Lattice(json.loads(max(seen, key=lambda trial: trial.score).peaks_per_nm)) if seen else None
 
 

@@ -54,15 +54,17 @@ def test_a_good_tip_at_a_poor_setting_is_not_pulsed(sample):
         assert (rig.run.result.outcome, pulses) == ("success", [])
 
 
-@pytest.mark.parametrize(("bound", "most"), [({"max_pulses": 3}, 3), ({"max_time_s": 200}, 5)])
-def test_conditioning_is_bounded(bound, most):
+@pytest.mark.parametrize(
+    ("bound", "words"), [({"max_pulses": 3}, "3 pulses"), ({"max_time_s": 100}, "no time")]
+)
+def test_conditioning_is_bounded(bound, words):
     too_weak = {"first_mV": 500, "max_mV": 800}
     with bench(sample=small("oxide"), tip="blunt", environment=STEADY) as rig:
         rig.stm.junction.put((300, 150))
         pulses = record_pulses(rig)
         rig.engine(condition_tip(rig.stm, too_weak | bound, verbose=False))
-        assert rig.run.result.outcome != "success"
-        assert 1 <= len(pulses) <= most
+        assert words in rig.run.result.reason
+        assert 1 <= len(pulses) <= 4  # a round takes some 25 s
         assert max(abs(bias_mV) for bias_mV, _ in pulses) <= 800
 
 

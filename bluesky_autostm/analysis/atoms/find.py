@@ -30,7 +30,7 @@ def find_atoms(
 
     image: heights or currents in any unit, [row, column], with NaN where unscanned. Rows are scan lines.
     size_nm: (width, height), or one number for a square frame. Without it, results are in pixels only.
-    lattice: one already found, as by `assess`, which has the retrace to help it. Ignored unless it shows.
+    lattice: one already found, as by `assess`, which has the retrace to help it. It only sets the scale.
     progress: called with the number of tiles done and their total.
 
     Noise gives no atoms. Raises `DecompositionError` if too little was scanned, if a lattice is too faint to
@@ -52,6 +52,11 @@ def find_atoms(
     shown = fit.real & _scanned(fit.xy_px, heights, spacing)
     adatom, vacancies_px, cell_px = np.ones(count, bool), np.empty((0, 2)), None
     displacement_px, strain = np.full((count, 2), np.nan), np.full((count, 3), np.nan)
+    if lattice and not shown.any():
+        raise DecompositionError(
+            "No atom of that lattice can be placed: it shows only in the spectrum. Scan a smaller area with "
+            "more pixels, or more slowly."
+        )
     if sites and shown.any():
         _require_located(fit.uncertainty_px[shown], spacing)
         defects = find_defects(heights, fit, sites)
