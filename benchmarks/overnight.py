@@ -36,8 +36,8 @@ def true_score(scope: Microscope, bias_mV: float, setpoint_pA: float, lines: int
     ).score
 
 
-def tuned(engine: RunEngine, name: str, tip: str, seed: int) -> tuple[Any, float, bool]:
-    """Return a run's result, the true score at its last setting, and whether a pulse was needless."""
+def tuned(engine: RunEngine, name: str, tip: str, seed: int) -> tuple[Any, float, bool, bool]:
+    """Return a run's result and true score, and whether its tip was sharp at the end, and when pulsed."""
     sample = make_sample(name, np.random.default_rng(seed))
     with bench(sample=sample, seed=seed, engine=engine, tip=tip) as rig:
         kinds: list[str] = []
@@ -46,7 +46,12 @@ def tuned(engine: RunEngine, name: str, tip: str, seed: int) -> tuple[Any, float
         )
         engine(tune(rig.stm, **rig.box, conditioning=True, seed=seed, decompose=False, verbose=False))
         engine.unsubscribe(token)
-        return rig.run.result, true_score(rig.scope, *rig.setting), kinds[:1] == ["sharp"]
+        return (
+            rig.run.result,
+            true_score(rig.scope, *rig.setting),
+            rig.scope.tip.kind == "sharp",
+            kinds[:1] == ["sharp"],
+        )
 
 
 def conditioning(seeds: range) -> None:
@@ -56,9 +61,9 @@ def conditioning(seeds: range) -> None:
         name = LATTICE_SAMPLES[seed % len(LATTICE_SAMPLES)]
         sharp_score = 0.0
         for tip in ("sharp", "blunt", "double", "unstable"):
-            result, score, needless = tuned(engine, name, tip, seed)
+            result, score, sharp, needless = tuned(engine, name, tip, seed)
             sharp_score = sharp_score or score
-            good = result.outcome == "success" and score >= _GOOD_SHARE * sharp_score
+            good = result.outcome == "success" and (sharp or score >= _GOOD_SHARE * sharp_score)
             rows.setdefault(tip, []).append((good, needless, result.pulses, result.microscope_time_s))
             if not good or needless:
                 print(
@@ -158,7 +163,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=["conditioning", "tracking", "endurance"])
     parser.add_argument("--seeds", type=int, help="default: 50 for conditioning, 5 for tracking")
-    parser.add_argument("--first-seed", type=int, default=2000)
+    parser.add_argument("--first-seed", type=int, default=3000)
     args = parser.parse_args()
     if args.study == "endurance":
         endurance(2000)

@@ -10,7 +10,9 @@ from .drift import estimate_shift
 # Share of each surprise that is put down to a new velocity. More follows a wandering drift sooner,
 # and passes on more of the creep and measuring error.
 _VELOCITY_GAIN = 0.5
-_MISSES_UNTIL_LOST = 3
+_MISSES_UNTIL_SEARCH, _MISSES_UNTIL_LOST = 2, 4
+_SEARCH_STEP = 0.55  # of the frame: a shift is found up to 0.4 either way
+_AROUND = ((1, 0), (0, 1), (-1, 0), (0, -1), (1, 1), (-1, 1), (-1, -1), (1, -1))
 
 
 class Follower:
@@ -42,14 +44,27 @@ class Follower:
         elapsed_s = 0.0 if self._time_s is None else time_s - self._time_s
         return self._position_nm + self.velocity_nm_per_s * elapsed_s
 
-    def see(self, z_pm: NDArray, center_nm: complex, time_s: float) -> None:
-        """Learn from a frame taken about `center_nm`, half of it before `time_s`."""
+    def places_to_search(self) -> list[complex]:
+        """Return offsets from the prediction at which to look, if an area that was in sight has just gone."""
+        if self.misses != _MISSES_UNTIL_SEARCH or not self.velocity_nm_per_s:
+            return []
+        width_nm, height_nm = self._size_nm
+        return [_SEARCH_STEP * complex(x * width_nm, y * height_nm) * self._turn for x, y in _AROUND]
+
+    def recognize(self, z_pm: NDArray, center_nm: complex, time_s: float) -> bool:
+        """Say whether a frame taken about `center_nm`, half of it before `time_s`, shows the area."""
         for image, known_offset_nm in self._known:
             if shift := estimate_shift(image, z_pm, self._size_nm):
                 offset_nm = known_offset_nm + complex(shift.x_nm, shift.y_nm) * self._turn
                 self._known[1:] = [(z_pm, offset_nm)]
                 self._sight(center_nm + offset_nm, time_s)
-                return
+                return True
+        return False
+
+    def see(self, z_pm: NDArray, center_nm: complex, time_s: float) -> None:
+        """Learn from a frame that was aimed at the area."""
+        if self.recognize(z_pm, center_nm, time_s):
+            return
         self.misses += bool(self._known)
         if not self._known or self.misses >= _MISSES_UNTIL_LOST:
             # Hold on to what is in view, and keep the first picture in case the area comes back.

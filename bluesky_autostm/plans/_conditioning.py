@@ -18,7 +18,7 @@ class Conditioning:
     pulse_s: float = 0.05
     max_time_s: float = 7200.0
     distance_nm: float = 100.0  # from the edge of the imaged area
-    good_score: float = 1.0  # what a good tip scores, at least, at a good setting
+    good_score: float = 1.5  # what a good tip scores, at least, at a good setting
 
     def __post_init__(self) -> None:
         require_count(max_pulses=self.max_pulses)

@@ -195,6 +195,10 @@ class Search:
             trial, _, quality = yield from session.measure_whole(setting, scan, "reference")
             if not (trial.hazard or differs(reference, trial)):
                 return
+        if trial.hazard == "unstable" and not differs(reference, trial):
+            # The same score means the same tip, at a setting that was on the verge all along.
+            yield from self._learn(f"reference {trial.number}", trial)
+            return
         self.best_score = max(self.best_score, reference.score)
         scores = f"the reference setting scored {reference.score:.2f}, and now {trial.score:.2f}"
         yield from session.tip_changed(f"{scores} ({when})")

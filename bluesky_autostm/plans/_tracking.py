@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from bluesky.utils import MsgGenerator
+from numpy.typing import NDArray
 
 from bluesky_autostm.analysis import Quality
 from bluesky_autostm.analysis.follower import Follower
@@ -117,8 +118,18 @@ class Tracking:
         return center_nm
 
     def _follow(self, frame: Frame, trial: Trial) -> MsgGenerator[None]:
-        middle_s = trial.microscope_time_s - frame.line_time_s * len(frame.z_pm) / 2
-        yield from in_thread(self._follower.see, frame.z_pm, complex(*frame.center_nm), middle_s)
+        session = self._session
+        yield from in_thread(self._follower.see, *_sighting(frame, trial))
+        for offset_nm in self._follower.places_to_search():
+            scan = session.scan_for(self._setting)
+            x_nm, y_nm = scan.center_x_nm + offset_nm.real, scan.center_y_nm + offset_nm.imag
+            if not session.affords(scan):
+                break
+            aside = replace(scan, center_x_nm=x_nm, center_y_nm=y_nm)
+            trial, frame, _ = yield from session.measure_whole(self._setting, aside, "survey")
+            if (yield from in_thread(self._follower.recognize, *_sighting(frame, trial))):
+                yield from session.notice("drift", "The area had drifted out of view, and is found again.")
+                break
         if self._follower.just_lost:
             yield from self._session.notice(
                 "drift", "The area cannot be recognized: no defects are in view, or it has moved too far."
@@ -153,3 +164,12 @@ class Tracking:
         if ending.frame:  # the area may have been out of sight for long
             yield from self._follow(ending.frame, ending.best)
         return None
+
+
+def _sighting(frame: Frame, trial: Trial) -> tuple[NDArray, complex, float]:
+    """Return a frame's image, its center, and the time of its middle line."""
+    return (
+        frame.z_pm,
+        complex(*frame.center_nm),
+        trial.microscope_time_s - frame.line_time_s * len(frame.z_pm) / 2,
+    )

@@ -212,7 +212,8 @@ def test_a_given_lattice_is_used(surface, atoms, monkeypatch):
 
 def test_a_wrong_lattice_does_not_make_atoms_of_noise():
     noise = np.random.default_rng(0).normal(size=SHAPE)
-    assert len(find_atoms(noise, (4.0, 3.2), lattice=Lattice([[4, 1], [-1, 4]]))) == 0
+    with pytest.raises(DecompositionError, match="No atom of that lattice"):
+        find_atoms(noise, (4.0, 3.2), lattice=Lattice([[4, 1], [-1, 4]]))
 
 
 def test_the_residual_is_the_noise(surface, atoms):

@@ -30,6 +30,12 @@ def record_places(rig):
     return places_nm
 
 
+def displace(rig, x_nm):
+    """From now on, every frame lands this far from where it is aimed."""
+    start_scan = rig.scope.start_scan
+    rig.scope.start_scan = lambda raster: start_scan(replace(raster, center_x_nm=raster.center_x_nm + x_nm))
+
+
 @pytest.mark.parametrize(("kind", "angle_deg"), [("direct", 0), ("epics", 70), ("nanonis", -130)])
 def test_the_area_stays_in_view_without_retuning(kind, angle_deg):
     with oxide(kind, angle_deg) as rig:
@@ -95,3 +101,12 @@ def test_a_tip_ruined_in_the_last_frame_is_no_success():
         rig.at_trial(3, lambda: setattr(rig.scope, "tip", replace(rig.scope.tip, radius_nm=1.0)))
         rig.engine(track(rig.stm, frames=4, verbose=False))
         assert rig.run.result.outcome == "needs_conditioning"
+
+
+def test_an_area_that_has_jumped_out_of_view_is_found_again():
+    with oxide() as rig:
+        places_nm = record_places(rig)
+        rig.at_trial(5, lambda: displace(rig, 6.0))
+        rig.engine(track(rig.stm, frames=14, verbose=False))
+        assert np.hypot(*(places_nm[5] - places_nm[0])) > 4
+        assert np.hypot(*(places_nm[-1] - places_nm[0])) < 1
