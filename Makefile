@@ -8,7 +8,7 @@ demo: .venv/product
 	$(BIN)/autostm demo --out demo-output
 
 test: check
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 check: .venv/tests
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 import argparse
 import json
 import shutil
+import sys
 import textwrap
 import time
 from dataclasses import asdict
@@ -133,7 +134,7 @@ def _save(path: Path | None, report: dict[str, Any]) -> str:
 
 def _print(findings: list["Finding"]) -> None:
     topic_width = max(len(finding.topic) for finding in findings)
-    width = shutil.get_terminal_size(fallback=(10_000, 0)).columns  # in a log, a finding is one line
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000  # in a log, one line each
     for finding in findings:
         label = f"{finding.level.upper() if finding.level == 'error' else finding.level:<8} "
         label += f"{finding.topic:<{topic_width}}  "
