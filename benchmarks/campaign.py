@@ -140,12 +140,11 @@ class _Mishaps:
 def _audit(rig: Bench, raised: Exception | None, verdict: Verdict) -> list[str]:
     now, told = rig.instrument.status(), rig.stm.safe_state
     violations = rig.instrument.violations
-    # No controller offers compare-and-set: a change by hand between a ramp's read-back and its next write is
-    # overwritten in one step, which may be too large. That is counted apart, and no software can prevent it.
-    too_large = all("step" in each.rule or "ramp" in each.rule for each in violations)
-    verdict.raced = (
-        "manual_change" in verdict.struck and too_large and len({v.time_s for v in violations}) == 1
-    )
+    # No controller offers compare-and-set, so a change by hand between a ramp's read-back and its next
+    # write is overwritten in one large step, which also puts the ramp ahead of its rate. That is told apart.
+    steps = {each.time_s for each in violations if "step" in each.rule}
+    only_pace = all("step" in each.rule or "ramp" in each.rule for each in violations)
+    verdict.raced = "manual_change" in verdict.struck and only_pace and len(steps) == 1
     failures = [] if verdict.raced else [f"outside the limits: {violation}" for violation in violations]
     tunneling = now.feedback and not now.crashed and rig.stm.limits.allows(now.bias_mV, now.setpoint_pA)
     safe = not now.scanning and (now.withdrawn or tunneling)
