@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from benchmarks.surfaces import Match, Surface, match, paper_surface, pooled
 from bluesky_autostm.analysis.atoms import Selection, cluster_sources, cross_validate, find_atoms, l1vm
+from harness.surfaces import Match, Surface, match, paper_surface, pooled
 
 SEEDS = 20
 SIGMAS_PX = np.arange(2.15, 2.301, 0.025)

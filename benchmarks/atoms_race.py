@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from skimage.feature import blob_log
 from sklearn.linear_model import Lasso
 
-from benchmarks.surfaces import match, paper_surface
 from bluesky_autostm.analysis.atoms import find_atoms, l1vm
 from bluesky_autostm.analysis.atoms.solver import GaussianModel, cost
+from harness.surfaces import match, paper_surface
 
 SIGMA_PX, LAM = 2.25, 2e-5
 T = TypeVar("T")

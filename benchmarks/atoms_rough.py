@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.surfaces import match, pooled, rough_surface, roughen, scattered_surface, streaks
 from bluesky_autostm.analysis.atoms import find_atoms
+from harness.surfaces import match, pooled, rough_surface, roughen, scattered_surface, streaks
 
 SEEDS = range(100, 105)
 SURFACES = {

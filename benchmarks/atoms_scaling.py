@@ -3,8 +3,8 @@
 import resource
 from time import process_time
 
-from benchmarks.surfaces import match, rough_surface
 from bluesky_autostm.analysis.atoms import find_atoms
+from harness.surfaces import match, rough_surface
 
 
 def main() -> None:

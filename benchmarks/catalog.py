@@ -21,9 +21,9 @@ from bluesky_autostm import catalog as ask
 from bluesky_autostm import catalog_writer, open_catalog, tune
 from bluesky_autostm.catalog.server import CATALOG_SPEC
 from bluesky_autostm.views import write_report
+from harness.documents import Run
+from harness.rigs import rig
 from ophyd_devices.stm import Limits
-from tests.catalog.documents import Run
-from tests.rigs import rig
 
 Documents = list[tuple[str, Any]]
 

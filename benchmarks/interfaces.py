@@ -37,9 +37,9 @@ from bluesky_autostm import catalog as ask
 from bluesky_autostm.analysis import assess, estimate_shift, find_atoms
 from bluesky_autostm.files import Scan, read_scan, write_gwy
 from bluesky_autostm.optimization import Tuner
+from harness.bench import Bench, bench
+from harness.documents import Run
 from sim_ioc.physics import Environment, Frame, Microscope, Sample, make_sample
-from tests.catalog.documents import Run
-from tests.plans.bench import Bench, bench
 
 _SEED = 90210
 _SIDES = (80, 256, 816)  # a tenth of the usual pixels, the usual, and ten times as many

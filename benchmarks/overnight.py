@@ -16,9 +16,9 @@ from bluesky import RunEngine
 
 from bluesky_autostm import catalog_writer, open_catalog, track, tune
 from bluesky_autostm.analysis import Lattice, assess
-from bluesky_autostm.catalog.format import Trial
+from bluesky_autostm.model import Trial
+from harness.bench import Bench, bench
 from sim_ioc.physics import LATTICE_SAMPLES, Environment, Microscope, make_sample, true_peaks_per_nm
-from tests.plans.bench import Bench, bench
 
 _GOOD_SHARE = 0.6  # of what a sharp tip gives on the same sample, at its own best setting
 _GRID = 5

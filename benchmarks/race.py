@@ -22,8 +22,8 @@ from tqdm import tqdm
 
 from bluesky_autostm import optimization
 from bluesky_autostm.optimization import Tuner
+from harness.landscapes import BIAS_MV, KINDS, SETPOINT_PA, START, Course, Landscape, run_on_landscape
 
-from .race_landscapes import BIAS_MV, KINDS, SETPOINT_PA, START, Course, Landscape, run_on_landscape
 from .race_peers import PEERS
 
 BUDGET = 20.0  # frames; what a failure counts as

@@ -15,13 +15,12 @@ from bluesky import RunEngine
 
 from bluesky_autostm import tune
 from bluesky_autostm.analysis import Lattice, assess
-from bluesky_autostm.catalog.format import Result
+from bluesky_autostm.model import Result
 from bluesky_autostm.optimization.space import Array
+from harness.landscapes import Course
+from harness.rigs import rig
 from ophyd_devices.stm import Limits, STMError
 from sim_ioc.physics import LATTICE_SAMPLES, Microscope, make_sample, true_peaks_per_nm
-from tests.rigs import rig
-
-from .race_landscapes import Course
 
 OPTIMA = Path("build/benchmarks/race-optima")
 _FRAMES = 6  # whose mean score is a setting's true quality, to about 1%

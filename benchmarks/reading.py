@@ -22,8 +22,8 @@ import nanonispy2
 import numpy as np
 
 from bluesky_autostm.files import read_scan
-from tests.files import writers
-from tests.real_scans import SCANS, manifest
+from harness import file_writers as writers
+from harness.real_scans import SCANS, manifest
 
 
 def nanonis(path: str) -> list[Any]:

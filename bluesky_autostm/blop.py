@@ -7,9 +7,9 @@ from bluesky import plan_stubs as bps
 from bluesky import preprocessors as bpp
 from bluesky.utils import MsgGenerator
 
-from bluesky_autostm.catalog.format import Frame
 from bluesky_autostm.catalog.frames import Assessor
 from bluesky_autostm.extras import require
+from bluesky_autostm.model import Frame
 from bluesky_autostm.optimization import Tuner
 from ophyd_devices.stm import STM
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.real_scans import SCANS
+from harness.real_scans import SCANS
 
 # Before ophyd is imported: Channel Access broadcasts unless it is told not to.
 os.environ.update(

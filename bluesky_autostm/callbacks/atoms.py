@@ -10,9 +10,9 @@ from event_model import DocumentRouter
 from tqdm.auto import tqdm
 
 from bluesky_autostm.analysis import Atoms
-from bluesky_autostm.catalog.format import PRIMARY, Frame, atoms_stream
 from bluesky_autostm.catalog.frames import decompose_frame
 from bluesky_autostm.catalog.opening import Catalog
+from bluesky_autostm.model import PRIMARY, Frame, atoms_stream
 
 from ._places import Place, Places
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from event_model import DocumentRouter
 
-from bluesky_autostm.catalog.format import NOTICES, RESULT, SURROGATE, TRIALS, Frame, Notice, Result, Trial
+from bluesky_autostm.model import NOTICES, RESULT, SURROGATE, TRIALS, Frame, Notice, Result, Trial
 from bluesky_autostm.views.moment import Moment
 
 logger = logging.getLogger(__name__)

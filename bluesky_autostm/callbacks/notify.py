@@ -7,8 +7,8 @@ from typing import Any
 
 from event_model import DocumentRouter
 
-from bluesky_autostm.catalog.format import RESULT, Result
 from bluesky_autostm.extras import require
+from bluesky_autostm.model import RESULT, Result
 from bluesky_autostm.views.words import headline, summary
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import Any
 from event_model import DocumentRouter
 from tqdm import tqdm
 
-from bluesky_autostm.catalog.format import NOTICES, RESULT, TRIALS, Notice, Result, Trial
+from bluesky_autostm.model import NOTICES, RESULT, TRIALS, Notice, Result, Trial
 from bluesky_autostm.views.words import duration, headline, summary, trial_line
 
 

@@ -10,8 +10,8 @@ from typing import Any
 from event_model import DocumentRouter
 
 from bluesky_autostm.analysis import Lattice, Quality
-from bluesky_autostm.catalog.format import Frame
 from bluesky_autostm.catalog.frames import Assessor
+from bluesky_autostm.model import Frame
 
 from ._places import Places
 

@@ -20,8 +20,8 @@ from tiled.structures.array import ArrayStructure
 from tiled.structures.core import StructureFamily
 from tiled.structures.table import TableStructure
 
-from bluesky_autostm.catalog.format import ATOMS, ROWS
 from bluesky_autostm.catalog.opening import Catalog
+from bluesky_autostm.model import ATOMS, ROWS
 
 
 class _Node:

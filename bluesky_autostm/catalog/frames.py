@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bluesky_autostm.analysis import Atoms, Lattice, Quality, assess, find_atoms, find_lattice
-from bluesky_autostm.catalog.format import Frame, Trial
+from bluesky_autostm.model import Frame, Trial
 
 
 def picture(frame: Frame) -> tuple[NDArray[np.floating], str]:

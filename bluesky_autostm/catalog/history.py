@@ -6,10 +6,10 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs, urlsplit
 
-from bluesky_autostm.catalog.format import FORMAT_VERSION, Result, check_format, is_clean, setting_of
 from bluesky_autostm.catalog.opening import Catalog
 from bluesky_autostm.catalog.queries import by_material, by_outcome, by_plan, by_tip
 from bluesky_autostm.catalog.run import StoredRun
+from bluesky_autostm.model import FORMAT_VERSION, Result, check_format, is_clean, setting_of
 
 if TYPE_CHECKING:
     import pandas as pd

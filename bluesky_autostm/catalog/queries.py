@@ -3,7 +3,7 @@
 from datetime import date, datetime, time
 from typing import Any, get_args
 
-from bluesky_autostm.catalog.format import Outcome
+from bluesky_autostm.model import Outcome
 
 Query = Any
 

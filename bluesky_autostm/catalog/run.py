@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bluesky_autostm.catalog.format import (
+from bluesky_autostm.catalog.opening import BlueskyRun
+from bluesky_autostm.model import (
     ATOMS,
     CHANNELS,
     NOTICES,
@@ -25,7 +26,6 @@ from bluesky_autostm.catalog.format import (
     check_format,
     device_name,
 )
-from bluesky_autostm.catalog.opening import BlueskyRun
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,8 +10,8 @@ from bluesky_tiled_plugins import TiledWriter
 from event_model import compose_run
 
 from bluesky_autostm.catalog.folder import folder_of
-from bluesky_autostm.catalog.format import ROWS
 from bluesky_autostm.catalog.opening import Catalog
+from bluesky_autostm.model import ROWS
 
 _DTYPES = {"b": "boolean", "i": "integer", "u": "integer", "f": "number"}
 

@@ -9,10 +9,10 @@ from event_model import unpack_event_page
 
 from bluesky_autostm.catalog.errors import CatalogError
 from bluesky_autostm.catalog.folder import folder_of
-from bluesky_autostm.catalog.format import ATOMS, RESULT, device_name
 from bluesky_autostm.catalog.metadata import plain
 from bluesky_autostm.catalog.opening import Catalog
 from bluesky_autostm.catalog.streams import add_stream, one_at_a_time, tiled_writer
+from bluesky_autostm.model import ATOMS, RESULT, device_name
 
 logger = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from .policy import Observation, points_of
 from .space import Array, Space
 
 # One row for each term: its lengths, then its amplitude in each kind of landscape. The amplitudes began as
-# maximum-likelihood fits to the landscapes of benchmarks/race_landscapes.py (seeds below 1000), and none
+# maximum-likelihood fits to the landscapes of harness/landscapes.py (seeds below 1000), and none
 # is zero, so that no kind is ruled out.
 # fmt: off
 _TERMS = np.array([

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from bluesky_autostm.catalog.format import Trial, is_clean, setting_of
+from bluesky_autostm.model import Trial, is_clean, setting_of
 
 from ._history import gentlest_scoring, harmed_tip, resistance_MOhm
 

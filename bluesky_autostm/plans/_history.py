@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from bluesky_autostm.catalog.format import Trial, is_clean, setting_of
+from bluesky_autostm.model import Trial, is_clean, setting_of
 
 # A tip also changes by chance. The setting is to blame only if a clearly gentler one was harmless.
 _GENTLER = 1.5

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from bluesky.utils import MsgGenerator
 
+from bluesky_autostm import model as stored
 from bluesky_autostm.analysis.tip import differs, flaw, looks_double, shortfall
-from bluesky_autostm.catalog import format as stored
-from bluesky_autostm.catalog.format import Trial, is_clean, setting_of
+from bluesky_autostm.model import Trial, is_clean, setting_of
 from bluesky_autostm.optimization import Tuner
 
 from ._goals import conditioning_goal

@@ -10,12 +10,12 @@ import numpy as np
 from bluesky import plan_stubs as bps
 from bluesky.utils import FailedStatus, Msg, MsgGenerator
 
+from bluesky_autostm import model as stored
 from bluesky_autostm.analysis import Quality
 from bluesky_autostm.callbacks import QualityCallback
 from bluesky_autostm.catalog import StoredRun
-from bluesky_autostm.catalog import format as stored
-from bluesky_autostm.catalog.format import Frame, Hazard, Notice, NoticeKind, Role, Trial
 from bluesky_autostm.catalog.frames import clearest_lattice, trial_fields
+from bluesky_autostm.model import Frame, Hazard, Notice, NoticeKind, Role, Trial
 from bluesky_autostm.optimization import Decision, short_scan
 from ophyd_devices.stm import STM, FrameLost, ScanSettings, TipCrash, WriteRefused, ZDive
 

@@ -10,7 +10,7 @@ from bluesky.utils import MsgGenerator
 
 from bluesky_autostm.analysis import Quality
 from bluesky_autostm.analysis.tip import flaw, looks_double, shortfall
-from bluesky_autostm.catalog.format import Role
+from bluesky_autostm.model import Role
 from ophyd_devices.stm import ScanSettings
 
 from ._conditioning import Conditioning

@@ -9,7 +9,7 @@ from typing import Any
 from bluesky.utils import MsgGenerator
 
 from bluesky_autostm.catalog import StoredRun
-from bluesky_autostm.catalog.format import Result
+from bluesky_autostm.model import Result
 from bluesky_autostm.optimization import Tuner
 from ophyd_devices.stm import STM
 

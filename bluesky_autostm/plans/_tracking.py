@@ -11,7 +11,7 @@ from bluesky_autostm.analysis import Quality
 from bluesky_autostm.analysis.follower import Follower
 from bluesky_autostm.analysis.tip import CHANGED_RATIO, differs, flaw
 from bluesky_autostm.catalog import StoredRun
-from bluesky_autostm.catalog.format import Frame, Trial, is_clean, setting_of
+from bluesky_autostm.model import Frame, Trial, is_clean, setting_of
 from ophyd_devices.stm import LimitError, ZDive
 
 from ._history import harmed_tip

@@ -8,7 +8,7 @@ from typing import Any
 from bluesky.utils import MsgGenerator
 from bluesky_queueserver import parameter_annotation_decorator
 
-from bluesky_autostm.catalog.format import Result
+from bluesky_autostm.model import Result
 from bluesky_autostm.views.words import headline
 
 Plan = Callable[..., MsgGenerator[Result]]

@@ -4,10 +4,10 @@ from os import PathLike
 from typing import TYPE_CHECKING
 
 from bluesky_autostm.catalog import StoredRun
-from bluesky_autostm.catalog.format import PRIMARY
 from bluesky_autostm.catalog.opening import BlueskyRun
 from bluesky_autostm.catalog.run import CHANNELS
 from bluesky_autostm.files import Scan, write_csv, write_gwy
+from bluesky_autostm.model import PRIMARY
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 
 from bluesky_autostm.analysis import level
 from bluesky_autostm.catalog import StoredRun
-from bluesky_autostm.catalog.format import PRIMARY, Trial
 from bluesky_autostm.catalog.frames import assess_frame, decompose_frame, picture
 from bluesky_autostm.catalog.opening import BlueskyRun
+from bluesky_autostm.model import PRIMARY, Trial
 from bluesky_autostm.views import trials as plots
 from bluesky_autostm.views.atoms import atoms_figure
 from bluesky_autostm.views.image import draw_image

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from bluesky_autostm.catalog.format import Frame, Notice, Result, Trial
+from bluesky_autostm.model import Frame, Notice, Result, Trial
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,8 +24,8 @@ from PIL import Image
 
 from bluesky_autostm.analysis import level
 from bluesky_autostm.catalog import StoredRun
-from bluesky_autostm.catalog.format import Trial
 from bluesky_autostm.catalog.frames import picture
+from bluesky_autostm.model import Trial
 from bluesky_autostm.views import figures, words
 from bluesky_autostm.views import trials as plots
 from bluesky_autostm.views.image import color_limits, image_colors, scale_bar_nm

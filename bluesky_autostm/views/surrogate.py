@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from bluesky_autostm.catalog.format import Result, Trial
+from bluesky_autostm.model import Result, Trial
 from bluesky_autostm.views.image import add_color_bar
 from bluesky_autostm.views.style import GOLD, INK, RED, label, legend, say, spread_by_ratio
 

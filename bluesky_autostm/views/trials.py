@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from bluesky_autostm.analysis import classify_stability
-from bluesky_autostm.catalog.format import Notice, Trial
+from bluesky_autostm.model import Notice, Trial
 from bluesky_autostm.views.style import (
     BLUE,
     GOLD,

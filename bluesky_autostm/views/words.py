@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from math import isfinite
 
-from bluesky_autostm.catalog.format import Result, Trial
+from bluesky_autostm.model import Result, Trial
 
 _HEADLINES = {
     "success": "finished",

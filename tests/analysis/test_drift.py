@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from bluesky_autostm.analysis.drift import estimate_shift
+from harness import real_scans
 from sim_ioc.physics import IDEAL, Environment, Microscope, Tip, make_sample
-from tests import real_scans
 
 DRIFTING = Environment(drift_nm_per_min=0.3, tip_changes_per_hour=0)
 

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
-from benchmarks.surfaces import (
+from bluesky_autostm.analysis import Lattice
+from bluesky_autostm.analysis.atoms import Atoms, DecompositionError, find_atoms, tile
+from bluesky_autostm.views.atoms import atoms_figure
+from harness.surfaces import (
     draw,
     match,
     paper_surface,
@@ -14,9 +17,6 @@ from benchmarks.surfaces import (
     scattered_surface,
     streaks,
 )
-from bluesky_autostm.analysis import Lattice
-from bluesky_autostm.analysis.atoms import Atoms, DecompositionError, find_atoms, tile
-from bluesky_autostm.views.atoms import atoms_figure
 from sim_ioc.physics import Microscope, make_sample, true_atoms_px, true_vacancies_px
 
 SHAPE = (128, 160)

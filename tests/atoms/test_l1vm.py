@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from benchmarks.surfaces import draw, match, paper_surface
 from bluesky_autostm.analysis.atoms import DecompositionError, cluster_sources, cross_validate, l1vm
+from harness.surfaces import draw, match, paper_surface
 
 
 def matrix(shape, sigma, grid_px=1.0):

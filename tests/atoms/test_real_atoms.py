@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from benchmarks.atoms_real import disagreement, erased
 from bluesky_autostm.analysis.atoms import find_atoms
-from tests.real_scans import arrays, manifest
+from harness.atom_checks import disagreement, erased
+from harness.real_scans import arrays, manifest
 
 pytestmark = pytest.mark.usefixtures("scans")
 

@@ -13,7 +13,7 @@ from tiled.adapters.sql import SQLAdapter
 from tiled.adapters.zarr import ZarrArrayAdapter
 
 from bluesky_autostm.catalog import CatalogError, catalog_writer, folder, open_catalog, writer  # noqa: F401
-from tests.catalog.documents import Run
+from harness.documents import Run
 
 
 def write(location, fate):

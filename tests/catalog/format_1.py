@@ -17,7 +17,7 @@ import numpy as np
 from bluesky import RunEngine
 
 from bluesky_autostm import catalog_writer, open_catalog, track, tune
-from bluesky_autostm.catalog.format import CHANNELS, Frame
+from bluesky_autostm.model import CHANNELS, Frame
 
 ARCHIVE = Path(__file__).with_suffix(".tar.xz")
 
@@ -35,8 +35,8 @@ def digest(frame):
 
 
 def make(folder):
+    from harness.rigs import rig
     from ophyd_devices.stm import Limits, ScanSettings
-    from tests.rigs import rig
 
     catalog = open_catalog(folder)
     write, emitted, streams = catalog_writer(catalog), {}, {}

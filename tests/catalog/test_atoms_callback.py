@@ -8,8 +8,8 @@ from scipy.spatial import KDTree
 from bluesky_autostm import AtomsCallback
 from bluesky_autostm.callbacks import atoms as module
 from bluesky_autostm.catalog import StoredRun, catalog_writer
-from bluesky_autostm.catalog.format import atoms_stream
-from tests.catalog.documents import Run, frame_data, lattice
+from bluesky_autostm.model import atoms_stream
+from harness.documents import Run, frame_data, lattice
 
 TRUE_PX = np.array([(x, y) for x in range(6) for y in range(6)]) * 8 + 3.5
 
@@ -66,7 +66,7 @@ def test_the_plan_and_the_callback_may_both_store_the_last_frames_atoms(catalog)
 def test_the_interpreter_exits_quietly_once_the_last_atoms_are_stored(opened, tmp_path):
     script = f"""
 from bluesky_autostm import AtomsCallback, catalog_writer, open_catalog
-from tests.catalog.documents import Run
+from harness.documents import Run
 catalog, again = open_catalog({str(tmp_path)!r}), open_catalog({str(tmp_path)!r})
 write, atoms = catalog_writer(catalog), AtomsCallback(catalog)
 run = Run(lambda *document: (write(*document), atoms(*document)))

@@ -14,7 +14,7 @@ from bluesky import RunEngine
 from ophyd import Signal
 
 from bluesky_autostm.catalog import CatalogBusy, CatalogError, StoredRun, catalog_writer, open_catalog
-from tests.catalog.documents import IMAGES, Run, lattice
+from harness.documents import IMAGES, Run, lattice
 
 WRITER = [sys.executable, "-m", "tests.catalog.dying_writer"]
 

@@ -9,7 +9,7 @@ from bluesky_autostm.catalog import StoredRun, catalog_writer, history, open_cat
 from bluesky_autostm.files import read_scan
 from bluesky_autostm.optimization import Tuner
 from bluesky_autostm.views import export_atoms, export_frame, export_table
-from tests.catalog.documents import Run, frame_data, lattice
+from harness.documents import Run, frame_data, lattice
 
 
 @pytest.fixture(scope="module")

@@ -25,7 +25,7 @@ from bluesky_autostm.catalog import (
     runs_table,
 )
 from bluesky_autostm.cli import main
-from tests.catalog.documents import Run, lattice
+from harness.documents import Run, lattice
 
 KEY = secrets.token_hex(16)
 MANUAL = Path(__file__).parents[2] / "docs" / "catalog.md"

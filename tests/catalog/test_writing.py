@@ -14,8 +14,8 @@ from ophyd.sim import SynAxis, SynSignalWithRegistry
 
 from bluesky_autostm.catalog import CatalogError, StoredRun, catalog_writer
 from bluesky_autostm.catalog.direct import _Array
-from bluesky_autostm.catalog.format import FORMAT_VERSION, NOTICES, PRIMARY, Notice
-from tests.catalog.documents import Run, frame_data, lattice
+from bluesky_autostm.model import FORMAT_VERSION, NOTICES, PRIMARY, Notice
+from harness.documents import Run, frame_data, lattice
 
 
 def test_a_run_reads_back_as_an_ordinary_bluesky_run(catalog):

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 from bluesky import RunEngine
 
-from tests.rigs import KINDS, rig
+from harness.rigs import KINDS, rig
 
 
 @pytest.fixture(params=KINDS)

@@ -6,10 +6,10 @@ import pytest
 from bluesky import plan_stubs as bps
 from bluesky.utils import FailedStatus
 
+from harness.rigs import rig
 from ophyd_devices.stm import Interrupted, LimitError, Limits, ManualChange, WriteRefused, ZDive
 from sim_ioc.physics import ROOM_TEMPERATURE, SAMPLES, TIPS, Environment, make_sample
 from tests.device.helpers import WAIT_S, after, eventually, record_path, setting
-from tests.rigs import rig
 
 START = (510, 50, True)
 

@@ -10,9 +10,9 @@ from bluesky import preprocessors as bpp
 from bluesky.callbacks.best_effort import BestEffortCallback
 from event_model import DocumentNames, schema_validators
 
+from harness.rigs import rig
 from ophyd_devices.stm import FrameLost, LimitError, ManualChange, ScanSettings, STMError, TipCrash
 from tests.device.helpers import WAIT_S, after, events, setting
-from tests.rigs import rig
 
 IMAGES = ("z_pm", "retrace_pm", "current_pA", "current_retrace_pA")
 

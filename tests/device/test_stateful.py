@@ -7,10 +7,10 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
+from harness.rigs import rig
 from ophyd_devices.stm import LimitError, Limits, STMError
 from sim_ioc.instrument import FAULTS
 from tests.device.helpers import WAIT_S, after, setting
-from tests.rigs import rig
 
 LIMITS = Limits(bias_mV=(10, 1500), excluded_bias_mV=[(600, 800)], min_resistance_MOhm=100)
 biases = st.sampled_from([0, 0.5, 10, 60, 200, 300, 600, 700, 900, 1500, 3000]).flatmap(

@@ -20,7 +20,7 @@ from bluesky_autostm.cli import main
 from bluesky_autostm.cli.analyze import workers
 from bluesky_autostm.files import read_scan
 from bluesky_autostm.views.quality import draw_spectrum, quality_figure
-from tests.files import writers
+from harness import file_writers as writers
 
 SIDE_NM = 3.0
 

@@ -13,8 +13,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from bluesky_autostm.files import MAX_SIDE_PX, ScanFileError, TruncatedFileWarning, read_scan
-from tests.files import writers
-from tests.files.writers import CURRENT, WRITERS, Z_BACK, Z
+from harness import file_writers as writers
+from harness.file_writers import CURRENT, WRITERS, Z_BACK, Z
 
 CLAIMING = [
     "scan.sxm",

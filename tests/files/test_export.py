@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from bluesky_autostm.files import Scan, read_scan, write_csv, write_gwy
-from tests.files.writers import CURRENT, Z_BACK, Z
+from harness.file_writers import CURRENT, Z_BACK, Z
 
 
 def test_gwyddion_file_holds_si_units_and_no_nan_and_reads_back_whole(tmp_path):

@@ -7,8 +7,8 @@ from gwyfile.objects import GwyDataField
 from numpy.testing import assert_allclose
 
 from bluesky_autostm.files import ScanFileError, find_scans, read_scan
-from tests.files import writers
-from tests.files.writers import BIAS_MV, CURRENT, CURRENT_BACK, SETPOINT_PA, SIZE_NM, WRITERS, Z_BACK, Z
+from harness import file_writers as writers
+from harness.file_writers import BIAS_MV, CURRENT, CURRENT_BACK, SETPOINT_PA, SIZE_NM, WRITERS, Z_BACK, Z
 
 FULL = ["scan.sxm", "scan.dat", "scan.nid", "scan.sm4", "scan--1_2.Z_mtrx"]
 

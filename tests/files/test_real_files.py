@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from bluesky_autostm.files import ScanFileError, TruncatedFileWarning, read_scan
-from tests.real_scans import arrays, manifest
+from harness.real_scans import arrays, manifest
 
 
 def assert_same_but_for_offset(image, expected, scan_id):

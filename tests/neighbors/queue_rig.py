@@ -9,13 +9,13 @@ from contextlib import contextmanager
 import pytest
 from bluesky_queueserver.manager.comms import zmq_single_request
 
+from harness.bench import small
 from ophyd_devices.stm import Limits
 from sim_ioc import SimulatedIOC
 from sim_ioc.audit import Envelope
 from sim_ioc.instrument import Instrument
 from sim_ioc.physics import Environment, Microscope
 from tests.neighbors.processes import PATIENCE_S, free_port, running, until
-from tests.plans.bench import small
 
 LAUNCH = (sys.executable, "-m", "bluesky_autostm.queueserver")
 CLIENT = {"user": "tester", "user_group": "primary"}

@@ -9,8 +9,8 @@ from xopt.numerical_optimizer import GridOptimizer
 from bluesky_autostm import tune
 from bluesky_autostm.blop import optimization_problem
 from bluesky_autostm.optimization import Tuner
+from harness.bench import bench, small
 from ophyd_devices.stm import LimitError, Limits
-from tests.plans.bench import bench, small
 
 
 @pytest.fixture

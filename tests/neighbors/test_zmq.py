@@ -10,8 +10,8 @@ from bluesky.callbacks.zmq import Publisher
 from PIL import Image
 
 from bluesky_autostm import StoredRun, open_catalog, tune
+from harness.bench import bench, small
 from tests.neighbors.processes import PATIENCE_S, free_port, running, until
-from tests.plans.bench import bench, small
 
 
 def join_in_mid_run(lab, publisher, folder):

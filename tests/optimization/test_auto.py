@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import gmean
 
-from benchmarks.race_landscapes import KINDS, START, Landscape, run_on_landscape
 from bluesky_autostm.optimization import Auto, Tuner
+from harness.landscapes import KINDS, START, Landscape, run_on_landscape
 
 from .helpers import BOX, best, corner, drive, hill, resistance
 

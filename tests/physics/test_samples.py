@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from harness import real_scans
 from sim_ioc.physics import LATTICE_SAMPLES, SAMPLES, Microscope, Raster, make_sample, sample_from_image
-from tests import real_scans
 
 from .bench import bench, waves
 

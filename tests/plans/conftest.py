@@ -1,8 +1,8 @@
 import pytest
 
 from bluesky_autostm import open_catalog
-from tests.plans.bench import bench, small
-from tests.rigs import KINDS
+from harness.bench import bench, small
+from harness.rigs import KINDS
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import pytest
 
 from bluesky_autostm import StoredRun, open_catalog
 from bluesky_autostm.cli import main
+from harness.bench import small, untouched
 from sim_ioc import SimulatedIOC, make_instrument
 from sim_ioc.nanonis import serve
-from tests.plans.bench import small, untouched
 
 RANGES = ["--bias-mV", "300", "1000", "--setpoint-pA", "10", "200"]
 

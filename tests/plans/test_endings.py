@@ -6,10 +6,10 @@ from itertools import count
 import pytest
 from bluesky import RunEngine, RunEngineInterrupted
 
-from benchmarks.campaign import one_run
 from bluesky_autostm import StoredRun, catalog_writer, track, tune
+from harness.campaign import one_run
+from harness.rigs import KINDS
 from ophyd_devices.stm import FrameLost, LinkLost, ManualChange, TipCrash
-from tests.rigs import KINDS
 
 QUIET = {"verbose": False, "decompose": False, "max_trials": 5}
 

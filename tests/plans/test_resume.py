@@ -8,9 +8,9 @@ from bluesky import RunEngine
 from bluesky import plans as bp
 
 from bluesky_autostm import StoredRun, catalog_writer, open_catalog, tune
+from harness.bench import small
 from ophyd_devices.stm import EpicsSTM, Limits, LinkLost, TipCrash
 from sim_ioc import simulated_ioc
-from tests.plans.bench import small
 
 QUIET = {"verbose": False, "decompose": False}
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 from bluesky_autostm import Conditioning, condition_tip, track, tune
+from harness.bench import bench, small
 from sim_ioc.physics import Environment
-from tests.plans.bench import bench, small
 
 QUIET = {"verbose": False, "decompose": False}
 STEADY = Environment(tip_changes_per_hour=0)

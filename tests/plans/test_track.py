@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from bluesky_autostm import catalog_writer, track
+from harness.bench import bench
 from ophyd_devices.stm import LimitError
 from sim_ioc.physics import Environment, make_sample
-from tests.plans.bench import bench
 
 DRIFTING = Environment(drift_nm_per_min=0.3, tip_changes_per_hour=0)
 

@@ -13,10 +13,10 @@ from ophyd.sim import SynAxis
 
 from bluesky_autostm import QualityCallback, StoredRun, catalog_writer, tune
 from bluesky_autostm.optimization import BetaAnnealing, EiUcb
+from harness.bench import bench, small, untouched
+from harness.real_scans import arrays
 from ophyd_devices.stm import Limits
 from sim_ioc.physics import Environment, sample_from_image
-from tests.plans.bench import bench, small, untouched
-from tests.real_scans import arrays
 
 QUIET = {"verbose": False, "decompose": False}
 STEADY = Environment(tip_changes_per_hour=0)

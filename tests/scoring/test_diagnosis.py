@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from benchmarks.scoring_frames import microscope, scene
 from bluesky_autostm.analysis import assess, classify_stability, find_atoms_fft_log
-
-from .images import HEXAGONAL, bumps, crystal, hum, in_time, passes, ringing, streaks
+from harness.images import HEXAGONAL, bumps, crystal, hum, in_time, passes, ringing, streaks
+from harness.scenes import microscope, scene
 
 SHAPE = (128, 128)
 SURFACE, _ = crystal()

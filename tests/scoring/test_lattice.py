@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 
-from benchmarks import scoring_real
-from benchmarks.scoring_frames import frame_without_lattice
 from bluesky_autostm.analysis import Lattice, assess, find_lattice
-from tests.real_scans import arrays
-
-from .images import bumps, crystal, hum, passes, same_peaks
+from harness import real_lattices
+from harness.images import bumps, crystal, hum, passes, same_peaks
+from harness.real_scans import arrays
+from harness.scenes import frame_without_lattice
 
 SHAPE = (128, 128)
 
@@ -136,11 +135,11 @@ def test_exact_hexagon_has_equal_sides(angle_deg):
     assert (*lattice.constants_nm, lattice.angle_deg) == pytest.approx((0.25, 0.25, 60))
 
 
-@pytest.mark.parametrize("variant", list(scoring_real.VARIANTS))
+@pytest.mark.parametrize("variant", list(real_lattices.VARIANTS))
 def test_real_scans(scans, variant):
     right = {
-        group: [scoring_real.is_right(entry, variant) for entry in entries]
-        for group, entries in scoring_real.groups().items()
+        group: [real_lattices.is_right(entry, variant) for entry in entries]
+        for group, entries in real_lattices.groups().items()
     }
     assert right["no lattice"] == 8 * [True]
     assert right["easy and medium"] == 6 * [True]

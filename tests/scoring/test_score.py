@@ -3,12 +3,11 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks.scoring import position_error
-from benchmarks.scoring_frames import microscope, shortened
 from bluesky_autostm.analysis import Lattice, assess, level
+from harness.images import bumps, crystal, hum, in_time, passes, ringing, streaks
+from harness.position_error import position_error
+from harness.scenes import microscope, shortened
 from sim_ioc.physics import LATTICE_SAMPLES, true_peaks_per_nm
-
-from .images import bumps, crystal, hum, in_time, passes, ringing, streaks
 
 SHAPE = (128, 128)
 SURFACE, PEAKS = crystal(width=0.33)

@@ -11,7 +11,7 @@ from PIL import Image
 from bluesky_autostm import LiveView
 from bluesky_autostm.views.live import draw_moment
 from bluesky_autostm.views.style import Sheet
-from tests.catalog.documents import Run
+from harness.documents import Run
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,7 @@ LIVE_CELL = """
 import bluesky.plans as bp
 from bluesky import RunEngine
 from bluesky_autostm import LiveView
-from tests.rigs import rig
+from harness.rigs import rig
 RE, view = RunEngine(), LiveView()
 RE.subscribe(view)
 """

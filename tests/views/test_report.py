@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from bluesky_autostm.catalog import StoredRun, catalog_writer
-from bluesky_autostm.catalog.format import NOTICES, TRIALS, Notice, Trial
 from bluesky_autostm.cli import main
+from bluesky_autostm.model import NOTICES, TRIALS, Notice, Trial
 from bluesky_autostm.views import report, write_report
-from tests.catalog.documents import Run, frame_data
+from harness.documents import Run, frame_data
 
 MARKUP = "<img src=x onerror=alert(1)></title><script>$x^$" + "w" * 200
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from bluesky import RunEngine
 from event_model import DocumentRouter
 
-from bluesky_autostm.catalog.format import NOTICES, RESULT, TRIALS, Notice, Result, Trial
+from bluesky_autostm.model import NOTICES, RESULT, TRIALS, Notice, Result, Trial
+from harness.rigs import Rig, rig
 from ophyd_devices.stm import Limits
 from sim_ioc.physics import make_sample
-from tests.rigs import Rig, rig
 
 
 class Documents(DocumentRouter):

@@ -5,7 +5,7 @@ import time
 import numpy as np
 from event_model import compose_run
 
-from bluesky_autostm.catalog.format import (
+from bluesky_autostm.model import (
     FORMAT_VERSION,
     PRIMARY,
     RESULT,

@@ -49,7 +49,7 @@ def _epics(instrument, limits):
 
 
 def _nanonis(instrument, limits):
-    from tests.nanonis.rig import nanonis_rig
+    from harness.nanonis_rig import nanonis_rig
 
     return nanonis_rig(instrument, limits)
 
