@@ -97,6 +97,29 @@ class Control:
             stuck = f"that moves and scans have stopped: one is still busy after {_STOP_TIMEOUT_S:g} s."
             return SafeState(unconfirmed=(stuck,), left_as=f"unknown; could not confirm {stuck}")
         try:
+            return self._secure_now(setting, idle=idle, finish=finish)
+        finally:
+            self._worker.turn.release()
+
+    def secure_in_worker(self, device: Any, setting: Any, reached: Callable[[SafeState], object]) -> Status:
+        """Like `secure`, without blocking. What it cancels reports success, so as not to fail a clean-up."""
+        idle, self._paused = not self.active, None
+        self._worker.cancel(quietly=True, timeout_s=0)
+        self.close_request()
+
+        def work(job: Job) -> None:
+            reached(self._secure_now(setting, idle=idle, finish=False))
+
+        job = Job(work, cancellable=False)
+        status = job.status_for(device)
+        self._worker.submit(job)
+        return status
+
+    def run(self, device: Any, work: Callable[[], None]) -> Status:
+        return self._submit(device, lambda job: work())
+
+    def _secure_now(self, setting: Setting | None, *, idle: bool, finish: bool) -> SafeState:
+        try:
             if idle and not self.watch.manual:
                 self.watch.forget()
             clean_up = CleanUp(self.watch, self._junction)
@@ -108,7 +131,6 @@ class Control:
             return clean_up.verdict()
         finally:
             self._mind_open_loop()
-            self._worker.turn.release()
 
     def stage(self) -> None:
         with self._worker.turn:

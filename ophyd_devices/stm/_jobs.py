@@ -36,8 +36,9 @@ class Status(DeviceStatus):
 class Job:
     """A piece of work that can be cancelled between its steps."""
 
-    def __init__(self, work: Callable[["Job"], None] | None = None) -> None:
+    def __init__(self, work: Callable[["Job"], None] | None = None, *, cancellable: bool = True) -> None:
         self.work = work
+        self.cancellable = cancellable
         self.statuses: list[Status] = []
         self.cancelled = False
         self.quietly = False  # a paused RunEngine wants success, and asks again when it resumes
@@ -100,7 +101,7 @@ class Worker:
         with self._changed:
             jobs = tuple(self._jobs)
             for job in jobs:
-                if not job.cancelled:
+                if job.cancellable and not job.cancelled:
                     job.quietly, job.cancelled = quietly, True
             return self._changed.wait_for(lambda: not any(job in self._jobs for job in jobs), timeout_s)
 

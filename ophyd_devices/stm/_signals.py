@@ -50,6 +50,8 @@ class Readout:
             return getattr(self.state, field)
         if field == "gain":
             return self._frame.gain if self._frame else self.control.backend.gain()
+        if field == "clock_s":
+            return self.control.backend.clock.now_s()
         if field == "time_s":
             return frame.time_s if frame else np.nan
         if frame:
@@ -242,6 +244,32 @@ class Pulse(Part, Reading):
         return {"dtype": "array", "dtype_numpy": "<f8", "shape": [2]}
 
 
+class Parking(Reading):
+    """The (bias_mV, setpoint_pA), or None, that a pause or any ending ramps to. Setting it moves nothing."""
+
+    def pick(self, readout: Readout) -> Any:
+        return self.root.fallback
+
+    def set(self, value: Any, **kwargs: Any) -> Status:
+        self.root.fallback = value
+        status = Status(self)
+        status.set_finished()
+        return status
+
+
+class MakeSafe(Reading):
+    """Setting it to (bias_mV, setpoint_pA) or None calls `secure` in the background, and never fails."""
+
+    def pick(self, readout: Readout) -> Any:
+        return self.root.safe_state
+
+    def set(self, value: Any, **kwargs: Any) -> Status:
+        return self._control.secure_in_worker(self, value, self.root._reached)
+
+    def put(self, value: Any, **kwargs: Any) -> None:
+        self.set(value).wait()
+
+
 class Scan(Part, Device):
     """The frame and the raster. Set one value, a pair, or all as `ScanSettings`."""
 
@@ -263,6 +291,10 @@ class Scan(Part, Device):
     def settings(self) -> ScanSettings:
         """Read all the settings afresh."""
         return self.root._control.backend.scan_settings()
+
+    def locate(self) -> dict[str, ScanSettings]:
+        settings = self.settings()
+        return {"setpoint": settings, "readback": settings}
 
     def set(self, settings: ScanSettings) -> Status:
         """Change all the settings. Frames of another shape must then go to another stream."""

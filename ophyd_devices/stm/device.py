@@ -10,7 +10,7 @@ from ._control import Control
 from ._exit import secure_at_exit
 from ._jobs import Status
 from ._safe_state import SafeState
-from ._signals import Image, Pair, Pulse, Reading, Readout, Scan, Setting
+from ._signals import Image, MakeSafe, Pair, Parking, Pulse, Reading, Readout, Scan, Setting
 from .backend import Backend, Clock
 from .checks import inspect_instrument
 from .errors import LinkLost, STMError, TipCrash
@@ -34,6 +34,9 @@ class STM(Device):
     junction = Component(Pair, fields=("bias_mV", "setpoint_pA"), kind="omitted")
     pulse = Component(Pulse, kind="omitted")
     scan = Component(Scan)
+    parking = Component(Parking, field="parking", kind="omitted")
+    make_safe = Component(MakeSafe, field="make_safe", kind="omitted")
+    clock_s = Component(Reading, field="clock_s", units="s", kind="omitted")
 
     z_pm = Component(Image, field="z_pm", units="pm")
     retrace_pm = Component(Image, field="retrace_pm", units="pm")
@@ -101,6 +104,10 @@ class STM(Device):
         if errors:
             kind = TipCrash if any(item.topic == "tip" for item in errors) else STMError
             raise kind(" ".join(item.message for item in errors))
+
+    def prepare(self, value: None = None) -> Status:
+        """Run `preflight` in the background, for `bps.prepare(stm, wait=True)`."""
+        return self._control.run(self, self.preflight)
 
     def secure(self, setting: tuple[float, float] | None = None) -> SafeState:
         """Stop everything, make the junction safe, and ramp to `setting` if given. Blocks; never raises.
