@@ -4,8 +4,9 @@ from .auto import Auto
 from .policies import make_policy
 from .policy import Decision, Policy
 from .published import BetaAnnealing, EiUcb, Fixed, Stalled
+from .safe import SafeOptimizer, guarded
 from .scans import short_scan
-from .tuner import SurrogateMap, Tuner
+from .tuner import SurrogateMap, Tuner, preload
 
 __all__ = [
     "Auto",
@@ -14,9 +15,12 @@ __all__ = [
     "EiUcb",
     "Fixed",
     "Policy",
+    "SafeOptimizer",
     "Stalled",
     "SurrogateMap",
     "Tuner",
+    "guarded",
     "make_policy",
+    "preload",
     "short_scan",
 ]

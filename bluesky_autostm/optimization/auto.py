@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _OVERHEAD = 0.03  # frames that a trial spends on ramping and settling
 _MOST_CREDIT = 0.2  # frames that one trial counts for, however long: a search needs many settings
 _EFFORTS, _PRECISION = (LEAST_EFFORT, 1 / 8, 1 / 4), 0.15
-_BLIND_EFFORTS = 35 * [LEAST_EFFORT] + 5 * [1 / 4] + [1.0]  # until a lattice shows; then the search gives up
+_BLIND_EFFORTS = 35 * [LEAST_EFFORT] + 5 * [1 / 4] + [1.0]  # until a signal shows; then the search gives up
 _BLIND_CREDIT = 1.3  # frames that a blind search counts for, at most
 _DESCENT_TRIALS = 6  # a blind search first heads for low resistance, where contrast is likeliest
 _COVERED, _COVERAGE_POINTS = 0.5, 300  # a trial speaks for this far in ln V and ln I
@@ -83,7 +83,7 @@ class Auto(Policy):
         points, trial = self._within_reach(situation), len(_tried(situation))
         if (hinted := self._follow_hint(situation, points)) is not None:
             return Choice(hinted, LEAST_EFFORT, Decision("earlier_best"))
-        if not situation.lattice_seen and trial >= _DESCENT_TRIALS:
+        if not situation.signal_seen and trial >= _DESCENT_TRIALS:
             return _search_blindly(situation, points, trial)
 
         progress, exploring = _progress(situation), trial % 2 == 1
@@ -97,9 +97,9 @@ class Auto(Policy):
         return _highest_bound(belief, points, float(beta), effort)
 
     def stop_reason(self, situation: Situation) -> str:
-        if not situation.lattice_seen:
+        if not situation.signal_seen:
             spent = len(situation.observations) >= len(_BLIND_EFFORTS)
-            return "no lattice showed at any setting" if spent else ""
+            return "no signal showed at any setting" if spent else ""
         progress = _progress(situation)
         demand = np.interp(progress, (self.least_frames, self.most_frames), (self.confidence, 0))
         if progress < self.least_frames or situation.confidence < demand:
@@ -110,22 +110,21 @@ class Auto(Policy):
 
     def _within_reach(self, situation: Situation) -> Array:
         """Keep the candidates that are one step from what was harmless, and clear of what was not."""
-        points, harmless = situation.candidates, situation.harmless
+        points, harmless = situation.candidates, situation.hazards.harmless
         best = (situation.best or situation.observations[0]).point
         log_r, lowest = log_resistance(points), log_resistance(harmless).min()
         low = max(math.log(self.low_resistance_MOhm), situation.space.least_log_r + math.log(_LOW_RANGE))
         floor = min(max(lowest - math.log(self.far_step), low), lowest - math.log(self.step))
         bias, least_bias = np.abs(points[:, 0]), np.abs(harmless[:, 0]).min()
         reach = _one_step(log_r, lowest, floor) & _one_step(bias, least_bias, least_bias / self.bias_step)
-        for region in situation.forbidden:
-            reach &= ~region.is_near(points, harmless, best)
+        reach &= ~situation.hazards.too_close(points, best)
         return points[reach] if reach.any() else points[log_r == log_r.max()]
 
     def _follow_hint(self, situation: Situation, points: Array) -> Array | None:
         """Head for what earlier runs found best. Their scores never enter this run's model."""
         space, hints = situation.space, situation.earlier[-_MOST_HINTS:]
         tried = _tried(situation)
-        if len(tried) >= _HINTED_TRIALS or not any(hint.has_lattice for hint in hints):
+        if len(tried) >= _HINTED_TRIALS or not any(hint.has_signal for hint in hints):
             return None
         earlier = self.fit(space, hints)
         goal = situation.candidates[earlier.predict(situation.candidates)[0].argmax()]
@@ -151,7 +150,7 @@ def _progress(situation: Situation) -> float:
     """Return the frames spent, scaled to a box of the usual size. A long blind search counts only in part."""
     observations, size = situation.observations, situation.space.size
     frames = np.minimum([item.effort + _OVERHEAD for item in observations], _MOST_CREDIT) / size
-    found = int(np.argmax([item.has_lattice for item in observations]))
+    found = int(np.argmax([item.has_signal for item in observations]))
     return float(min(frames[:found].sum(), _BLIND_CREDIT) + frames[found:].sum())
 
 
@@ -163,10 +162,10 @@ def _highest_bound(belief: "Belief", points: Array, beta: float, effort: float) 
 def _search_blindly(situation: Situation, points: Array, trial: int) -> Choice:
     """Cover the box evenly, which a GP's variance does not: it favors the edges."""
     effort = _BLIND_EFFORTS[trial % len(_BLIND_EFFORTS)]
-    if effort > LEAST_EFFORT:  # for a faint lattice, which needs a low resistance
+    if effort > LEAST_EFFORT:  # for a faint signal, which needs a low resistance
         log_r = log_resistance(points)
         points = points[log_r <= np.quantile(log_r, 0.25)]
-    if trial % 4 == 0:  # follow up scores that are too weak to count as a lattice
+    if trial % 4 == 0:  # follow up scores that are too weak to count as a signal
         return _highest_bound(situation.belief.expecting(situation.pending), points, _REFINING_BETA, effort)
     points = situation.rng.permutation(points)[:_COVERAGE_POINTS]
     features = situation.space.features(np.vstack([points, _tried(situation)])) / _COVERED

@@ -1,20 +1,19 @@
-"""Regions that harmed the tip, or nearly did, and stay forbidden for the rest of a run."""
+"""The record of which settings were harmless, and of the regions forbidden after one that was not."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from .space import Array, Mask, log_resistance
 
-HAZARDS = ("unstable", "z_dive", "tip_change", "crash")
+HAZARDS = ("unstable", "z_dive", "tip_change", "dragged", "crash")
 
-# How far above the resistance at which it happened each hazard reaches.
-_RESISTANCE_MARGIN = {"unstable": 1.2, "tip_change": 1.2, "crash": 2.0}
-_GAP_MARGIN = 1.05
+# A forbidden region reaches this many times the resistance at which the hazard happened.
+_RESISTANCE_MARGIN = {"unstable": 1.2, "tip_change": 1.2, "dragged": 1.5, "crash": 2.0}
+_GAP_MARGIN = 1.05  # ratio in bias
 _NEARBY = 1.3  # ratio in bias
-_CLEARLY_LOWER = 1.5  # a harmless scan at this much less resistance clears resistance of the blame
+_CLEARLY_LOWER = 1.5  # a harmless scan at this much less resistance shows that resistance is not the cause
 _PLAUSIBLE = 10.0  # resistance alone is suspected first only within this factor of the least allowed
 
 
@@ -31,46 +30,92 @@ class Region:
         in_bias = (min(self.bias_mV) <= bias) & (bias <= max(self.bias_mV))
         return in_bias & (self.log_r[0] <= log_r) & (log_r <= self.log_r[1])
 
-    def is_near(self, points: Array, harmless: Array, best: Array) -> Mask:
-        """Say which points are too near to try yet: the true edge lies somewhere short of the harmless ones.
 
-        Untried ground is entered only halfway from the best setting to the region.
+def require_known(hazard: str) -> None:
+    if hazard not in HAZARDS:
+        raise ValueError(f"Unknown hazard {hazard!r}. Use one of {', '.join(HAZARDS)}, or '' for none.")
+
+
+class HazardLog:
+    """The harmless settings and forbidden regions of one run. Both outlast a tip change.
+
+    Points are rows that begin with bias in mV and setpoint in pA. `least_log_r` is ln(R / MOhm) of the
+    lowest resistance that the limits allow.
+    """
+
+    def __init__(self, least_log_r: float) -> None:
+        self.least_log_r = least_log_r
+        self.harmless = np.empty((0, 2))
+        self.regions: list[Region] = []
+        self.crashed = False
+
+    def record(self, point: Array, hazard: str = "") -> None:
+        """Note a scan at `point`, and its hazard if it had one."""
+        if hazard:
+            self.forbid(point, hazard)
+            self.crashed |= hazard == "crash"
+        else:
+            self.harmless = np.vstack([self.harmless, point[:2]])
+
+    def forbid(self, point: Array, hazard: str) -> None:
+        """Forbid the widest region that explains `hazard` at `point` and agrees with the harmless scans."""
+        require_known(hazard)
+        self.regions.append(self._explain(point, hazard))
+
+    def forbids(self, points: Array) -> Mask:
+        """Say which points lie in a forbidden region."""
+        return np.any([np.zeros(len(points), bool), *(r.contains(points) for r in self.regions)], axis=0)
+
+    def too_close(self, points: Array, best: Array) -> Mask:
+        """Say which points are too close to a forbidden region to try yet.
+
+        The true edge of the danger lies somewhere between the region and the harmless scans, so a trial
+        in untried territory goes at most halfway from the `best` setting to the region.
         """
-        if 0 in self.bias_mV and self.log_r[1] == math.inf:
-            halfway_mV = math.sqrt(abs(sum(self.bias_mV) * best[0]))
-            return np.abs(points[:, 0]) < min(halfway_mV, np.abs(harmless[:, 0]).min())
-        if self.log_r[0] == -math.inf and self.log_r[1] < math.inf:
-            halfway = (self.log_r[1] + float(log_resistance(best))) / 2
-            edge = min(halfway, log_resistance(harmless).min()) - 1e-9
-            return replace(self, log_r=(-math.inf, edge)).contains(points)
-        return self.contains(points)
+        close = self.forbids(points)
+        for region in self.regions:
+            if 0 in region.bias_mV and region.log_r[1] == math.inf:
+                halfway_mV = math.sqrt(abs(sum(region.bias_mV) * best[0]))
+                close |= np.abs(points[:, 0]) < min(halfway_mV, np.abs(self.harmless[:, 0]).min())
+            elif region.log_r[0] == -math.inf:
+                halfway = (region.log_r[1] + float(log_resistance(best))) / 2
+                edge = min(halfway, log_resistance(self.harmless).min()) - 1e-9
+                wider = Region(hazard=region.hazard, bias_mV=region.bias_mV, log_r=(-math.inf, edge))
+                close |= wider.contains(points)
+        return close
+
+    def _explain(self, point: Array, hazard: str) -> Region:
+        harmless, bias_mV, log_r = self.harmless, float(point[0]), float(log_resistance(point))
+        nearby_mV = (bias_mV / _NEARBY, bias_mV * _NEARBY)
+        if hazard == "z_dive":
+            # A gap reaches down to zero bias, unless the sample has been seen to conduct well within it.
+            conducts = Region(hazard=hazard, bias_mV=(0, nearby_mV[0])).contains(harmless).any()
+            return Region(hazard=hazard, bias_mV=nearby_mV if conducts else (0, bias_mV * _GAP_MARGIN))
+
+        below = (-math.inf, log_r + math.log(_RESISTANCE_MARGIN[hazard]))
+        at_any_bias = Region(hazard=hazard, log_r=below)
+        # A closer scan that dragged nothing may just have missed the loose adsorbates.
+        if hazard in ("crash", "dragged"):
+            return at_any_bias
+        # Forces follow the tip's distance, and near a gap's edge the tip is close at any resistance.
+        near_a_gap = Region(hazard=hazard, bias_mV=(0, bias_mV * _GAP_MARGIN**2))
+        repeated = any(region.hazard != "z_dive" for region in self.regions)
+        plausible = repeated or log_r < self.least_log_r + math.log(_PLAUSIBLE)
+        if not plausible and len(harmless) and not near_a_gap.contains(harmless).any():
+            return near_a_gap
+        clearly_lower = log_r - math.log(_CLEARLY_LOWER)
+        closer = harmless[log_resistance(harmless) < clearly_lower]
+        for region in (at_any_bias, Region(hazard=hazard, bias_mV=(0, nearby_mV[1]), log_r=below)):
+            if not region.contains(closer).any():
+                return region
+        return Region(hazard=hazard, bias_mV=nearby_mV, log_r=(clearly_lower, below[1]))
 
 
 def region_of(
-    hazard: str, point: Array, harmless: Array, earlier: Sequence[Region], least_log_r: float
+    hazard: str, point: Array, harmless: Array, earlier: list[Region], least_log_r: float
 ) -> Region:
-    """Return the widest region that explains `hazard` at `point` and agrees with the harmless scans."""
-    if hazard not in HAZARDS:
-        raise ValueError(f"Unknown hazard {hazard!r}. Use one of {', '.join(HAZARDS)}, or '' for none.")
-    bias_mV, log_r = float(point[0]), float(log_resistance(point))
-    nearby_mV = (bias_mV / _NEARBY, bias_mV * _NEARBY)
-    if hazard == "z_dive":
-        # A gap reaches down to zero bias, unless the sample has been seen to conduct well within it.
-        conducts = Region(hazard=hazard, bias_mV=(0, nearby_mV[0])).contains(harmless).any()
-        return Region(hazard=hazard, bias_mV=nearby_mV if conducts else (0, bias_mV * _GAP_MARGIN))
-
-    margin, clearly = math.log(_RESISTANCE_MARGIN[hazard]), math.log(_CLEARLY_LOWER)
-    at_any_bias = Region(hazard=hazard, log_r=(-math.inf, log_r + margin))
-    if hazard == "crash":
-        return at_any_bias
-    # Forces follow the tip's distance, and near a gap's edge the tip is close at any resistance.
-    near_a_gap = Region(hazard=hazard, bias_mV=(0, bias_mV * _GAP_MARGIN**2))
-    repeated = any(region.hazard != "z_dive" for region in earlier)
-    plausible = repeated or log_r < least_log_r + math.log(_PLAUSIBLE)
-    if not plausible and len(harmless) and not near_a_gap.contains(harmless).any():
-        return near_a_gap
-    closer = harmless[log_resistance(harmless) < log_r - clearly]
-    for region in (at_any_bias, replace(at_any_bias, bias_mV=(0, nearby_mV[1]))):
-        if not region.contains(closer).any():
-            return region
-    return Region(hazard=hazard, bias_mV=nearby_mV, log_r=(log_r - clearly, log_r + margin))
+    """Return the region that a `HazardLog` with this content would forbid."""
+    log = HazardLog(least_log_r)
+    log.harmless, log.regions = harmless, list(earlier)
+    log.forbid(point, hazard)
+    return log.regions[-1]

@@ -93,12 +93,18 @@ class JunctionBelief(Belief):
     def __init__(self, space: Space, observations: Sequence[Observation]) -> None:
         self._space = space
         scores, sds = np.array([(o.score, o.score_sd) for o in observations]).T
+        signal = np.array([o.has_signal for o in observations])
+        self._zero = 0.0
+        if np.any(signal & (scores < -3 * sds)):  # an objective whose 0 does not mean "no signal"
+            lowest = scores[signal].min()
+            self._zero = lowest - 0.25 * (np.ptp(scores[signal]) or abs(lowest))
+            scores = np.where(signal, scores - self._zero, 0.0)
         # Until a score stands clear of the noise, the noise is all that tells the scale.
         top = max(np.max(np.abs(scores) - sds), 3 * np.median(sds)) or 1.0
         self._knee = _KNEE * top
         sds = np.where(sds > 0, sds, _UNREPORTED_SD * top)
         # A blind search scores 0 for a faint lattice too, which is measured once its peaks are known.
-        blind = np.arange(len(scores)) < np.argmax([o.has_lattice for o in observations])
+        blind = np.arange(len(scores)) < np.argmax([o.has_signal for o in observations])
         sds = np.where(blind & (scores == 0), np.maximum(sds, _UNSEEN_SD * top), sds)
         scores, sds = scores / self._knee, sds / self._knee
         x, y = self.inputs(points_of(observations)), torch.from_numpy(np.arcsinh(scores))
@@ -123,4 +129,4 @@ class JunctionBelief(Belief):
         return torch.from_numpy(np.hstack([features[:, :2], log_r, features[:, 2:]]))
 
     def scores(self, targets: Tensor) -> Tensor:
-        return self._knee * targets.sinh()
+        return self._zero + self._knee * targets.sinh()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from .hazards import Region
+from .hazards import HazardLog
 from .space import Array, Space
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Observation:
     score: float
     score_sd: float  # 0 if not reported
     effort: float
-    has_lattice: bool
+    has_signal: bool
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,9 @@ class Situation:
     best: Observation | None  # None if all are in forbidden regions
     candidates: Array  # allowed and not forbidden; never empty
     pending: Array  # suggested, and not yet scored
-    harmless: Array  # scanned without a hazard in this run, with any tip
-    forbidden: Sequence[Region]
+    hazards: HazardLog
     earlier: Sequence[Observation]  # from earlier runs or tips: hints, which may be stale
-    lattice_seen: bool
+    signal_seen: bool
     confidence: float
     rng: np.random.Generator
 

@@ -19,7 +19,17 @@ _SCATTERED = 512  # candidates spread over all axes, where there are further one
 _MOST_AXES = 6
 _USUAL_AREA = 23.0  # (1 + ln 51)(1 + ln 40)
 _LEAST_BIAS_MV = 10.0  # how near a range that straddles zero comes to it
-_RESERVED = {"_id", "bias_mV", "setpoint_pA", "effort", "score", "score_sd", "has_lattice", "hazard"}
+_RESERVED = {
+    "_id",
+    "bias_mV",
+    "setpoint_pA",
+    "effort",
+    "score",
+    "score_sd",
+    "has_signal",
+    "has_lattice",
+    "hazard",
+}
 
 
 def log_resistance(points: Array) -> Array:
@@ -35,7 +45,7 @@ class Space:
         bias_mV: Sequence[float],
         setpoint_pA: Sequence[float],
         axes: Mapping[str, Sequence[float]],
-        allowed: Allowed | None,
+        allowed: Sequence[Allowed],
         both_polarities: bool,
     ) -> None:
         if taken := _RESERVED & set(axes):
@@ -64,9 +74,10 @@ class Space:
 
     def allows(self, points: Array) -> Mask:
         """Say which points the instrument's limits accept."""
-        if self._allowed is None:
-            return np.ones(len(points), bool)
-        return np.broadcast_to(np.asarray(self._allowed(points[:, 0], points[:, 1]), bool), len(points))
+        accepted = np.ones(len(points), bool)
+        for allowed in self._allowed:
+            accepted &= np.asarray(allowed(points[:, 0], points[:, 1]), bool)
+        return accepted
 
     def clip(self, points: Array) -> Array:
         """Return the nearest points of the box. A bias of a polarity that is not searched is mirrored."""

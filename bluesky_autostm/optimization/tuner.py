@@ -5,16 +5,18 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from .hazards import Region, region_of
+from .hazards import HazardLog, require_known
 from .policies import make_policy
 from .policy import Choice, Decision, Observation, Policy, Situation, points_of
 from .space import MAP_SIDE, Allowed, Array, Mask, Space
 
-_SIGNIFICANT = 3.5  # standard errors at which a score shows a lattice, where the outcome does not say
+_SIGNIFICANT = 3.5  # standard errors at which a score shows a signal, where the outcome does not say
 _READ_BACK = 0.02  # a read-back may lie this share outside the box
 
 
@@ -64,7 +66,9 @@ class Tuner:
         history: Iterable[Mapping[str, Any]] = (),
     ) -> None:
         self.policy = make_policy(policy)
-        self._space = Space(bias_mV, setpoint_pA, axes or {}, allowed, both_polarities)
+        self._allowed = [allowed] if allowed else []
+        self._make_space = partial(Space, bias_mV, setpoint_pA, axes or {}, both_polarities=both_polarities)
+        self._space = self._make_space(self._allowed)
         if unknown := set(start or {}) - set(self._space.names):
             raise ValueError(f"start has {sorted(unknown)}, which is not among {list(self._space.names)}.")
         self._start = self._space.point(start or {}, self._space.gentlest())
@@ -73,9 +77,7 @@ class Tuner:
         self._choices: dict[Any, Choice] = {}
         self._pending: list[int] = []
         self._observations: list[Observation] = []
-        self._harmless = self._rows([])
-        self._forbidden: list[Region] = []
-        self._crashed = False
+        self._hazards = HazardLog(self._space.least_log_r)
         self._losses: Counter[tuple[float, ...]] = Counter()
         self._cached: Situation | None = None
         usable = [row for row in history if not row.get("hazard")]
@@ -98,6 +100,26 @@ class Tuner:
         bias_mV, setpoint_pA = self._space.map_axes
         return {"bias_mV": bias_mV.tolist(), "setpoint_pA": setpoint_pA.tolist()}
 
+    def describe(self) -> dict[str, Any]:
+        """Return what a run's start document says of the search, as JSON-able values."""
+        return {
+            "policy": self.policy_description["name"],
+            "policy_description": self.policy_description,
+            "map_axes": self.map_axes,
+            "allowed_share": self.allowed_share,
+            "usual_frames": self.policy.usual_frames,
+            "first_effort": self.policy.first_effort,
+        }
+
+    def restrict(self, allowed: Allowed) -> None:
+        """Also keep to `allowed`, in place of any earlier restriction. The tuner's own limits still hold."""
+        self._space = self._make_space([*self._allowed, allowed])
+        self._hazards.least_log_r, self._cached = self._space.least_log_r, None
+
+    def close(self) -> None:
+        """Drop the suggestions that are still open. The tuner can be used again afterwards."""
+        self._pending = []
+
     def suggest(self, num_points: int | None = None) -> list[dict[str, Any]]:
         """Return the next trials: `_id`, the settings, and `effort`, a share of a full frame's time."""
         suggestions = []
@@ -111,19 +133,18 @@ class Tuner:
     def ingest(self, points: Iterable[Mapping[str, Any]]) -> None:
         """Learn from outcomes, each with `score` and either a suggestion's `_id` or its own settings.
 
-        Optional are `score_sd`, the settings as read back, `effort` as spent, `has_lattice` and `hazard`.
+        Optional are `score_sd`, the settings as read back, `effort` as spent, `has_signal` and `hazard`.
         A score of NaN or None is a lost frame. If one outcome is refused, none is taken.
         """
         outcomes = list(points)
         read = [self._read(outcome) for outcome in outcomes]
         for outcome, (point, news) in zip(outcomes, read, strict=True):
             self._pending = [number for number in self._pending if number != outcome.get("_id")]
-            if isinstance(news, Region):
-                self._forbidden.append(news)
-                self._crashed |= news.hazard == "crash"
+            if hazard := outcome.get("hazard"):
+                self._hazards.record(point, hazard)
             elif news:
                 self._observations.append(news)
-                self._harmless = np.vstack([self._harmless, point])
+                self._hazards.record(point)
             else:
                 self._losses[tuple(point)] += 1
         self._cached = None
@@ -134,7 +155,7 @@ class Tuner:
 
     def forbid(self, setting: Mapping[str, float], hazard: str) -> None:
         """Keep out of the region about `setting` for the rest of the run, as after `hazard` there."""
-        self._forbidden.append(self._region(hazard, self._space.point(setting, self._start)))
+        self._hazards.forbid(self._space.point(setting, self._start), hazard)
         self._cached = None
 
     def forget_scores(self) -> None:
@@ -168,7 +189,7 @@ class Tuner:
     @property
     def stop_reason(self) -> str:
         """Why no more is to be gained, or "" while some is."""
-        if self._crashed:
+        if self._hazards.crashed:
             return "the tip crashed"
         if situation := self._situation():
             return self.policy.stop_reason(situation)
@@ -219,7 +240,9 @@ class Tuner:
         start = self._space.clip(self._start[None])
         points = np.vstack([start[self._is_open(start)], self._candidates(start[0])])
         if not len(points):
-            return self._space.gentlest()
+            raise ValueError(
+                "Every allowed setting is forbidden, so none can be suggested. Widen the ranges."
+            )
         features = self._space.features(points)
         first = np.square(features - self._space.features(start)).sum(1).argmin()
         if not self._pending:
@@ -241,7 +264,7 @@ class Tuner:
             candidates = np.vstack([self._candidates(clipped[index]), clipped[index][None][: eligible.sum()]])
             if not len(candidates):
                 return None
-            seen = any(observation.has_lattice for observation in observations)
+            seen = any(observation.has_signal for observation in observations)
             self._cached = Situation(
                 space=self._space,
                 observations=observations,
@@ -249,10 +272,9 @@ class Tuner:
                 best=best,
                 candidates=candidates,
                 pending=self._rows([]),
-                harmless=self._harmless,
-                forbidden=tuple(self._forbidden),
+                hazards=self._hazards,
                 earlier=self._earlier,
-                lattice_seen=seen,
+                signal_seen=seen,
                 confidence=belief.confidence(best.point, candidates) if best and seen else 0.0,
                 rng=self._rng,
             )
@@ -263,17 +285,13 @@ class Tuner:
         return points[self._is_open(points)]
 
     def _is_open(self, points: Array) -> Mask:
-        closed = [region.contains(points) for region in self._forbidden]
-        return self._space.allows(points) & ~np.any(closed, axis=0)
-
-    def _region(self, hazard: str, point: Array) -> Region:
-        return region_of(hazard, point, self._harmless, self._forbidden, self._space.least_log_r)
+        return self._space.allows(points) & ~self._hazards.forbids(points)
 
     def _rows(self, points: Sequence[Array]) -> Array:
         return np.reshape(points, (-1, len(self._space.names)))
 
-    def _read(self, outcome: Mapping[str, Any]) -> tuple[Array, Observation | Region | None]:
-        """Return an outcome's point, and its score, the region that it forbids, or None if it was lost."""
+    def _read(self, outcome: Mapping[str, Any]) -> tuple[Array, Observation | None]:
+        """Return an outcome's point, and its score unless it was lost or met a hazard."""
         choice, hazard = self._choices.get(outcome.get("_id")), outcome.get("hazard")
         if choice is None and not {"bias_mV", "setpoint_pA"} <= set(outcome):
             raise ValueError(f"{dict(outcome)} needs the _id of a suggestion, or bias_mV and setpoint_pA.")
@@ -281,7 +299,8 @@ class Tuner:
             raise ValueError(f"{dict(outcome)} has no score. For a lost frame, give a score of None.")
         point = self._space.point(outcome, choice.point if choice else self._start)
         if hazard:
-            return point, self._region(hazard, point)
+            require_known(hazard)
+            return point, None
         return point, self._observe(outcome, point, choice.effort if choice else 1.0)
 
     @staticmethod
@@ -291,15 +310,20 @@ class Tuner:
             return None
         if sd < 0:
             raise ValueError(f"score_sd is a standard error, 0 or more; got {sd:g}.")
-        sd, has_lattice = np.nan_to_num(sd), outcome.get("has_lattice")
+        sd, has_signal = np.nan_to_num(sd), outcome.get("has_signal", outcome.get("has_lattice"))
         return Observation(
             id=outcome.get("_id"),
             point=point,
             score=float(score),
             score_sd=float(sd),
             effort=float(spent) if spent > 0 else effort,
-            has_lattice=bool(score > _SIGNIFICANT * sd if has_lattice is None else has_lattice),
+            has_signal=bool(abs(score) > _SIGNIFICANT * sd if has_signal is None else has_signal),
         )
+
+
+def preload() -> None:
+    """Import the numerical libraries now, in a thread say, so that the first decision need not wait."""
+    import_module(".belief", __package__)
 
 
 def _one_thread() -> AbstractContextManager[None]:

@@ -77,10 +77,10 @@ def test_stops_when_every_setting_is_forbidden():
 
 
 @pytest.mark.parametrize("scale", [0, 3])
-def test_gives_up_if_no_lattice_ever_shows(scale):
+def test_gives_up_if_no_signal_ever_shows(scale):
     tuner = Tuner(**BOX)
     trials = drive(tuner, lambda setting: 0, scale=scale)
-    assert "no lattice" in tuner.stop_reason
+    assert "no signal" in tuner.stop_reason
     assert tuner.confidence == 0
     assert max(trial["effort"] for trial in trials) == 1
     assert sum(trial["effort"] for trial in trials) < 5

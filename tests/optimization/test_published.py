@@ -23,7 +23,7 @@ from bluesky_autostm.optimization.space import Space
 
 from .helpers import BOX, best, corner, drive, hill
 
-SPACE = Space(*BOX.values(), {}, None, False)
+SPACE = Space(*BOX.values(), {}, [], False)
 POINTS = SPACE.candidates(SPACE.gentlest())[::40]
 
 
@@ -38,7 +38,7 @@ def decisions(policy, quality=corner):
 def fitted(policy):
     scores = [hill(200, 900, 1)(SPACE.setting(point)) for point in POINTS[::2]]
     observations = [
-        Observation(id=0, point=point, score=score, score_sd=0, effort=1, has_lattice=True)
+        Observation(id=0, point=point, score=score, score_sd=0, effort=1, has_signal=True)
         for point, score in zip(POINTS[::2], scores, strict=True)
     ]
     return policy.fit(SPACE, observations), np.array(scores)
