@@ -7,7 +7,7 @@ from bluesky import plan_stubs as bps
 from bluesky import preprocessors as bpp
 from bluesky.utils import MsgGenerator
 
-from bluesky_autostm.catalog.frames import Assessor
+from bluesky_autostm.analysis.frames import Assessor
 from bluesky_autostm.extras import require
 from bluesky_autostm.model import Frame
 from bluesky_autostm.optimization import Tuner

@@ -10,7 +10,7 @@ from event_model import DocumentRouter
 from tqdm.auto import tqdm
 
 from bluesky_autostm.analysis import Atoms
-from bluesky_autostm.catalog.frames import decompose_frame
+from bluesky_autostm.analysis.frames import decompose_frame
 from bluesky_autostm.catalog.opening import Catalog
 from bluesky_autostm.model import PRIMARY, Frame, atoms_stream
 

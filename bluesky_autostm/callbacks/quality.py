@@ -10,7 +10,7 @@ from typing import Any
 from event_model import DocumentRouter
 
 from bluesky_autostm.analysis import Lattice, Quality
-from bluesky_autostm.catalog.frames import Assessor
+from bluesky_autostm.analysis.frames import Assessor
 from bluesky_autostm.model import Frame
 
 from ._places import Places

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tqdm.auto import tqdm
 
 from bluesky_autostm.analysis import Quality
-from bluesky_autostm.catalog.frames import Assessor, clearest_lattice, trial_fields
+from bluesky_autostm.analysis.frames import Assessor, clearest_lattice, trial_fields
 from bluesky_autostm.catalog.opening import BlueskyRun
 from bluesky_autostm.catalog.run import StoredRun, trials_table
 from bluesky_autostm.model import Frame, Trial

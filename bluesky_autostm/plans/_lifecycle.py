@@ -19,9 +19,9 @@ from bluesky.utils import (
 )
 
 from bluesky_autostm import model as stored
+from bluesky_autostm.analysis.frames import decompose_frame
 from bluesky_autostm.callbacks import Notifier, ProgressCallback
 from bluesky_autostm.catalog import StoredRun
-from bluesky_autostm.catalog.frames import decompose_frame
 from bluesky_autostm.model import Frame, Outcome, Result, Trial, setting_of
 from ophyd_devices.stm import Interrupted, ManualChange, SafeState, STMError, TipCrash
 

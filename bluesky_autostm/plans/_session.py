@@ -12,9 +12,9 @@ from bluesky.utils import FailedStatus, Msg, MsgGenerator
 
 from bluesky_autostm import model as stored
 from bluesky_autostm.analysis import Quality
+from bluesky_autostm.analysis.frames import clearest_lattice, trial_fields
 from bluesky_autostm.callbacks import QualityCallback
 from bluesky_autostm.catalog import StoredRun
-from bluesky_autostm.catalog.frames import clearest_lattice, trial_fields
 from bluesky_autostm.model import Frame, Hazard, Notice, NoticeKind, Role, Trial
 from bluesky_autostm.optimization import Decision, short_scan
 from ophyd_devices.stm import STM, FrameLost, ScanSettings, TipCrash, WriteRefused, ZDive
@@ -212,6 +212,7 @@ class Session:
             index=scored.index,
             objective=objective,
             objective_sd=objective_sd,
+            has_signal=quality.has_lattice,
             hazard=next((hazard for hazard in hazards if hazard in kinds), ""),
             **trial_fields(quality),
         )

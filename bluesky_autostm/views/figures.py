@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bluesky_autostm.analysis import level
+from bluesky_autostm.analysis.frames import assess_frame, decompose_frame, picture
 from bluesky_autostm.catalog import StoredRun
-from bluesky_autostm.catalog.frames import assess_frame, decompose_frame, picture
 from bluesky_autostm.catalog.opening import BlueskyRun
 from bluesky_autostm.model import PRIMARY, Trial
 from bluesky_autostm.views import trials as plots

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from bluesky_autostm.analysis import level
-from bluesky_autostm.catalog.frames import assess_frame, picture
+from bluesky_autostm.analysis.frames import assess_frame, picture
 from bluesky_autostm.catalog.run import map_dataset
 from bluesky_autostm.views import words
 from bluesky_autostm.views.figures import caption

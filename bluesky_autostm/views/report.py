@@ -23,8 +23,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from bluesky_autostm.analysis import level
+from bluesky_autostm.analysis.frames import picture
 from bluesky_autostm.catalog import StoredRun
-from bluesky_autostm.catalog.frames import picture
 from bluesky_autostm.model import Trial
 from bluesky_autostm.views import figures, words
 from bluesky_autostm.views import trials as plots

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bluesky_autostm.analysis import Atoms, Lattice, Quality, assess, find_atoms, find_lattice
 from bluesky_autostm.model import Frame, Trial
+
+from .atoms import Atoms, find_atoms
+from .lattice import Lattice
+from .quality import Quality, assess, find_lattice
 
 
 def picture(frame: Frame) -> tuple[NDArray[np.floating], str]:
@@ -50,7 +53,10 @@ def trial_fields(quality: Quality) -> dict[str, Any]:
     """Return what a `Trial` keeps of a frame's quality."""
     names = ("score", "score_sd", "bragg_pm", "peak_variance", "has_lattice", "diagnosis")
     peaks = json.dumps(quality.peaks_per_nm.round(5).tolist())
-    return {name: getattr(quality, name) for name in names} | {"peaks_per_nm": peaks}
+    return {name: getattr(quality, name) for name in names} | {
+        "peaks_per_nm": peaks,
+        "findings": " ".join(finding.kind for finding in quality.findings),
+    }
 
 
 def decompose_frame(frame: Frame) -> Atoms:

@@ -1,0 +1,33 @@
+"""The version of the run format, and the names of a run's streams."""
+
+from typing import Any
+
+FORMAT_VERSION = 2
+
+PRIMARY = "primary"  # full frames
+TRIALS = "trials"  # a `Trial` for each frame, scored or lost
+NOTICES = "notices"  # a `Notice` for whatever else the operator should know
+SURROGATE = "surrogate"  # key `map`: the GP's mean, sd and allowed (0 or 1), as [layer, setpoint, bias]
+RESULT = "result"  # one `Result`, last
+ATOMS = "atoms_"  # begins every `atoms_stream`
+
+ROWS = "internal"  # the table of a stream's scalars. It is written last: an event counts once it is there
+
+
+def check_format(start: dict[str, Any]) -> None:
+    """Refuse a run that a later release wrote."""
+    if (version := start.get("autostm_format", FORMAT_VERSION)) > FORMAT_VERSION:
+        raise ValueError(
+            f"Run {start['uid'][:8]} is in format version {version}, and this release reads up to version "
+            f"{FORMAT_VERSION}. Upgrade bluesky-autostm to {start.get('autostm_version', 'a later release')}."
+        )
+
+
+def scan_stream(pixels: int, lines: int) -> str:
+    """Name the stream for scans other than full frames: a stream holds one shape only."""
+    return f"scan_{pixels}x{lines}"
+
+
+def atoms_stream(stream: str, index: int) -> str:
+    """Name the stream whose one event holds the atoms of frame `index` of `stream`."""
+    return f"{ATOMS}{stream}_{index}"
