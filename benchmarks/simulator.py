@@ -18,9 +18,9 @@ from bluesky_autostm.analysis.drift import estimate_shift
 from sim_ioc.physics import (
     LATTICE_SAMPLES,
     Environment,
-    Frame,
     Microscope,
     Raster,
+    SimulatedFrame,
     make_sample,
     true_peaks_per_nm,
 )
@@ -40,7 +40,7 @@ def _milliseconds(action: Callable[[], object], repeats: int) -> float:
 
 
 def speed() -> None:
-    print("| Frame, on the oxide | Time (ms) |\n|---|---|")
+    print("| SimulatedFrame, on the oxide | Time (ms) |\n|---|---|")
     for pixels, lines, tip in (
         (128, 32, "sharp"),
         (256, 256, "sharp"),
@@ -62,7 +62,7 @@ def speed() -> None:
         print(f"| {first + 1} to {first + 500} | {time_ms:.1f} | {len(pickle.dumps(scope))} |")
 
 
-def _scan_at(scope: Microscope, setting: tuple[float, float], raster: Raster) -> tuple[Frame, float]:
+def _scan_at(scope: Microscope, setting: tuple[float, float], raster: Raster) -> tuple[SimulatedFrame, float]:
     twin = scope.clone()
     twin.bias_mV, twin.setpoint_pA = setting
     twin.wait(1)

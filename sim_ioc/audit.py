@@ -62,19 +62,22 @@ class Audit:
     def __init__(self, scope: Microscope, envelope: Envelope) -> None:
         self.violations: list[Violation] = []
         self._scope, self.envelope = scope, envelope
-        self._bias_pace = _Pace(envelope.ramp_mV_per_s, envelope.max_step_mV)
+        # Rounding by a converter is not the client's fault: allow half a step in a value, one in a change.
+        self._step_mV, self._step_pA = scope.environment.bias_step_mV, scope.environment.current_step_pA
+        self._bias_pace = _Pace(envelope.ramp_mV_per_s, envelope.max_step_mV + self._step_mV)
         self._setpoint_pace = _Pace(
             envelope.ramp_pA_per_s, envelope.max_step_fraction * envelope.setpoint_pA[1]
         )
 
     def broken_rules(self, bias_mV: float, setpoint_pA: float) -> list[str]:
         """Name the rules that this setting breaks if the feedback is on."""
-        envelope = self.envelope
+        envelope, half_mV, half_pA = self.envelope, self._step_mV / 2, self._step_pA / 2
+        highest_MOhm = 1e3 * (abs(bias_mV) + half_mV) / (setpoint_pA - half_pA)
         kept = {
-            "bias_mV": _within(abs(bias_mV), envelope.bias_mV),
-            "setpoint_pA": _within(setpoint_pA, envelope.setpoint_pA),
+            "bias_mV": _within(abs(bias_mV), envelope.bias_mV, half_mV),
+            "setpoint_pA": _within(setpoint_pA, envelope.setpoint_pA, half_pA),
             "excluded_bias_mV": not self._meets_gap(bias_mV, bias_mV),
-            "min_resistance_MOhm": 1e3 * abs(bias_mV) * _SLACK >= envelope.min_resistance_MOhm * setpoint_pA,
+            "min_resistance_MOhm": highest_MOhm * _SLACK >= envelope.min_resistance_MOhm,
         }
         return [rule for rule, is_kept in kept.items() if not is_kept]
 
@@ -86,16 +89,17 @@ class Audit:
                 time_s, detail, **dict.fromkeys(self.broken_rules(scope.bias_mV, scope.setpoint_pA), False)
             )
         else:
-            self._record(time_s, detail, bias_mV=_within(abs(scope.bias_mV), (0, self.envelope.bias_mV[1])))
+            held_mV = 0, self.envelope.bias_mV[1]
+            self._record(time_s, detail, bias_mV=_within(abs(scope.bias_mV), held_mV, self._step_mV / 2))
 
     def bias_step(self, time_s: float, old_mV: float) -> None:
         new_mV, held = self._scope.bias_mV, not self._scope.feedback
         self._record(
             time_s,
             f"a step from {old_mV:g} to {new_mV:g} mV",
-            max_step_mV=abs(new_mV - old_mV) <= self.envelope.max_step_mV * _SLACK,
+            max_step_mV=abs(new_mV - old_mV) <= self.envelope.max_step_mV * _SLACK + self._step_mV,
             ramp_mV_per_s=self._bias_pace.keeps(new_mV - old_mV, time_s),
-            max_step_fraction=held or self._small_step(old_mV, new_mV),
+            max_step_fraction=held or self._small_step(old_mV, new_mV, self._step_mV),
             zero_bias=held or old_mV * new_mV > 0,
             excluded_bias_mV=held or not self._meets_gap(old_mV, new_mV),
         )
@@ -107,7 +111,7 @@ class Audit:
             self._record(
                 time_s,
                 f"a step from {old_pA:g} to {new_pA:g} pA",
-                max_step_fraction=self._small_step(old_pA, new_pA),
+                max_step_fraction=self._small_step(old_pA, new_pA, self._step_pA),
                 ramp_pA_per_s=self._setpoint_pace.keeps(new_pA - old_pA, time_s),
             )
         self.setting(time_s)
@@ -144,18 +148,18 @@ class Audit:
             Violation(time_s, rule, detail) for rule, is_kept in kept.items() if not is_kept
         )
 
-    def _small_step(self, old: float, new: float) -> bool:
-        return (
-            old == new or abs(new - old) <= self.envelope.max_step_fraction * max(abs(old), abs(new)) * _SLACK
-        )
+    def _small_step(self, old: float, new: float, rounding: float) -> bool:
+        larger = max(abs(old), abs(new)) + rounding / 2
+        return old == new or abs(new - old) <= self.envelope.max_step_fraction * larger * _SLACK + rounding
 
     def _meets_gap(self, one_mV: float, other_mV: float) -> bool:
         low, high = sorted((one_mV, other_mV))
+        low, high = low + self._step_mV / 2, high - self._step_mV / 2
         return any(
             high > start + (_SLACK - 1) * abs(start) and low < end - (_SLACK - 1) * abs(end)
             for start, end in self.envelope.excluded_bias_mV
         )
 
 
-def _within(value: float, bounds: tuple[float, float]) -> bool:
-    return bounds[0] / _SLACK <= value <= bounds[1] * _SLACK
+def _within(value: float, bounds: tuple[float, float], rounding: float = 0.0) -> bool:
+    return bounds[0] / _SLACK - rounding <= value <= bounds[1] * _SLACK + rounding

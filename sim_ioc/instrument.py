@@ -14,7 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .audit import Audit, Envelope, Violation
-from .physics import Frame, Microscope, Raster
+from .physics import Microscope, Raster, SimulatedFrame
+from .readback import Readback
 
 FAULTS = (
     "frozen_scan",  # stops advancing but still says that it scans, until stopped
@@ -35,6 +36,8 @@ class Refused(RuntimeError):
 
 @dataclass(frozen=True, kw_only=True)
 class Status:
+    """Bias, setpoint, z and current are read-backs: as late and as noisy as the laboratory makes them."""
+
     time_s: float
     bias_mV: float
     setpoint_pA: float
@@ -52,7 +55,8 @@ class Status:
 class Instrument:
     """Thread-safe. `speedup` is microscope seconds in a wall-clock second.
 
-    At infinite speed time passes only in `dwell`, `pulse` and scans; `start_scan` returns with all done.
+    At infinite speed time passes only in `dwell`, `pulse`, scans and the latency of commands, and
+    `start_scan` returns with the frame done.
     """
 
     def __init__(
@@ -63,10 +67,11 @@ class Instrument:
         self.microscope, self.speedup = microscope, speedup
         self.raster = microscope.sample.raster  # for the next scan
         self._audit = Audit(microscope, envelope or Envelope())
+        self._readback = Readback(microscope)
         self._lock = threading.RLock()
         self._now_s = microscope.time_s  # while a line is under way, this is ahead of the microscope's
         self._wall_s = time.monotonic()
-        self._frame = Frame.blank(self.raster)
+        self._frame = SimulatedFrame.blank(self.raster)
         self._frame_count = self._refusals = 0
         self._scanning = self._frozen = self._stale = self._blanked = False
         self._armed: list[tuple[float, str]] = []  # the share of a scan at which each fault strikes
@@ -85,12 +90,9 @@ class Instrument:
         with self._present() as scope:
             return Status(
                 time_s=self._now_s,
-                bias_mV=scope.bias_mV,
-                setpoint_pA=scope.setpoint_pA,
+                **self._readback.read(self._now_s)._asdict(),
                 feedback=scope.feedback,
                 gain=scope.gain,
-                z_pm=scope.z_pm,
-                current_pA=scope.current_pA,
                 crashed=scope.crashed,
                 withdrawn=scope.withdrawn,
                 scanning=self._scanning,
@@ -98,7 +100,7 @@ class Instrument:
                 frame_count=self._frame_count,
             )
 
-    def frame(self) -> Frame:
+    def frame(self) -> SimulatedFrame:
         """Return the frame last started, NaN where it is not scanned yet."""
         with self._present():
             return copy.deepcopy(self._frame) if self._scanning else self._frame
@@ -154,6 +156,7 @@ class Instrument:
 
     def withdraw(self) -> None:
         with self._present() as scope:
+            self._readback.note_change(self._now_s)
             scope.withdraw()
 
     def start_scan(self) -> None:
@@ -200,10 +203,13 @@ class Instrument:
 
     @contextmanager
     def _command(self) -> Iterator[Microscope]:
+        if latency_s := self.microscope.lab.link.latency_s:
+            self.dwell(latency_s)
         with self._present() as scope:
             if self._refusals:
                 self._refusals -= 1
                 raise Refused("The controller is busy.")
+            self._readback.note_change(self._now_s)
             yield scope
 
     def _advance(self, to_s: float) -> None:
@@ -248,6 +254,7 @@ class Instrument:
         return bool(armed)
 
     def _strike(self, fault: str) -> None:
+        self._readback.note_change(max(self._now_s, self.microscope.time_s))
         match fault:
             case "frozen_scan":
                 self._frozen = True

@@ -35,6 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tip", type=str.lower, default="sharp", help="sharp (default), blunt, double or unstable"
     )
+    parser.add_argument(
+        "--lab",
+        type=str.lower,
+        default="default",
+        help="default, cold, room, air, 16-bit, dirt, hum, slow-link, or random (drawn from --seed)",
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--speedup",
@@ -64,13 +70,17 @@ def run(args: argparse.Namespace) -> int:
         from ophyd_devices.stm import Limits
 
         limits = Limits.from_file(args.limits)
-    instrument = make_instrument(chosen_sample(args), args.seed, args.speedup, limits, tip=args.tip)
+    instrument = make_instrument(
+        chosen_sample(args), args.seed, args.speedup, limits, tip=args.tip, lab=args.lab
+    )
 
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     with ExitStack() as servers:
         print(f"Simulating {args.surface or args.sample}. {_serve(servers, instrument, args)}")
+        if args.lab != "default":
+            print(instrument.microscope.lab.describe())
         print("Press Ctrl-C to stop.", flush=True)
         while not stop.wait(0.2):  # a wait without an end ignores Ctrl-C on Windows
             pass

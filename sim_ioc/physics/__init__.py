@@ -6,26 +6,37 @@
 (32, 64)
 """
 
+from .dirt import Dirt
 from .environment import IDEAL, ROOM_TEMPERATURE, Environment
+from .labs import LABS, Lab, Link, make_lab
 from .microscope import Microscope
-from .raster import Frame, Raster
+from .quality import TrueQuality
+from .raster import Raster, SimulatedFrame
 from .samples import LATTICE_SAMPLES, SAMPLES, Sample, make_sample
 from .scanned import sample_from_image
 from .tip import TIPS, Tip
 from .truth import true_atoms_px, true_peaks_per_nm, true_vacancies_px
 
+Frame = SimulatedFrame  # the old name, until its last importers have moved
+
 __all__ = [
     "IDEAL",
+    "LABS",
     "LATTICE_SAMPLES",
     "ROOM_TEMPERATURE",
     "SAMPLES",
     "TIPS",
+    "Dirt",
     "Environment",
-    "Frame",
+    "Lab",
+    "Link",
     "Microscope",
     "Raster",
     "Sample",
+    "SimulatedFrame",
     "Tip",
+    "TrueQuality",
+    "make_lab",
     "make_sample",
     "sample_from_image",
     "true_atoms_px",

@@ -42,12 +42,36 @@ class Crystal:
     @cached_property
     def peaks_per_nm(self) -> NDArray:
         """The first-order peaks in cycles/nm, one of each pair."""
-        lengths = np.hypot(*self._waves_per_nm.T)
-        return self._waves_per_nm[lengths < 1.01 * lengths.min()] / (2 * math.pi)
+        return self._waves_per_nm[self._first_order] / (2 * math.pi)
+
+    @cached_property
+    def _to_cells(self) -> NDArray:
+        return np.linalg.inv(self.vectors_nm)
 
     @cached_property
     def _waves_per_nm(self) -> NDArray:
-        return 2 * math.pi * _ORDERS @ np.linalg.inv(self.vectors_nm).T
+        return 2 * math.pi * _ORDERS @ self._to_cells.T
+
+    @cached_property
+    def _lengths_per_nm(self) -> NDArray:
+        return np.hypot(*self._waves_per_nm.T)
+
+    @cached_property
+    def _first_order(self) -> NDArray:
+        return self._lengths_per_nm < 1.01 * self._lengths_per_nm.min()
+
+    @cached_property
+    def _at_contact_pm(self) -> NDArray:
+        """Each wave's complex amplitude at zero distance, [wave, sublattice]."""
+        fading = math.hypot(_REFERENCE_DECAY_PER_NM, self._lengths_per_nm.min()) - _REFERENCE_DECAY_PER_NM
+        structure = np.exp(-2j * math.pi * _ORDERS @ np.transpose(self.sites))
+        return self.wave_pm * math.exp(fading * self.wave_distance_nm) * structure
+
+    @cached_property
+    def _superstructure_per_nm(self) -> NDArray:
+        angles = np.radians(self.rotation_deg + np.array([30, 150, 270]))
+        length = 4 * math.pi / (math.sqrt(3) * self.superstructure_nm)
+        return length * np.column_stack([np.cos(angles), np.sin(angles)])
 
     @cached_property
     def _vacant(self) -> NDArray:
@@ -55,18 +79,18 @@ class Crystal:
 
     def amplitudes_pm(self, probe: Probe) -> NDArray:
         """Return each wave's complex amplitude: its structure factor times A0 exp(-gamma distance)."""
-        lengths = np.hypot(*self._waves_per_nm.T)
-        reference = math.hypot(_REFERENCE_DECAY_PER_NM, lengths.min()) - _REFERENCE_DECAY_PER_NM
-        fading = np.exp(reference * self.wave_distance_nm - probe.fading_per_nm(lengths) * probe.distance_nm)
-        structure = np.exp(-2j * math.pi * _ORDERS @ np.transpose(self.sites)) @ probe.shares
-        return self.wave_pm * structure * fading
+        fading = np.exp(-probe.fading_per_nm(self._lengths_per_nm) * probe.distance_nm)
+        return self._at_contact_pm @ probe.shares * fading
+
+    def peak_amplitudes_pm(self, probe: Probe) -> NDArray:
+        """Return the amplitudes of the waves in `peaks_per_nm`."""
+        return self.amplitudes_pm(probe)[self._first_order]
 
     def height_pm(self, points: Points, probe: Probe) -> NDArray:
-        height_pm = points.zeros()
         amplitudes_pm = self.amplitudes_pm(probe)
-        for wave in np.flatnonzero(abs(amplitudes_pm) > _FAINTEST * abs(amplitudes_pm).max()):
-            size_pm, phase = float(abs(amplitudes_pm[wave])), float(np.angle(amplitudes_pm[wave]))
-            height_pm += size_pm * points.cosine(self._waves_per_nm[wave], phase)
+        sizes_pm = abs(amplitudes_pm)
+        seen = sizes_pm > _FAINTEST * sizes_pm.max()
+        height_pm = points.waves(self._waves_per_nm[seen], sizes_pm[seen], np.angle(amplitudes_pm[seen]))
 
         margin_nm = 5 * probe.blur_nm
         vacancies_nm = self.vacancies_nm(points.low_nm - margin_nm, points.high_nm + margin_nm)
@@ -77,12 +101,10 @@ class Crystal:
             height_pm -= np.minimum(missing, 1) * height_pm + depth * self.vacancy_pm * missing
 
         if self.superstructure_pm:
-            length = 4 * math.pi / (math.sqrt(3) * self.superstructure_nm)
-            fading = math.exp(-probe.fading_per_nm(np.array(length)) * probe.distance_nm)
-            for angle in np.radians(self.rotation_deg + np.array([30, 150, 270])):
-                wave_per_nm = length * np.array([math.cos(angle), math.sin(angle)])
-                height_pm += self.superstructure_pm * fading * points.cosine(wave_per_nm, 0.0)
-        return height_pm + self.terraces.height_pm(points, probe)
+            waves_per_nm = self._superstructure_per_nm
+            fading = np.exp(-probe.fading_per_nm(np.hypot(*waves_per_nm.T)) * probe.distance_nm)
+            height_pm += points.waves(waves_per_nm, self.superstructure_pm * fading)
+        return probe.contrast * height_pm + self.terraces.height_pm(points, probe)
 
     def vacancies_nm(self, low_nm: NDArray, high_nm: NDArray) -> NDArray:
         """Return the vacancies in a box, (n, 2)."""
@@ -97,7 +119,7 @@ class Crystal:
 
     def _cells(self, low_nm: NDArray, high_nm: NDArray) -> tuple[NDArray, NDArray]:
         corners_nm = np.array([low_nm, high_nm, (low_nm[0], high_nm[1]), (high_nm[0], low_nm[1])])
-        corners = corners_nm @ np.linalg.inv(self.vectors_nm)
+        corners = corners_nm @ self._to_cells
         first = np.floor(corners.min(0)).astype(int) - 1
         counts = np.ceil(corners.max(0)).astype(int) + 1 - first
         cells = first + np.indices(counts if counts.prod() <= _MOST_CELLS else (0, 0)).reshape(2, -1).T

@@ -31,6 +31,11 @@ class Loop:
         """Return z for a run of heights, and the state with which to go on."""
         return lfilter(self.numerator, self.denominator, height_pm, zi=state)
 
+    def power_gain(self, cycles_per_tick: NDArray) -> NDArray:
+        """Return the share of a wave's variance that reaches z."""
+        delays = np.exp(-1j * math.tau * np.outer(cycles_per_tick, np.arange(len(self.denominator))))
+        return abs(delays @ self.numerator / (delays @ self.denominator)) ** 2
+
 
 @lru_cache(maxsize=64)
 def close_loop(gain_nm_per_s: float, decay_per_nm: float, tick_s: float, environment: Environment) -> Loop:

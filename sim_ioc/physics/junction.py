@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit
 
+from .environment import IDEAL, Environment
+
 CONTACT_MOHM = 0.012906  # 1 / G0
 _BOLTZMANN_MEV_PER_K = 0.08617
 _ENERGY_STEP_MEV = 1.0
 _ENERGIES_MEV = np.arange(-3000.0, 3000.5, _ENERGY_STEP_MEV)  # rho is taken as constant beyond
+_CLEAN_BARRIER_EV = 4.5
 _LEAST_BARRIER_EV = 0.25  # keeps kappa real where a real junction would pass into field emission
 
 
@@ -47,7 +50,9 @@ class DensityOfStates:
 class Junction:
     """What tunneling depends on, at one bias and with one tip."""
 
-    decay_per_nm: float  # 2 kappa
+    decay_per_nm: float  # 2 kappa, as moving z shows it; gaps are in the same nm of z
+    magnification: float  # how many nm z moves to change the vacuum gap by one
+    contrast: float  # scales the height of fine detail
     contact_pA: float  # the current's magnitude at z = 0
     shares: NDArray  # of the current, by sublattice
     log_slope_per_mV: float  # d ln I / dV, which turns bias noise into current noise
@@ -58,6 +63,10 @@ class Junction:
 
     def current_pA(self, gap_nm: float) -> float:
         return self.contact_pA * math.exp(-self.decay_per_nm * gap_nm)
+
+    def metal_MOhm(self, gap_nm: float) -> float:
+        """Return the resistance that a plain metal has at this gap. Forces follow the gap, not V / I."""
+        return CONTACT_MOHM * math.exp(min(self.decay_per_nm * gap_nm, 100))
 
 
 class Bands:
@@ -70,7 +79,9 @@ class Bands:
         integral = (np.cumsum(self._rho, axis=1) - self._rho / 2) * _ENERGY_STEP_MEV
         self._integral_mV = integral - integral[:, [_ENERGIES_MEV.size // 2]]
 
-    def junction(self, bias_mV: float, barrier_eV: float) -> Junction:
+    def junction(self, bias_mV: float, barrier_eV: float, environment: Environment = IDEAL) -> Junction:
+        """Return the junction with a tip whose barrier in vacuum is `barrier_eV`."""
+        magnification = math.sqrt(_CLEAN_BARRIER_EV / environment.barrier_eV)
         tabulated_mV = min(max(bias_mV, _ENERGIES_MEV[0]), _ENERGIES_MEV[-2])
         index, fraction = divmod((tabulated_mV - _ENERGIES_MEV[0]) / _ENERGY_STEP_MEV, 1)
         pair, weights = slice(int(index), int(index) + 2), np.array([1 - fraction, fraction])
@@ -78,7 +89,9 @@ class Bands:
         integral_mV = abs(self._integral_mV[:, pair] @ weights + rho * (bias_mV - tabulated_mV)) + 1e-30
         total_mV = float(integral_mV.sum())
         return Junction(
-            decay_per_nm=decay_per_nm(barrier_eV, bias_mV),
+            decay_per_nm=decay_per_nm(barrier_eV, bias_mV) / magnification,
+            magnification=magnification,
+            contrast=magnification * environment.corrugation,
             contact_pA=1e3 * total_mV / len(rho) / CONTACT_MOHM,
             shares=integral_mV / total_mV,
             log_slope_per_mV=float(rho.sum()) / total_mV,

@@ -3,19 +3,23 @@
 import copy
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import tip as tips
-from .contour import contour_pm
+from .contour import Ground
+from .crystal import Crystal
+from .dirt import Patches
 from .environment import Environment
-from .junction import CONTACT_MOHM, Bands, Junction
-from .raster import Frame, Raster
+from .junction import Bands, Junction
+from .labs import Lab, make_lab
+from .raster import Raster, SimulatedFrame
 from .samples import Sample
 from .scanner import Drift, Piezo, travel
 from .signals import Signals
-from .surface import Mark, Points, crater, debris
+from .surface import Mark, Points, Terraces, crater, debris
 from .tip import Tip
 
 _BLOCK_TICKS = 1 << 15  # computed at once: few enough to stay in the processor's cache
@@ -24,9 +28,27 @@ _FIELD_MV = 2000.0  # V0: at this bias the tip changes twice as often
 
 
 class Microscope:
-    """Between scans the loop is taken as settled, since it needs about a millisecond.
+    """A simulated microscope. The same seed and the same commands give the same frames.
 
-    The same seed and the same commands give the same frames.
+    Between scans the loop is taken as settled, since it needs about a millisecond.
+
+    Parameters
+    ----------
+    sample
+        From `make_sample` or `sample_from_image`.
+    seed
+        Chooses the tip, the noise, the dirt and a random laboratory.
+    tip
+        A name in `TIPS`, or a `Tip`.
+    environment
+        Replaces the laboratory's own.
+    lab
+        A name in `LABS`, "random", or a `Lab`.
+
+    Attributes
+    ----------
+    tip_changes, crashes, pulses
+        Truth: how many there have been. A change by a pulse or a crash is not counted as a tip change.
     """
 
     def __init__(
@@ -35,25 +57,33 @@ class Microscope:
         seed: int = 0,
         tip: str | Tip = "sharp",
         environment: Environment | None = None,
+        lab: str | Lab = "default",
     ) -> None:
-        self.sample, self.environment = sample, environment or Environment()
-        tip_rng, drift_rng, noise_rng, self._rng = np.random.default_rng(seed).spawn(4)
+        tip_rng, drift_rng, noise_rng, self._rng, place_rng = np.random.default_rng(seed).spawn(5)
+        self.lab = lab = make_lab(lab, seed)
+        self.environment = environment or lab.environment
+        if lab.terrace_width_nm:
+            sample = _with_steps(sample, lab.terrace_width_nm, place_rng.uniform(-0.5, 0.5))
+        self.sample = sample
+        is_dirty = lab.dirt.middle_share or lab.dirt.coverage
+        dirt = Patches(lab.dirt, sample.raster, place_rng) if is_dirty else None
+        self._ground = Ground(sample.surface, self.environment.tilt_pm_per_nm, dirt)
         self.tip = tips.make_tip(tip, tip_rng) if isinstance(tip, str) else tip
-        self.tip_changes = 0  # those that nobody asked for
-        self.marks: list[Mark] = []
+        self.tip_changes = self.crashes = self.pulses = 0
         self.time_s = 0.0
         self.crashed = self.withdrawn = False
-        self.frame: Frame | None = None  # the one last started
+        self.frame: SimulatedFrame | None = None  # the one last started
         self.lines_done = 0
         self.scanning = False
 
         self._bands = Bands(sample.sublattices, self.environment.temperature_K)
         self._drift, self._piezo = Drift(self.environment, drift_rng), Piezo(self.environment)
-        self._signals = Signals(self.environment, noise_rng)
+        self.signals = Signals(self.environment, noise_rng)
         self._wear_left = self._rng.exponential()  # the tip changes when its integrated rate reaches this
-        self._bias_mV, self._setpoint_pA = float(sample.start_bias_mV), float(sample.start_setpoint_pA)
-        self._feedback, self._gain = True, 80.0
-        self._junction = self._junction_at(self._bias_mV)
+        self._bias_mV = float(_rounded(sample.start_bias_mV, self.environment.bias_step_mV))
+        self._setpoint_pA = float(_rounded(sample.start_setpoint_pA, self.environment.current_step_pA))
+        self._feedback, self._gain = True, lab.gain_nm_per_s
+        self._junction = self.junction_at(self._bias_mV)
         self._gap_nm = self._first_gap_nm = self._junction.gap_nm(self._setpoint_pA)
         self._z_pm = 0.0
         self._settle()
@@ -64,8 +94,8 @@ class Microscope:
 
     @bias_mV.setter
     def bias_mV(self, value: float) -> None:
-        self._bias_mV = _finite(value, "The bias")
-        self._junction = self._junction_at(self._bias_mV)
+        self._bias_mV = float(_rounded(_finite(value, "The bias"), self.environment.bias_step_mV))
+        self._junction = self.junction_at(self._bias_mV)
         self._settle()
 
     @property
@@ -74,7 +104,8 @@ class Microscope:
 
     @setpoint_pA.setter
     def setpoint_pA(self, value: float) -> None:
-        self._setpoint_pA = _positive(value, "The setpoint")
+        step_pA = self.environment.current_step_pA
+        self._setpoint_pA = max(float(_rounded(_positive(value, "The setpoint"), step_pA)), step_pA)
         self._settle()
 
     @property
@@ -105,6 +136,19 @@ class Microscope:
         return self._z_pm
 
     @property
+    def z_reading_pm(self) -> float:
+        """One reading of z, with the noise that the loop follows."""
+        z_pm = self.z_pm
+        if self.environment.noisy_z_readback and self._feedback and not self._touching:
+            z_pm += self.signals.noise.z_reading_pm(self._junction, self._setpoint_pA, self.time_s)
+        return float(_rounded(z_pm, self.environment.z_step_pm))
+
+    @property
+    def marks(self) -> list[Mark]:
+        """Truth: the craters and debris that crashes and pulses have left."""
+        return self._ground.marks
+
+    @property
     def gap_nm(self) -> float:
         """Truth: the distance from contact."""
         return self._gap_nm
@@ -114,7 +158,8 @@ class Microscope:
         """One reading, with the bias's sign."""
         limit_pA = self.environment.preamplifier_range_pA
         current_pA = limit_pA if self._touching else self._junction.current_pA(self._gap_nm)
-        reading_pA = min(current_pA + self._signals.noise.reading_pA(self._junction, current_pA), limit_pA)
+        reading_pA = current_pA + self.signals.noise.reading_pA(self._junction, current_pA)
+        reading_pA = min(float(_rounded(reading_pA, self.environment.current_step_pA)), limit_pA)
         return -reading_pA if self._bias_mV < 0 else reading_pA
 
     @property
@@ -158,6 +203,7 @@ class Microscope:
         """Pulse the bias with z held."""
         strength = tips.pulse_strength(_finite(bias_mV, "The pulse"), _positive(duration_s, "Its duration"))
         self.wait(duration_s)
+        self.pulses += 1
         self._condition(strength)
 
     def poke(self, depth_nm: float) -> None:
@@ -177,24 +223,32 @@ class Microscope:
 
     def clone(self, seed: int = 0) -> "Microscope":
         """Return a twin with this tip for good, and other noise, to measure what a setting truly gives."""
-        shared = (self.sample, self.environment, self._bands, self._drift, self.frame)
+        shared = (
+            self.sample,
+            self.sample.surface,
+            self.lab,
+            self.environment,
+            self._bands,
+            self._drift,
+            self.frame,
+        )
         twin = copy.deepcopy(self, {id(part): part for part in shared})
         twin.environment = replace(self.environment, tip_changes_per_hour=0.0)
         twin.scanning = False
-        twin._signals.noise.reseed(np.random.default_rng([seed, 1]))
+        twin.signals.noise.reseed(np.random.default_rng([seed, 1]))
         return twin
 
-    def scan(self, raster: Raster | None = None) -> Frame:
+    def scan(self, raster: Raster | None = None) -> SimulatedFrame:
         """Take a whole frame; by default the sample's usual one."""
         frame = self.start_scan(raster or self.sample.raster)
         self.scan_lines(frame.raster.lines)
         return frame
 
-    def start_scan(self, raster: Raster) -> Frame:
+    def start_scan(self, raster: Raster) -> SimulatedFrame:
         """Go to a frame's first line, and return the blank frame that `scan_lines` fills."""
         self.move_to(*raster.line_centers_nm([0])[0] - raster.axes[0] * raster.width_nm / 2)
-        self.frame, self.lines_done, self.scanning = Frame.blank(raster), 0, True
-        self._signals.begin()
+        self.frame, self.lines_done, self.scanning = SimulatedFrame.blank(raster), 0, True
+        self.signals.begin()
         return self.frame
 
     def scan_lines(self, count: int) -> None:
@@ -225,17 +279,17 @@ class Microscope:
 
     @property
     def _gap_MOhm(self) -> float:
-        """The resistance that a plain metal would have at this gap: forces follow the gap, not V / I."""
-        return CONTACT_MOHM * math.exp(min(self._junction.decay_per_nm * self._gap_nm, 100))
+        return self._junction.metal_MOhm(self._gap_nm)
 
     @property
     def _next_change_s(self) -> float:
         per_hour = self.changes_per_hour
         return 3600 * max(self._wear_left, 0.0) / per_hour if per_hour else math.inf
 
-    def _junction_at(self, bias_mV: float) -> Junction:
+    def junction_at(self, bias_mV: float) -> Junction:
+        """Return the junction that the present tip would make at a bias."""
         true_mV = bias_mV + self.environment.bias_offset_mV
-        junction = self._bands.junction(true_mV, self.tip.barrier_eV)
+        junction = self._bands.junction(true_mV, self.tip.barrier_eV, self.environment)
         if abs(true_mV) < 3 * self.environment.bias_noise_mV:  # noise cancels it, leaving no current to hold
             return replace(junction, contact_pA=0.0)
         return junction
@@ -251,22 +305,23 @@ class Microscope:
 
     def _fit_tip(self, tip: Tip) -> None:
         self.tip = tip
-        self._junction = self._junction_at(self._bias_mV)
+        self._junction = self.junction_at(self._bias_mV)
         self._settle()
 
     def _crash_at(self, place_nm: NDArray) -> None:
         self.crashed, self._gap_nm = True, 0.0
+        self.crashes += 1
         self.marks.append(crater(place_nm, self._rng))
         self._fit_tip(tips.after_crash(self.tip, self._rng))
 
     def _condition(self, strength: float) -> None:
         tip = self.tip if self.withdrawn else tips.after_conditioning(self.tip, strength, self._rng)
         if tip is not self.tip:
-            self.marks += debris(self.position_nm, strength, self._rng)
+            self.marks.extend(debris(self.position_nm, strength, self._rng))
             self._fit_tip(tip)
 
     def _ground_pm(self, points: Points, tip: Tip) -> NDArray:
-        return contour_pm(self.sample.surface, self.marks, points, tip, self._junction, self._gap_nm)
+        return self._ground.contour_pm(points, tip, self._junction, self._gap_nm)
 
     def _settle(self) -> None:
         """Bring z and the gap up to date, and crash if no gap is left."""
@@ -277,8 +332,9 @@ class Microscope:
             self._gap_nm = 0.0 if saturated else self._junction.gap_nm(self._setpoint_pA)
             self._piezo.command_nm[2] = self._gap_nm - self._first_gap_nm
         error_nm = self._piezo.creep_nm - self._drift.offset_nm(self.time_s)
-        here = Points((self._piezo.command_nm + error_nm)[:2], np.zeros(1), np.zeros(1))
-        wanted_pm = float(self._ground_pm(here, self.tip)[0]) + 1e3 * (self._gap_nm - float(error_nm[2]))
+        x_nm, y_nm, _ = (self._piezo.command_nm + error_nm).tolist()
+        ground_pm = self._ground.at_rest_pm(x_nm, y_nm, self.tip, self._junction, self._gap_nm)
+        wanted_pm = ground_pm + 1e3 * (self._gap_nm - float(error_nm[2]))
         if self._feedback:
             reach_pm = 1e3 * self.environment.z_range_nm
             self._z_pm = min(max(wanted_pm, -reach_pm), reach_pm)
@@ -286,7 +342,7 @@ class Microscope:
         if self._gap_nm <= 0:
             self.crash()
 
-    def _scan_block(self, frame: Frame, count: int, before: tuple[Tip, float] | None = None) -> None:
+    def _scan_block(self, frame: SimulatedFrame, count: int, before: tuple[Tip, float] | None = None) -> None:
         """Scan whole lines. `before` is an earlier tip, and the share of the line that it still scanned."""
         path = travel(frame.raster, self.lines_done, count, self.time_s, self._piezo, self._drift)
         ground_pm = self._ground_pm(path.points, self.tip)
@@ -294,27 +350,48 @@ class Microscope:
             early = np.s_[:, : 1 + int(before[1] * ground_pm.shape[1])]
             ground_pm[early] = self._ground_pm(path.points, before[0])[early]
         closeness = self.sample.hopping_MOhm / self._gap_MOhm
-        ground_pm = self._signals.with_hops(ground_pm - path.z_error_pm, path, self.tip, closeness)
+        ground_pm = ground_pm - path.z_error_pm
+        for source, hops in self.signals.hops(self.tip, self._junction, closeness):
+            ground_pm += hops.size_pm * source.hopped(hops.out_Hz, hops.back_Hz, path)
 
         if self._feedback and not self._touching:
-            z_pm, current_pA = self._signals.following(
+            z_pm, current_pA = self.signals.following(
                 ground_pm, path, self._junction, self._setpoint_pA, self._gain
             )
         else:
             z_pm = np.full_like(ground_pm, self._z_pm)
-            current_pA = self._signals.held(z_pm - ground_pm, path, self._junction)
+            current_pA = self.signals.held(z_pm - ground_pm, path, self._junction)
 
         touches = (z_pm <= ground_pm).ravel() | self._touching
         contact = int(touches.argmax()) if touches.any() else None
         if contact is not None:
             z_pm.flat[contact:] = z_pm.flat[contact]
             current_pA.flat[contact:] = self.environment.preamplifier_range_pA
-        frame.store(self.lines_done, z_pm, -current_pA if self._bias_mV < 0 else current_pA, path.centers_nm)
+        signed_pA = _rounded(
+            -current_pA if self._bias_mV < 0 else current_pA, self.environment.current_step_pA
+        )
+        frame.store(self.lines_done, _rounded(z_pm, self.environment.z_step_pm), signed_pA, path.centers_nm)
         self._pass_time(count * frame.line_time_s)
         self.lines_done += count
         self._z_pm = float(z_pm[-1, -1])
         if contact is not None and not self.crashed:
             self._crash_at(path.place_nm(contact))
+
+
+def _with_steps(sample: Sample, width_nm: float, offset: float) -> Sample:
+    """Return the sample with terraces of another width. A real scan keeps the steps that it shows."""
+    surface = sample.surface
+    if isinstance(surface, Terraces):
+        return replace(sample, surface=replace(surface, offset=offset))
+    if isinstance(surface, Crystal):
+        terraces = replace(surface.terraces, width_nm=width_nm, offset=offset)
+        return replace(sample, surface=replace(surface, terraces=terraces))
+    return sample
+
+
+def _rounded(value: Any, step: float) -> Any:
+    """Return a number or an array as a converter with this step gives it."""
+    return np.rint(value / step) * step if step else value
 
 
 def _finite(value: float, name: str) -> float:

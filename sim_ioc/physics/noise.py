@@ -19,6 +19,9 @@ _HARMONICS = np.array([1.0, 0.3, 0.4])  # of the mains, in amplitude
 _VIBRATION_HZ = np.array([[1.0, 30.0], [1.0, 30.0], [20.0, 1500.0], [20.0, 1500.0]])
 _FLICKER_POLES_HZ = np.array([0.1, 1.0, 10.0, 100.0])
 _FLICKER_VARIANCE_HZ = 0.4  # the integral of the pink spectrum, over its density at 0 Hz
+_HEIGHT_NOISE_HZ = 1000.0  # the bandwidth in which `height_noise_pm` is stated
+_MAINS_WANDER_S = 200.0  # the period with which the mains frequency strays
+_READING_S = 0.01  # over which one reading is averaged
 
 
 class Noise:
@@ -35,7 +38,8 @@ class Noise:
 
     def reseed(self, rng: np.random.Generator) -> None:
         self._white_rng, self._flicker_rng, self._reading_rng = rng.spawn(3)
-        self.loose_atom, self.pulled_atom = map(Telegraph, rng.spawn(2))
+        self.loose_atom, self.pulled_atom, self.adsorbate = map(Telegraph, rng.spawn(3))
+        self._slow_flicker = 0.0, np.zeros(len(_FLICKER_POLES_HZ))  # as z last read it: time and state
 
     def current_density(self, junction: Junction, current_pA: float) -> float:
         """Return the white noise of preamplifier, shot and bias, in pA per root Hz."""
@@ -46,7 +50,44 @@ class Noise:
 
     def reading_pA(self, junction: Junction, current_pA: float) -> float:
         """Return the error of one reading, averaged over 10 ms."""
-        return self.current_density(junction, current_pA) * math.sqrt(50) * self._reading_rng.normal()
+        return (
+            self.current_density(junction, current_pA)
+            * self._reading_rng.normal()
+            / math.sqrt(2 * _READING_S)
+        )
+
+    def z_reading_pm(self, junction: Junction, current_pA: float, time_s: float) -> float:
+        """Return the error of one reading of z with feedback on, averaged over 10 ms."""
+        environment, rng = self._environment, self._reading_rng
+        # 1/f noise is a sum of equal parts that each forget at their own rate.
+        kept = np.exp(-math.tau * _FLICKER_POLES_HZ * (time_s - self._slow_flicker[0]))
+        parts = kept * self._slow_flicker[1] + np.sqrt(1 - kept**2) * rng.standard_normal(len(kept))
+        self._slow_flicker = time_s, parts
+        flicker_pm = 1e3 * environment.flicker / junction.decay_per_nm * parts.sum() / math.sqrt(len(parts))
+        white_pm = math.sqrt(self._white_density(junction, current_pA) / (2 * _READING_S)) * rng.normal()
+        Hz, sizes_pm = self.tones(junction, current_pA, _READING_S)
+        visited = rng.random() < environment.adsorbate_visits_Hz * environment.adsorbate_stay_s
+        tones_pm = sizes_pm @ np.sin(math.tau * Hz * time_s + self._phases[:-1])
+        return float(flicker_pm + white_pm + tones_pm + visited * environment.adsorbate_pm)
+
+    def height_density(self, junction: Junction, current_pA: float, Hz: NDArray) -> NDArray:
+        """Return the spectrum of the white and 1/f noise in `height_pm`, in pm^2/Hz."""
+        zeros_Hz = _FLICKER_POLES_HZ[:-1, None] * math.sqrt(10)
+        pink = (1 + (Hz / zeros_Hz) ** 2).prod(0) / (1 + (Hz / _FLICKER_POLES_HZ[:, None]) ** 2).prod(0)
+        flicker_pm = 1e3 * self._environment.flicker / junction.decay_per_nm
+        return self._white_density(junction, current_pA) + flicker_pm**2 / _FLICKER_VARIANCE_HZ * pink
+
+    def tones(self, junction: Junction, current_pA: float, mean_over_s: float) -> tuple[NDArray, NDArray]:
+        """Return the frequencies of hum and vibration, and their amplitudes in pm after averaging."""
+        environment = self._environment
+        hum_pm = 1e3 / junction.decay_per_nm * environment.hum_pA / current_pA + environment.hum_pm
+        sizes_pm = np.concatenate([hum_pm * _HARMONICS, self._vibration_pm])
+        return self._tones_Hz, sizes_pm * np.sinc(self._tones_Hz * mean_over_s)
+
+    def _white_density(self, junction: Junction, current_pA: float) -> float:
+        """Return all white noise as a height, in pm^2/Hz."""
+        from_current = 1e3 / junction.decay_per_nm * self.current_density(junction, current_pA) / current_pA
+        return from_current**2 + self._environment.height_noise_pm**2 / _HEIGHT_NOISE_HZ
 
     def begin(self) -> None:
         """Start a frame, whose tick may differ from the last one's."""
@@ -57,14 +98,21 @@ class Noise:
         shape, pm_per_share = path.z_error_pm.shape, 1e3 / junction.decay_per_nm
         per_density = pm_per_share / math.sqrt(2 * path.tick_s)
         white = self._white_rng.standard_normal(shape, np.float32)
-        white *= per_density * self.current_density(junction, current_pA) / current_pA
+        white *= math.sqrt(self._white_density(junction, current_pA) / (2 * path.tick_s))
         drive = self._flicker_rng.standard_normal(white.size, np.float32)
         drive *= per_density * self._environment.flicker / math.sqrt(_FLICKER_VARIANCE_HZ)
         pink, self._flicker_state = sosfilt(_pinking(path.tick_s), drive, zi=self._flicker_state)
 
-        hum_pm = pm_per_share * self._environment.hum_pA * _HARMONICS / current_pA
-        tones_pm = np.concatenate([hum_pm, self._vibration_pm]) * np.sinc(self._tones_Hz * path.tick_s)
-        return _sinusoids(tones_pm, self._tones_Hz, self._phases[:-1], path) + pink.reshape(shape) + white
+        Hz, tones_pm = self.tones(junction, current_pA, path.tick_s)
+        phases = np.tile(self._phases[:-1], (shape[0], 1))
+        strayed = np.sin(math.tau * path.starts_s / _MAINS_WANDER_S + self._phases[-1]) * _MAINS_WANDER_S
+        harmonics = np.arange(len(_HARMONICS))
+        phases[:, harmonics] += np.outer(strayed * self._environment.mains_wander_Hz, harmonics + 1)
+        if self._environment.hum_in_step:
+            periods = Hz[0] * path.ticks_s.size * path.tick_s
+            slip_Hz = Hz[harmonics] * (max(round(periods), 1) / periods - 1)
+            phases[:, harmonics] += math.tau * np.outer(path.starts_s, slip_Hz)
+        return _sinusoids(tones_pm, Hz, phases, path) + pink.reshape(shape) + white
 
     def oscillation_pm(self, size_pm: float, frequency_Hz: float, path: Path) -> NDArray:
         return _sinusoids(np.array([size_pm]), np.array([frequency_Hz]), self._phases[-1:], path)

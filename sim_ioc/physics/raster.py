@@ -80,7 +80,7 @@ class Raster:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Frame:
+class SimulatedFrame:
     """Images as [row, column], retrace not mirrored, NaN where unscanned. Currents have the bias's sign."""
 
     raster: Raster
@@ -103,7 +103,7 @@ class Frame:
         return self.z_pm, self.retrace_pm, self.current_pA, self.current_retrace_pA
 
     @classmethod
-    def blank(cls, raster: Raster) -> "Frame":
+    def blank(cls, raster: Raster) -> "SimulatedFrame":
         z, retrace, current, current_retrace = np.full((4, raster.lines, raster.pixels), np.nan, np.float32)
         return cls(
             raster=raster,

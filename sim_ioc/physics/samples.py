@@ -29,6 +29,7 @@ class Sample:
     setpoint_pA: tuple[float, float]
     min_resistance_MOhm: float
     raster: Raster = field(default_factory=Raster)
+    detail_nm: float = 1.0  # without a known lattice, waves shorter than this are the detail worth seeing
     gap_mV: tuple[float, float] | None = None  # truth; an operator may or may not know it
 
     @property

@@ -54,7 +54,7 @@ class ScannedSurface:
             points.project(axis, period=1) % 1 * count
             for axis, count in zip(self._to_periods, self._shape[::-1], strict=True)
         )
-        return interpolate(self._tile_pm(probe), columns, rows)
+        return probe.contrast * interpolate(self._tile_pm(probe), columns, rows)
 
     def _tile_pm(self, probe: Probe) -> NDArray:
         key, drawn = (probe.decay_per_nm, probe.distance_nm), self._drawn

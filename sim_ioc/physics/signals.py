@@ -6,9 +6,9 @@ from numpy.typing import NDArray
 from .environment import Environment
 from .feedback import Loop, close_loop
 from .junction import Junction
-from .noise import Noise
+from .noise import Noise, Telegraph
 from .scanner import Path
-from .tip import Tip, pulled_hops
+from .tip import Hops, Tip, pulled_hops
 
 
 class Signals:
@@ -24,14 +24,19 @@ class Signals:
         self._running = None
         self.noise.begin()
 
-    def with_hops(self, ground_pm: NDArray, path: Path, tip: Tip, closeness: float) -> NDArray:
-        """Add the hops of a loose apex atom, and of one that the sample pulls at."""
-        if tip.hops_Hz:
-            ground_pm = ground_pm + tip.hop_pm * self.noise.loose_atom.hopped(tip.hops_Hz, tip.hops_Hz, path)
-        size_pm, out_Hz, back_Hz = pulled_hops(closeness)
-        if out_Hz > 1e-4:
-            ground_pm = ground_pm + size_pm * self.noise.pulled_atom.hopped(out_Hz, back_Hz, path)
-        return ground_pm
+    def hops(self, tip: Tip, junction: Junction, closeness: float) -> list[tuple[Telegraph, Hops]]:
+        """List what hops under the tip: a loose apex atom, one that the sample pulls at, and adsorbates."""
+        environment, noise, taller = self._environment, self.noise, junction.magnification
+        pulled = pulled_hops(closeness)
+        visits = Hops(
+            environment.adsorbate_pm, environment.adsorbate_visits_Hz, 1 / environment.adsorbate_stay_s
+        )
+        sources = (
+            (noise.loose_atom, Hops(taller * tip.hop_pm, tip.hops_Hz, tip.hops_Hz)),
+            (noise.pulled_atom, pulled._replace(size_pm=taller * pulled.size_pm)),
+            (noise.adsorbate, visits),
+        )
+        return [(source, hops) for source, hops in sources if hops.out_Hz > 1e-4]
 
     def following(
         self, ground_pm: NDArray, path: Path, junction: Junction, setpoint_pA: float, gain_nm_per_s: float
@@ -56,7 +61,7 @@ class Signals:
         """Return the current with z held."""
         self._running = None
         per_pm, limit_pA = junction.decay_per_nm / 1e3, self._environment.preamplifier_range_pA
-        current_pA = junction.contact_pA * np.exp(-per_pm * np.clip(gaps_pm, 0, 3000))
+        current_pA = junction.contact_pA * np.exp(-np.clip(per_pm * gaps_pm, 0, 60))
         mean_pA = min(max(float(current_pA.mean()), 1.0), limit_pA)
         current_pA += mean_pA * per_pm * self.noise.height_pm(junction, mean_pA, path)
         return np.minimum(current_pA, limit_pA)

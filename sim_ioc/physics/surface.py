@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 _GRID_STEPS_PER_SD = 5
 _MOST_GRID_STEPS = 512
+_MOST_TILES = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,7 @@ class Probe:
     decay_per_nm: float  # 2 kappa
     distance_nm: float  # from the surface to the center of the apex: gap plus tip radius
     shares: NDArray  # of the current, by sublattice
+    contrast: float | NDArray = 1.0  # scales fine detail but not steps; one number, or one for each point
 
     def fading_per_nm(self, wave_number_per_nm: NDArray) -> NDArray:
         """Return gamma, at which a corrugation of angular wave number G fades with distance.
@@ -38,8 +40,11 @@ class Points:
     def __init__(self, origin_nm: NDArray, x_nm: NDArray, y_nm: NDArray) -> None:
         self.origin_nm = origin_nm
         self.x_nm, self.y_nm = x_nm.astype(np.float32, copy=False), y_nm.astype(np.float32, copy=False)
-        self.low_nm = origin_nm + np.array([self.x_nm.min(), self.y_nm.min()])
-        self.high_nm = origin_nm + np.array([self.x_nm.max(), self.y_nm.max()])
+        if self.x_nm.size == 1:
+            self.low_nm = self.high_nm = origin_nm + np.array([self.x_nm.item(), self.y_nm.item()])
+        else:
+            self.low_nm = origin_nm + np.array([self.x_nm.min(), self.y_nm.min()])
+            self.high_nm = origin_nm + np.array([self.x_nm.max(), self.y_nm.max()])
 
     def project(self, vector: NDArray, offset: float = 0.0, period: float | None = None) -> NDArray:
         """Return vector . r + offset at each point, less some whole periods if one is given."""
@@ -48,8 +53,24 @@ class Points:
             float(vector[0]) * self.x_nm + float(vector[1]) * self.y_nm + (base % period if period else base)
         )
 
-    def cosine(self, wave_per_nm: NDArray, phase: float) -> NDArray:
-        return np.cos(self.project(wave_per_nm, phase, 2 * math.pi))
+    def waves(self, waves_per_nm: NDArray, sizes: NDArray, phases: NDArray | float = 0.0) -> NDArray:
+        """Return the sum of size cos(wave . r + phase) at each point."""
+        at_origin = (waves_per_nm @ self.origin_nm + phases) % math.tau
+        angles = waves_per_nm.astype(np.float32) @ np.array([self.x_nm.ravel(), self.y_nm.ravel()])
+        angles += at_origin.astype(np.float32)[:, None]
+        return (sizes.astype(np.float32) @ np.cos(angles, out=angles)).reshape(self.x_nm.shape)
+
+    def reaches(self, places_nm: NDArray, margin_nm: float) -> NDArray:
+        """Say which places lie within a margin of the box around the points."""
+        inside = (places_nm >= self.low_nm - margin_nm) & (places_nm <= self.high_nm + margin_nm)
+        return inside[:, 0] & inside[:, 1]
+
+    def tiled(self, places_nm: NDArray, tile_nm: float, margin_nm: float) -> NDArray:
+        """Repeat a square tile's places over the points and a margin. A very wide view gets none."""
+        first, last = (self.low_nm - margin_nm) // tile_nm, (self.high_nm + margin_nm) // tile_nm
+        counts = (last - first + 1).astype(int)
+        tiles = first + np.indices(counts if counts.prod() <= _MOST_TILES else (0, 0)).reshape(2, -1).T
+        return (tile_nm * tiles[:, None] + places_nm).reshape(-1, 2)
 
     def zeros(self) -> NDArray:
         return np.zeros_like(self.x_nm)
@@ -76,6 +97,9 @@ def interpolate(grid: NDArray, columns: NDArray, rows: NDArray) -> NDArray:
 
 def spots(points: Points, centers_nm: NDArray, sd_nm: float) -> NDArray:
     """Return a sum of unit Gaussians. They are separable, so drawing them on a grid is one matrix product."""
+    if points.x_nm.size == 1:
+        squared = ((centers_nm - points.low_nm) ** 2).sum(1)
+        return np.full_like(points.x_nm, np.exp(-squared / (2 * sd_nm**2)).sum())
     step_nm = max(sd_nm / _GRID_STEPS_PER_SD, (points.high_nm - points.low_nm).max() / _MOST_GRID_STEPS)
     first, last = np.floor(points.low_nm / step_nm) - 1, np.ceil(points.high_nm / step_nm) + 2
     drawn_sd_nm = max(sd_nm, step_nm / 2)  # a coarse grid widens a spot, and keeps its volume
@@ -128,12 +152,13 @@ def marks_pm(marks: list[Mark], points: Points, probe: Probe) -> NDArray:
 
 @dataclass(frozen=True, kw_only=True)
 class Terraces:
-    """Meandering steps, up and down, on a slightly tilted plane. The origin is in the middle of a terrace."""
+    """Meandering steps, up and down, on a slightly tilted plane."""
 
     step_pm: float
     width_nm: float = 80.0
     angle_deg: float = 25.0
     tilt_pm_per_nm: tuple[float, float] = (1.5, -1.0)
+    offset: float = 0.0  # of the origin from the middle of its terrace, in terrace widths
 
     def height_pm(self, points: Points, probe: Probe) -> NDArray:
         cos, sin = math.cos(math.radians(self.angle_deg)), math.sin(math.radians(self.angle_deg))
@@ -142,12 +167,12 @@ class Terraces:
         # An edge is as wide as sqrt(r / kappa) between its 10% and 90% heights.
         edge = math.sqrt(2) * probe.blur_nm / 2.2 / self.width_nm
 
-        middle = float(across @ (points.low_nm + points.high_nm)) / 2
+        middle = float(across @ (points.low_nm + points.high_nm)) / 2 + self.offset
         reach = math.dist(points.low_nm, points.high_nm) / 2 / self.width_nm
         if abs(middle - round(middle)) + reach + 8 * edge < 0.5 - 0.26:  # less the most that edges stray
-            return plane_pm + self.step_pm * float(_level(np.round(middle)))
+            return plane_pm + self.step_pm * _level(round(middle))
 
-        count = points.project(across)
+        count = points.project(across, self.offset)
         count += 0.16 * np.sin(2.3 * count) + 0.08 * np.sin(points.project(4.1 * along + 1.9 * across))
         count += 0.02 * np.sin(points.project(17 * along + 5 * across))
         below = np.floor(count)
@@ -156,6 +181,6 @@ class Terraces:
         return plane_pm + self.step_pm * (lower + rise * (_level(below + 1) - lower))
 
 
-def _level(terrace: NDArray) -> NDArray:
+def _level(terrace: Any) -> Any:
     """Five steps up, then five down, so that the surface stays within the z range."""
     return abs((terrace - 3) % 10 - 5) - 2

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -86,12 +87,20 @@ def after_conditioning(tip: Tip, strength: float, rng: np.random.Generator) -> T
     return _redrawn(tip, better=0.2 + 0.2 * harshness, worse=0.2 + 0.1 * harshness, rng=rng)
 
 
-def pulled_hops(closeness: float) -> tuple[float, float, float]:
-    """A close sample pulls the apex atom aside, and it springs back. Return the size (pm) and rates (Hz).
+class Hops(NamedTuple):
+    """How far something hops between two sites, and at what rates."""
+
+    size_pm: float
+    out_Hz: float
+    back_Hz: float
+
+
+def pulled_hops(closeness: float) -> Hops:
+    """Return the hops of an apex atom that a close sample pulls aside, and that springs back.
 
     `closeness` is the sample's hopping resistance over the junction's. The form is a modeling choice.
     """
-    return min(max(12 * math.sqrt(closeness), 10.0), 100.0), min(closeness**3, 500.0), 500.0
+    return Hops(min(max(12 * math.sqrt(closeness), 10.0), 100.0), min(closeness**3, 500.0), 500.0)
 
 
 def pulse_strength(bias_mV: float, duration_s: float) -> float:

@@ -7,20 +7,20 @@ from numpy.typing import NDArray
 
 from .crystal import Crystal
 from .microscope import Microscope
-from .raster import Frame
+from .raster import SimulatedFrame
 
 
-def true_atoms_px(scope: Microscope, frame: Frame) -> NDArray:
+def true_atoms_px(scope: Microscope, frame: SimulatedFrame) -> NDArray:
     """Return (x, y) of the atoms in a whole frame's trace: drift, creep and hysteresis included, lag not."""
     return _in_pixels(scope, frame, _crystal(scope).atoms_nm)
 
 
-def true_vacancies_px(scope: Microscope, frame: Frame) -> NDArray:
+def true_vacancies_px(scope: Microscope, frame: SimulatedFrame) -> NDArray:
     """As `true_atoms_px`, for the vacancies."""
     return _in_pixels(scope, frame, _crystal(scope).vacancies_nm)
 
 
-def true_peaks_per_nm(scope: Microscope, frame: Frame) -> NDArray:
+def true_peaks_per_nm(scope: Microscope, frame: SimulatedFrame) -> NDArray:
     """Return the undistorted first-order peaks in the frame's axes, in cycles/nm, one of each pair."""
     return _crystal(scope).peaks_per_nm @ frame.raster.axes.T
 
@@ -31,7 +31,9 @@ def _crystal(scope: Microscope) -> Crystal:
     return scope.sample.surface
 
 
-def _in_pixels(scope: Microscope, frame: Frame, find: Callable[[NDArray, NDArray], NDArray]) -> NDArray:
+def _in_pixels(
+    scope: Microscope, frame: SimulatedFrame, find: Callable[[NDArray, NDArray], NDArray]
+) -> NDArray:
     raster, centers_nm = frame.raster, frame.true_centers_nm
     places_nm = find(centers_nm.min(0) - raster.width_nm, centers_nm.max(0) + raster.width_nm)
     fast_nm, slow_nm = raster.axes @ places_nm.T

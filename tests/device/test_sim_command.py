@@ -28,7 +28,7 @@ def sim(*arguments):
 def test_a_plain_sim_is_found_by_its_prefix_and_a_second_moves_aside(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         monkeypatch.setenv("EPICS_CA_SERVER_PORT", str(probe.getsockname()[1]))
-    with sim(), sim("--sample", "oxide") as second:
+    with sim(), sim("--sample", "oxide", "--lab", "room") as second:
         assert EpicsSTM("SIM:STM:", name="stm").setting() == (510, 50)
         assert EpicsSTM(second, name="stm").setting() == (1000, 10)
 
@@ -48,6 +48,7 @@ def test_a_file_can_be_the_surface_behind_the_nanonis_protocol(tmp_path):
     ("arguments", "words"),
     [
         (["--sample", "gold"], "Choose one of graphene"),
+        (["--lab", "moon"], "Choose one of default"),
         (["--speedup", "0"], "above 0"),
         (["--surface", "missing.sxm"], "missing.sxm"),
         (["--quirk", "split"], "Add --nanonis"),
