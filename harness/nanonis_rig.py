@@ -1,16 +1,26 @@
-"""A `NanonisSTM` on the simulator's server. AUTOSTM_NANONIS_QUIRKS gives every such rig quirks."""
+"""A `NanonisSTM` on the simulator's server.
+
+A random laboratory brings random quirks. AUTOSTM_NANONIS_QUIRKS gives every rig the same ones instead.
+"""
 
 import os
+import zlib
 from contextlib import contextmanager
 
 from ophyd_devices.stm.nanonis import NanonisSTM
-from sim_ioc.nanonis import serve
+from sim_ioc.nanonis import random_quirks, serve
+
+
+def default_quirks(lab):
+    if "AUTOSTM_NANONIS_QUIRKS" in os.environ:
+        return os.environ["AUTOSTM_NANONIS_QUIRKS"].split()
+    return random_quirks(zlib.crc32(lab.describe().encode())) if lab.name.startswith("random") else []
 
 
 @contextmanager
 def nanonis_rig(instrument, limits, quirks=None):
     """Yield the device, and the functions that kill and restore its link."""
-    quirks = os.environ.get("AUTOSTM_NANONIS_QUIRKS", "").split() if quirks is None else quirks
+    quirks = default_quirks(instrument.microscope.lab) if quirks is None else quirks
     with serve(instrument, quirks=quirks) as server:
         bias_on = "tip" if "tip_bias" in quirks else "sample"
         yield (

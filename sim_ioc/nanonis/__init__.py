@@ -1,6 +1,6 @@
 """The Nanonis TCP protocol, served over the simulated instrument."""
 
-from .quirks import QUIRKS
+from .quirks import QUIRKS, random_quirks
 from .server import Server, serve
 
-__all__ = ["QUIRKS", "Server", "serve"]
+__all__ = ["QUIRKS", "Server", "random_quirks", "serve"]

@@ -31,10 +31,11 @@ class Module:
         self.instrument, self.quirks = instrument, quirks
         self.release = release(quirks)
         self.bias_sign = -1 if "tip_bias" in quirks else 1
+        self.bias_range_V = 2.0 if "small_bias_range" in quirks else 10.0
         self.current_sign = -1 if "negative_current" in quirks else 1
 
     def handlers(self) -> dict[str, Handler]:
         raise NotImplementedError
 
     def tick(self) -> None:
-        """Note a request. Delays count these, since an unpaced instrument's time stands still."""
+        """Run before each request. Some delays count requests, since unpaced time stands still."""

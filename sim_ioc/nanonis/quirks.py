@@ -2,19 +2,30 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 QUIRKS = {
     "split_replies": "replies arrive in pieces, the header too",
     "bare_errors": "a refusal is the error trailer alone, without return values",
     "error_codes": "the error trailer has a code after the status",
     "zero_fill": "unscanned lines are zeros, not NaN",
-    "upward_scans": "every frame is an upward one, bottom line first",
+    "upward_scans": "every frame is reported as an upward one",
+    "bottom_first": "the bottom line of an upward frame arrives first",
+    "unmirrored_backward": "backward lines arrive left to right, like forward ones",
     "slots": "release 10000: as release_13000, and the scan buffer counts 24 slots, not 128 signals",
-    "release_13000": "no Scan.StatusGet, and the scan properties end at the comment",
-    "release_14200": "the scan properties end at the list of modules",
+    "release_13000": "the scan properties end at the comment",
+    "release_14200": "the list of saved modules is written with the scan properties, but cannot be read",
     "release_14500": "the scan properties have parameters, but no autopaste",
     "lagging_status": "the status denies a scan for a moment after its start",
     "forgetful_wait": "Scan.WaitEndOfScan times out on a frame that has already ended",
     "slow_feedback": "feedback switches off with a delay",
+    "tip_lift": "Z retracts by 300 pm when feedback is switched off",
+    "slow_withdraw": "a withdrawal takes 4 s",
+    "sampled_signals": "Z and the current are published every 20 ms",
+    "current_spikes": "as sampled_signals, and one sample in five is saturated",
+    "stale_z_limits": "the Z limits are disabled, and still read as 100 to 120 nm",
+    "rounded_pixel_time": "the time per pixel is rounded to a multiple of 50 us",
+    "small_bias_range": "the bias output spans +/-2 V, and clips silently",
     "operator_options": "continuous and bouncy scan, a fixed line time, a fast retrace, and only Z recorded",
     "negative_current": "the setpoint is negative, and the current has the opposite sign",
     "tip_bias": "the bias is wired to the tip",
@@ -27,6 +38,35 @@ QUIRKS = {
 
 _RELEASES = {"slots": 10000, "release_13000": 13000, "release_14200": 14200, "release_14500": 14500}
 _LATEST_RELEASE = 14718
+# A run must refuse these, or be told of them, so a random controller has none.
+_NEED_AN_OPERATOR = ("frequency_feedback", "tip_bias", "small_bias_range")
+
+
+def random_quirks(seed: int) -> list[str]:
+    """Draw the quirks of a controller on which a run with default settings should succeed.
+
+    Parameters
+    ----------
+    seed : int
+        The same seed gives the same quirks.
+
+    Returns
+    -------
+    list of str
+        Names in `QUIRKS`, for `serve`. Each is drawn one time in three, and there is at most one old release.
+
+    Examples
+    --------
+    >>> set(random_quirks(3)) < set(QUIRKS)
+    True
+    """
+    rng = np.random.default_rng([seed, *b"quirks"])
+    chosen = {name for name in QUIRKS if rng.random() < 1 / 3} - {*_NEED_AN_OPERATOR, *_RELEASES}
+    if rng.random() < 0.5:
+        chosen.add(str(rng.choice(list(_RELEASES))))
+    if "release_14200" in chosen:  # continuous scan has to be switched off by hand there
+        chosen.discard("operator_options")
+    return sorted(chosen)
 
 
 def known_quirks(names: Iterable[str]) -> frozenset[str]:

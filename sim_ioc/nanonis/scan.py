@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..instrument import Instrument
+from ..physics import Raster
 from .module import (
     CURRENT_SIGNAL,
     DATA_FOLDER,
@@ -20,6 +21,7 @@ from .module import (
 )
 
 _PACKET_PIXELS = 16
+_PIXEL_TIME_STEP_S = 50e-6
 _LAG_REQUESTS = 12
 _POLL_S = 0.005
 _SAVE_ALL, _SAVE_NEXT, _SAVE_OFF = range(3)  # as read; each is written as one more
@@ -37,18 +39,19 @@ class Scan(Module):
         self._continuous = self._bouncy = self._keeps_time = by_hand
         self._speed_ratio = 2.0 if by_hand else 1.0
         self._autosave, self._series, self._comment = _SAVE_ALL, "sim", "4.2 K, 5 \N{MICRO SIGN}m scanner"
-        self._modules = ["Bias", "Z-Controller"]
+        self.saved_modules = ["Bias", "Z-Controller"]
         self._upward = "upward_scans" in quirks
         self._under_way = False  # started over this protocol, and not yet seen to have ended
         self._lag = self._saved = 0
         self._file = ""
+        self._rounded: Raster | None = None
 
     def handlers(self) -> dict[str, Handler]:
         # Parameters are a count for each module and a table of texts, here of no rows and no columns.
-        extras = {14001: ("S", "S"), 14429: ("", "vii"), 14573: ("I", "I")}
+        extras = {14001: ("S", ""), 14429: ("", "Svii"), 14573: ("I", "I")}
         added = [layouts for since, layouts in extras.items() if self.release >= since]
         written, read = ("IIIss" + "".join(layouts[side] for layouts in added) for side in (0, 1))
-        handlers = {
+        return {
             "Scan.FrameGet": Handler("", "fffff", self._frame),
             "Scan.FrameSet": Handler("fffff", "", self._set_frame),
             "Scan.BufferGet": Handler("", "vii", self._buffer),
@@ -60,13 +63,16 @@ class Scan(Module):
             "Scan.Action": Handler("HI", "", self._act),
             "Scan.WaitEndOfScan": Handler("i", "Is", self._wait),
             "Scan.FrameDataGrab": Handler("II", "smI", self._grab),
+            "Scan.StatusGet": Handler("", "I", lambda: (self._running(),)),
         }
-        if self.release >= 14000:
-            handlers["Scan.StatusGet"] = Handler("", "I", lambda: (self._running(),))
-        return handlers
 
     def tick(self) -> None:
         self._lag = max(self._lag - 1, 0)
+        if "rounded_pixel_time" in self.quirks and self.instrument.raster is not self._rounded:
+            raster = self.instrument.raster
+            pixel_s = _PIXEL_TIME_STEP_S * max(round(raster.pixel_time_s / _PIXEL_TIME_STEP_S), 1)
+            self._rounded = replace(raster, speed_nm_per_s=raster.width_nm / raster.pixels / pixel_s)
+            self.instrument.raster = self._rounded
 
     def _change(self, **changes: Any) -> None:
         self.instrument.set_raster(replace(self.instrument.raster, **changes))
@@ -114,8 +120,8 @@ class Scan(Module):
         self._keeps_time, self._speed_ratio = keeps_time, ratio if ratio > 0 else self._speed_ratio
 
     def _props(self) -> tuple[Any, ...]:
-        flags, parameters = (self._continuous, self._bouncy, self._autosave), [0] * len(self._modules)
-        return *flags, self._series, self._comment, self._modules, parameters, 0, 0, _SAVE_OFF
+        flags, parameters = (self._continuous, self._bouncy, self._autosave), [0] * len(self.saved_modules)
+        return *flags, self._series, self._comment, self.saved_modules, parameters, 0, 0, _SAVE_OFF
 
     def _set_props(
         self, continuous: int, bouncy: int, save: int, series: str, comment: str, *more: Any
@@ -125,7 +131,7 @@ class Scan(Module):
         self._autosave = save - 1 if save else self._autosave
         # The harsher reading of the manual: empty text erases the operator's.
         self._series, self._comment = series, comment
-        self._modules = more[0] if more else self._modules
+        self.saved_modules = more[0] if more else self.saved_modules
 
     def _act(self, action: int, upward: int) -> None:
         if action == 0:
@@ -171,15 +177,19 @@ class Scan(Module):
         if channel not in self._channels:
             raise ValueError(f"Channel {channel} is not acquired by the scan.")
         frame, signal = self.instrument.frame(), self._signals[channel]
-        image = (frame.z_pm if forward else frame.retrace_pm[:, ::-1]).astype(float) / 1e12
+        image = (frame.z_pm if forward else frame.retrace_pm).astype(float) / 1e12
         if signal == CURRENT_SIGNAL:
-            current_pA = frame.current_pA if forward else frame.current_retrace_pA[:, ::-1]
+            current_pA = frame.current_pA if forward else frame.current_retrace_pA
             image = self.current_sign * current_pA.astype(float) / 1e12
         elif signal != Z_SIGNAL:
             image *= 0
         if "zero_fill" in self.quirks:
             image = np.nan_to_num(image)
-        return SIGNALS[signal], image[::-1] if self._upward else image, self._upward
+        if not forward and "unmirrored_backward" not in self.quirks:
+            image = image[:, ::-1]
+        if self._upward and "bottom_first" in self.quirks:
+            image = image[::-1]
+        return SIGNALS[signal], image, self._upward
 
 
 def _nano(value: float) -> float:

@@ -9,7 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from ..instrument import Instrument, Refused
 from . import wire
-from .junction import Description, Junction
+from .description import Description
+from .junction import Junction
 from .module import Handler
 from .quirks import known_quirks
 from .scan import Scan
@@ -21,14 +22,15 @@ _ERROR_CODE = 7
 
 
 class Server:
-    """It can be stopped as if killed, and started again on the same ports."""
+    """A simulated controller. It can be stopped as if killed, and started again on the same ports."""
 
     def __init__(self, instrument: Instrument, port: int, quirks: Iterable[str], interface: str) -> None:
         self.host, self.quirks = interface, known_quirks(quirks)
         if not 0 <= port < 65535:
             raise ValueError(f"The port must be from 1 to 65534, or 0 for any free one, not {port}.")
         self.ports: tuple[int, ...] = (port,) if "one_port" in self.quirks else (port, port and port + 1)
-        self._modules = [module(instrument, self.quirks) for module in (Junction, Description, Scan)]
+        self.scan = Scan(instrument, self.quirks)
+        self._modules = [Junction(instrument, self.quirks), Description(instrument, self.quirks), self.scan]
         self._handlers = {name: item for module in self._modules for name, item in module.handlers().items()}
         self._sockets: set[socket.socket] = set()
         self._threads: list[threading.Thread] = []
@@ -78,7 +80,7 @@ class Server:
         if handler is None:
             raise ValueError(f"Command {name} not found.")
         if "missing_modules" in self.quirks and name.startswith(_CLOSED_MODULES):
-            raise ValueError(f"NeedModule: the module for {name} is not running.")
+            raise ValueError(f"Cannot access the {name.partition('.')[0]} module.")
         return wire.pack(handler.returns, handler.run(*wire.unpack(handler.arguments, body)) or ())
 
     def _trailer(self, error: str) -> bytes:
@@ -95,11 +97,11 @@ class Server:
                             return
                         self._sockets.add(connection)
                     with suppress(OSError, struct.error):  # the client left, perhaps in mid-request
-                        self._converse(connection)
+                        self._serve_client(connection)
                     with self._lock:
                         self._sockets.discard(connection)
 
-    def _converse(self, connection: socket.socket) -> None:
+    def _serve_client(self, connection: socket.socket) -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with connection.makefile("rb") as stream:
             while True:
@@ -122,7 +124,31 @@ class Server:
 def serve(
     instrument: Instrument, port: int = 0, quirks: Iterable[str] = (), interface: str = "127.0.0.1"
 ) -> Iterator[Server]:
-    """Serve an instrument on `port` and the next one, or with 0 on any two. For `quirks`, see `QUIRKS`."""
+    """Serve an instrument over the Nanonis protocol, while the context is open.
+
+    Parameters
+    ----------
+    instrument : Instrument
+        As from `make_instrument`. Its laboratory's latency, read-backs and converters show through.
+    port : int
+        The first of two consecutive ports; 0 takes any two free ones.
+    quirks : iterable of str
+        Names in `QUIRKS`, or the result of `random_quirks`.
+    interface : str
+        The address to listen on.
+
+    Yields
+    ------
+    Server
+        Its `address` is what `NanonisSTM` takes.
+
+    Examples
+    --------
+    >>> from sim_ioc import make_instrument
+    >>> with serve(make_instrument(), quirks=["one_port"]) as server:
+    ...     len(server.ports)
+    1
+    """
     server = Server(instrument, port, quirks, interface)
     server.start()
     try:

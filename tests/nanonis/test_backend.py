@@ -1,26 +1,32 @@
 import math
 import time
-from dataclasses import replace
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
-from ophyd_devices.stm import FrameLost, ManualChange, ScanSettings, STMError, TipCrash, WriteRefused
-from sim_ioc.nanonis import QUIRKS, wire
+from ophyd_devices.stm import FrameLost, ScanSettings, STMError, TipCrash, WriteRefused
+from sim_ioc.nanonis import QUIRKS, random_quirks, wire
+
+from .conftest import reply
 
 HARMLESS = [name for name in QUIRKS if name != "frequency_feedback"]
-SETTINGS = ("Scan.PropsGet", "Scan.BufferGet", "Scan.FrameGet", "Scan.SpeedGet")
+SETTINGS = ("Scan.PropsGet", "Scan.BufferGet", "Scan.FrameGet", "Scan.SpeedGet", "ZCtrl.TipLiftGet")
 
 
-def reply(layout, *values):
-    return lambda *_: wire.pack(layout, values) + bytes(8)
-
-
-@pytest.mark.parametrize("speedup", [math.inf, 30])
-@pytest.mark.parametrize("quirks", [(), *zip(HARMLESS), HARMLESS], ids=lambda names: "+".join(names)[:40])
+@pytest.mark.parametrize(
+    ("quirks", "speedup"),
+    [
+        *((each, math.inf) for each in [(), *zip(HARMLESS), HARMLESS, *map(random_quirks, range(4))]),
+        ((), 30),
+        (HARMLESS, 30),
+    ],
+    ids=lambda value: str(value)[:40],
+)
 def test_a_run_is_right_and_leaves_no_trace_whatever_the_quirk(bench, quirks, speedup):
     b = bench(*quirks, speedup=speedup)
-    stm = b.stm(bias_on="tip" if "tip_bias" in quirks else "sample")
+    row_order = "as_scanned" if "bottom_first" in quirks else "top_first"
+    stm = b.stm(bias_on="tip" if "tip_bias" in quirks else "sample", row_order=row_order)
     before = [b.true_answer(name, b"") for name in SETTINGS]
     stm.preflight()
     stm.stage()
@@ -28,18 +34,18 @@ def test_a_run_is_right_and_leaves_no_trace_whatever_the_quirk(bench, quirks, sp
     stm.feedback.set(False).wait()
     assert not b.instrument.microscope.feedback
     stm.feedback.set(True).wait()
-    stm.scan.set(ScanSettings(4, 2, 5, 7, 30, 45, 12, 200)).wait()
+    stm.scan.set(ScanSettings(4.8, 2, 5, 7, 30, 45, 12, 250)).wait()
     for _ in range(2):
         stm.trigger().wait()
     reading, frame, scope = stm.read(), b.instrument.frame(), b.instrument.microscope
     stm.unstage()
 
     assert (scope.bias_mV, scope.setpoint_pA) == pytest.approx((450, 60))
-    assert tuple(vars(frame.raster).values()) == pytest.approx((4, 2, 5, 7, 30, 48, 12, 200))
+    assert tuple(vars(frame.raster).values()) == pytest.approx((4.8, 2, 5, 7, 30, 48, 12, 250))
     sign = -1 if "negative_current" in quirks else 1
     for name, factor in {"z_pm": 1, "retrace_pm": 1, "current_pA": sign, "current_retrace_pA": sign}.items():
         np.testing.assert_allclose(reading[f"stm_{name}"]["value"], factor * getattr(frame, name), rtol=1e-6)
-    assert reading["stm_line_time_s"]["value"] == pytest.approx(0.04)
+    assert reading["stm_line_time_s"]["value"] == pytest.approx(0.0384)
     if "forgetful_wait" not in quirks:
         assert reading["stm_file"]["value"] == r"C:\Simulated\sim002.sxm"
     assert b.instrument.status().frame_count == 2
@@ -133,7 +139,7 @@ def test_a_run_needs_none_of_the_optional_commands(bench):
 
 
 @pytest.mark.parametrize(
-    ("quirk", "claimed"), [("slots", 14718), ("release_14200", 14718), ("one_port", 10000)]
+    ("quirk", "claimed"), [("slots", 13000), ("release_14500", 14718), ("one_port", 10000)]
 )
 def test_a_misleading_release_number_does_no_harm(bench, quirk, claimed):
     b = bench(quirk, "operator_options")
@@ -164,25 +170,44 @@ def test_nothing_moves_under_a_z_controller_that_does_not_regulate_current(bench
     assert not b.count("ZCtrl.SetpntSet")
 
 
-def test_a_scan_by_hand_is_seen_on_a_release_without_a_status(bench):
-    b = bench("release_13000", speedup=1)
-    b.instrument.raster = replace(b.instrument.raster, lines=4096)
-    b.instrument.start_scan()
-    with pytest.raises(STMError, match="Someone is scanning"):
-        b.stm().preflight()
+@pytest.mark.parametrize("speed", [20, 50, 95, 160, 300, 1000])
+def test_a_rounded_pixel_time_is_the_next_slower_one(bench, speed):
+    b = bench("rounded_pixel_time")
+    b.stm().backend.set_scan(ScanSettings(3, 3, 0, 0, 0, 256, 16, speed))
+    assert 0 <= b.instrument.raster.pixel_time_s - 3 / 256 / speed < 50e-6
 
 
-def test_a_scan_started_by_hand_ends_a_run_on_a_release_without_a_status(bench):
-    b = bench("release_13000")
+@pytest.mark.parametrize("claimed", [14200, 14718])
+def test_saved_modules_that_cannot_be_read_are_never_written(bench, claimed):
+    b = bench("release_14200", "operator_options")
+    b.overrides["Util.VersionGet"] = reply("ssII", "bluesky-autostm simulator", "", claimed, claimed)
+    stm, modules = b.stm(), b.server.scan.saved_modules
+    with pytest.raises(STMError, match="Switch continuous scan off"):
+        stm.preflight()
+    with pytest.raises(WriteRefused, match="Switch continuous scan off"):
+        stm.trigger().wait()
+    b.true_answer("Scan.PropsSet", wire.pack("IIIssS", [2, 1, 2, "", "", modules]))  # bouncy, autosave Next
+    stm.trigger().wait()
+    assert not b.count("Scan.PropsSet")
+
+
+@pytest.mark.parametrize("ignored", ["Scan.BufferSet", "Scan.SpeedSet", "Scan.PropsSet"])
+def test_an_option_that_is_not_restored_is_reported(bench, ignored):
+    b = bench("operator_options")
     stm = b.stm()
     stm.stage()
     stm.trigger().wait()
-    b.instrument.inject("frozen_scan")
-    b.instrument.start_scan()
-    with pytest.raises(ManualChange, match="started a scan"):
-        stm.trigger().wait()
-    stm.unstage()
-    assert b.instrument.status().scanning
+    b.overrides[ignored] = reply("")
+    with suppress(STMError):
+        stm.unstage()
+    assert not stm.safe_state.confirmed
+
+
+def test_a_frame_that_was_not_saved_does_not_get_the_last_ones_file(bench):
+    b = bench()
+    b.overrides["Scan.WaitEndOfScan"] = reply("Is", 0, "a001.sxm")
+    stm = b.stm()
+    assert [stm.trigger().wait() or stm.file.get() for _ in range(2)] == ["a001.sxm", ""]
 
 
 def test_the_options_come_back_after_a_lost_link(bench):

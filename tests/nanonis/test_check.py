@@ -44,7 +44,7 @@ def test_it_only_reads_and_fails_only_what_is_unsafe(bench, quirk):
     b = bench(quirk)
     b.instrument.start_scan()
     assert bool(problems(check_nanonis(b.address))) == (quirk == "frequency_feedback")
-    assert all(name.endswith("Get") or name == "Scan.FrameDataGrab" for name, _ in b.requests)
+    assert all(name.endswith(("Get", "Scan.FrameDataGrab", "Sim.Dwell")) for name, _ in b.requests)
 
 
 @pytest.mark.parametrize(
@@ -53,8 +53,7 @@ def test_it_only_reads_and_fails_only_what_is_unsafe(bench, quirk):
         ("one_port", "only one port"),
         ("safe_tip_off", "safe tip: It is off"),
         ("saturated_drift", "saturated in X"),
-        ("missing_modules", "NeedModule"),
-        ("release_13000", "does not tell whether a scan runs"),
+        ("missing_modules", "Open that module"),
     ],
 )
 def test_warnings(bench, quirk, words):
@@ -111,15 +110,16 @@ def test_findings_survive_a_folder_that_cannot_be_written(bench, check):
 
 
 @pytest.mark.parametrize(
-    ("conventions", "words"),
+    ("quirks", "conventions", "words"),
     [
-        (Conventions(), ""),
-        (Conventions(row_order="top_first"), "forward image arrives upside down. Change `row_order`"),
-        (Conventions(backward_mirrored=False), "backward image arrives mirrored. Change `backward_mirrored`"),
+        (["upward_scans"], Conventions(), ""),
+        (["unmirrored_backward", "upward_scans"], Conventions(), ""),
+        (["upward_scans", "bottom_first"], Conventions(), "arrives upside down. Change `row_order`"),
+        (["upward_scans"], Conventions(backward_mirrored=False), "Set `backward_mirrored` to True"),
     ],
 )
-def test_orientation_is_compared_with_the_saved_file(bench, conventions, words):
-    b = bench("upward_scans", "zero_fill")
+def test_orientation_is_compared_with_the_saved_file(bench, quirks, conventions, words):
+    b = bench(*quirks, "zero_fill")
     b.instrument.inject("partial_frame", at=0.75)
     b.instrument.start_scan()
     frame = b.instrument.frame()

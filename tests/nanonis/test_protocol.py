@@ -7,7 +7,13 @@ import pytest
 from ophyd_devices.stm import LinkLost
 from ophyd_devices.stm.nanonis import commands
 from ophyd_devices.stm.nanonis.conventions import MILLI, PICO, from_si, unscanned_lines
-from ophyd_devices.stm.nanonis.protocol import Misfit, Refused, body_size, decode_reply, encode_request
+from ophyd_devices.stm.nanonis.protocol import (
+    MalformedReply,
+    Refused,
+    body_size,
+    decode_reply,
+    encode_request,
+)
 from sim_ioc.nanonis import wire
 
 TABLE = [item for item in vars(commands).values() if isinstance(item, commands.Command)]
@@ -110,12 +116,12 @@ def test_fuzzed_replies_give_only_clean_errors_and_no_large_allocation():
                     body = mutate(body, rng)
                 try:
                     outcomes.add(type(decode_reply(command, body)))
-                except (Refused, Misfit) as error:
+                except (Refused, MalformedReply) as error:
                     outcomes.add(type(error))
         peak_bytes = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert outcomes == {list, Refused, Misfit}
+    assert outcomes == {list, Refused, MalformedReply}
     assert peak_bytes < 2_000_000
 
 

@@ -21,6 +21,7 @@ ARGUMENTS = {
     "ZCtrl.SetpntSet": (1.5e-10,),
     "ZCtrl.OnOffSet": (1,),
     "ZCtrl.GainSet": (1e-11, 2e-4, 5e-8),
+    "ZCtrl.TipLiftSet": (1e-10,),
     "ZCtrl.Withdraw": (1, 5000),
     "Scan.FrameSet": (1e-9, -2e-9, 3e-9, 4e-9, 30.0),
     "Scan.BufferSet": ([0, 30], 64, 48),

@@ -15,11 +15,27 @@ __all__ = ["Conventions", "NanonisSTM", "check_nanonis"]
 
 
 class NanonisSTM(STM):
-    """An STM on a Nanonis controller. It has met only simulators: start with docs/first-hour.md.
+    """An STM on a Nanonis controller. It has been run only on simulators: start with docs/first-hour.md.
 
-    `host` may carry its ports, as in "nanonis-pc:6501,6502", which are the default. Stop and withdraw use
-    the second port. One port is enough, but they then wait for the call in progress. `timeout_s` bounds each
-    call. `bias_on`, `backward_mirrored` and `row_order` describe the instrument: see `Conventions`.
+    Parameters
+    ----------
+    host : str
+        The controller's computer, with or without ports, as in "nanonis-pc:6501,6502".
+    ports : int or sequence of int, optional
+        By default 6501 and 6502. Stop and withdraw use the second; with one port they wait for the call
+        in progress.
+    name, limits, **kwargs
+        As for `STM`.
+    bias_on, backward_mirrored, row_order
+        How the instrument is set up: see `Conventions`.
+    timeout_s : float
+        The longest wait for the answer to one call.
+    clock : Clock, optional
+        Replaces the controller's clock, which is the wall clock unless the controller is simulated.
+
+    Examples
+    --------
+    >>> stm = NanonisSTM("nanonis-pc:6501,6502", name="stm", limits=Limits(min_resistance_MOhm=50))
     """
 
     def __init__(
@@ -30,8 +46,8 @@ class NanonisSTM(STM):
         name: str,
         limits: Limits | None = None,
         bias_on: Literal["sample", "tip"] = "sample",
-        backward_mirrored: bool = True,
-        row_order: RowOrder = "as_scanned",
+        backward_mirrored: bool | None = None,
+        row_order: RowOrder = "top_first",
         timeout_s: float = TIMEOUT_S,
         clock: Clock | None = None,
         **kwargs: Any,

@@ -1,4 +1,4 @@
-"""Calls to a controller, over its ports."""
+"""Sends commands to a controller, and chooses the port for each."""
 
 import math
 import re
@@ -11,7 +11,7 @@ from typing import Any
 from ..errors import LinkLost
 from .commands import BIAS_GET, Command
 from .link import Link, Recorder, Unreachable
-from .protocol import Misfit, Refused, decode_reply, encode_request
+from .protocol import MalformedReply, Refused, decode_reply, encode_request
 
 DEFAULT_PORTS = (6501, 6502)
 TIMEOUT_S = 5.0
@@ -63,17 +63,24 @@ class Client:
         route = links * 2 if command.read_only and len(links) == 1 else links
         return self._send(route, command, arguments, takes_s, repeatable=command.read_only)
 
+    def numbers(self, command: Command, *arguments: Any) -> list[float]:
+        """Return the values of a reply that must consist of finite numbers."""
+        values = self.call(command, *arguments)
+        if not all(map(math.isfinite, values)):
+            raise LinkLost(f"{command.name} gives {values}, which makes no sense. Check the controller.")
+        return values
+
     def call_urgently(self, command: Command, *arguments: Any) -> list[Any]:
         """Send a command that is safe to repeat, over a spare port if one works."""
         main, *spares = self.links
         route = sorted([*(spares or [main]), main], key=lambda link: link.port in self.faults)
         return self._send(route, command, arguments, 0.0, repeatable=True)
 
-    def ask(self, command: Command, *arguments: Any, takes_s: float = 0.0) -> list[Any] | None:
-        """Call a command that this release, or its loaded modules, may not offer."""
+    def call_optional(self, command: Command, *arguments: Any, takes_s: float = 0.0) -> list[Any] | None:
+        """Like `call`, but return None if this release, or its loaded modules, do not offer the command."""
         try:
             return self.call(command, *arguments, takes_s=takes_s)
-        except (Refused, Misfit):
+        except (Refused, MalformedReply):
             return None
 
     def probe(self) -> dict[int, float]:

@@ -36,6 +36,9 @@ GAIN_SET = Command("ZCtrl.GainSet", "f32 f32 f32")
 Z_GET = Command("ZCtrl.ZPosGet", returns="f32")
 Z_STATUS_GET = Command("ZCtrl.StatusGet", returns="u16")
 Z_LIMITS_GET = Command("ZCtrl.LimitsGet", returns="f32 f32")  # high, low
+Z_LIMITS_ENABLED_GET = Command("ZCtrl.LimitsEnabledGet", returns="u32")
+TIP_LIFT_GET = Command("ZCtrl.TipLiftGet", returns="f32")  # how far Z retracts when feedback goes off
+TIP_LIFT_SET = Command("ZCtrl.TipLiftSet", "f32")
 CONTROLLERS_GET = Command("ZCtrl.CtrlListGet", returns="str[] i32")  # names, the active one
 WITHDRAW = Command("ZCtrl.Withdraw", "u32 i32")  # wait, time-out in ms
 
@@ -46,7 +49,7 @@ BUFFER_SET = Command("Scan.BufferSet", BUFFER_GET.returns)
 # Speed forward and backward, time per line likewise, which of the two to keep, backward / forward speed.
 SPEED_GET = Command("Scan.SpeedGet", returns="f32 f32 f32 f32 u16 f32")
 SPEED_SET = Command("Scan.SpeedSet", SPEED_GET.returns)
-# Continuous, bouncy, autosave, series name, comment; later the modules to save, and then autopaste.
+# Continuous, bouncy, autosave, series name, comment; from release 14429 also the modules to save.
 PROPS_GET = Command("Scan.PropsGet", returns="u32 u32 u32 str str tail")
 PROPS_SET_SINCE_RELEASE = {
     14573: Command("Scan.PropsSet", "u32 u32 u32 str str str[] u32"),
@@ -54,7 +57,7 @@ PROPS_SET_SINCE_RELEASE = {
     0: Command("Scan.PropsSet", "u32 u32 u32 str str"),
 }
 SCAN_ACTION = Command("Scan.Action", "u16 u32")  # 0 start or 1 stop, 1 for upward
-SCAN_STATUS_GET = Command("Scan.StatusGet", returns="u32")  # from release 14000
+SCAN_STATUS_GET = Command("Scan.StatusGet", returns="u32")
 SCAN_WAIT = Command("Scan.WaitEndOfScan", "i32", "u32 str")  # ms; timed out, saved file
 GRAB = Command("Scan.FrameDataGrab", "u32 u32", "str f32[][] u32")  # channel, forward; name, data, upward
 
@@ -67,6 +70,7 @@ DRIFT_GET = Command("Piezo.DriftCompGet", returns="u32 f32 f32 f32 u32 u32 u32 t
 SAFE_TIP_GET = Command("SafeTip.OnOffGet", returns="u16")
 SAFE_TIP_PROPS_GET = Command("SafeTip.PropsGet", returns="u16 u16 f32")  # recovers, pauses, threshold
 VERSION_GET = Command("Util.VersionGet", returns="str str u32 u32")  # product, version, host, real-time
+SAMPLE_PERIOD_GET = Command("Util.AcqPeriodGet", returns="f32")  # how often signals are published
 SESSION_PATH_GET = Command("Util.SessionPathGet", returns="str")
 
 # Not the vendor's: sent only to a server that calls itself SIMULATOR, whose time may run fast.

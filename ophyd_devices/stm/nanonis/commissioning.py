@@ -1,4 +1,4 @@
-"""The read-only commissioning check: what only a real controller can tell."""
+"""The read-only check of a controller that `autostm check --nanonis` makes."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -15,10 +15,10 @@ from .backend import NanonisBackend
 from .client import Client
 from .commands import Command
 from .conventions import Conventions
-from .essentials import ports_finding
 from .link import Link, Recorder
 from .orientation import SavedFrame, orientation_findings
-from .protocol import Misfit, Refused, decode_reply, printable
+from .preflight import ports_finding
+from .protocol import MalformedReply, Refused, decode_reply, printable
 
 _CALL_S = 2.0
 _NEEDED = (
@@ -31,7 +31,18 @@ _NEEDED = (
     commands.BUFFER_GET,
     commands.SPEED_GET,
     commands.PROPS_GET,
+    commands.SCAN_STATUS_GET,
     commands.SIGNALS_GET,
+)
+_CHANGING = (  # replies that are not remembered
+    commands.BIAS_GET,
+    commands.CURRENT_GET,
+    commands.FEEDBACK_GET,
+    commands.Z_GET,
+    commands.Z_STATUS_GET,
+    commands.GRAB,
+    commands.SIM_CLOCK_GET,
+    commands.SIM_DWELL,
 )
 _OPTIONAL = {  # and what a run does without it
     commands.VERSION_GET: "Layouts are found by trial.",
@@ -39,13 +50,15 @@ _OPTIONAL = {  # and what a run does without it
     commands.Z_LIMITS_GET: "The piezo range stands in.",
     commands.CONTROLLERS_GET: "What the Z controller regulates is unknown.",
     commands.GAIN_GET: "The gain can be neither recorded nor set.",
-    commands.SCAN_STATUS_GET: "A scan started by hand may go unseen.",
+    commands.Z_LIMITS_ENABLED_GET: "The Z limits count if Z lies between them.",
+    commands.TIP_LIFT_GET: "Z may be lifted when feedback goes off.",
+    commands.SAMPLE_PERIOD_GET: "Signals are taken to be published every 20 ms.",
     commands.PIEZO_RANGE_GET: "Only the limits bound the frame.",
     commands.DRIFT_GET: "Drift compensation is not watched.",
 }
 
 
-class _Survey(Client):
+class _ReadOnlyClient(Client):
     """A client that cannot write, and asks each question once, so that a slow link still finishes in time."""
 
     def __init__(self, address: str, timeout_s: float, record: Recorder | None) -> None:
@@ -53,14 +66,11 @@ class _Survey(Client):
         self.deadline = time.monotonic() + timeout_s
         self._bodies: dict[tuple, bytes] = {}
 
-    def ask(self, command: Command, *arguments: Any, takes_s: float = 0.0) -> list[Any] | None:
-        return super().ask(command, *arguments, takes_s=takes_s) if command.read_only else None
-
     def exchange(self, link: Link, command: Command, arguments: Sequence[Any], timeout_s: float) -> bytes:
-        if not command.read_only:
+        if not command.read_only and command != commands.SIM_DWELL:  # which only lets simulated time pass
             raise PermissionError(f"The check changes nothing, so it may not send {command.name}.")
         key = (link.port, command, *arguments)
-        if key not in self._bodies or command in (commands.BIAS_GET, commands.CURRENT_GET, commands.GRAB):
+        if key not in self._bodies or command in _CHANGING:
             self._bodies[key] = super().exchange(link, command, arguments, timeout_s)
         return self._bodies[key]
 
@@ -76,10 +86,37 @@ def check_nanonis(
 ) -> list[Finding]:
     """Inspect the controller at "HOST:PORT[,PORT]", sending only `Get` calls and `Scan.FrameDataGrab`.
 
-    `saved` is the Z trace and retrace of the file of the frame that is in the scan buffer. `record` is given
-    every byte. Raises `LinkLost` if no Nanonis answers, or if all this takes longer than `timeout_s`.
+    Parameters
+    ----------
+    address : str
+        The controller, as for `NanonisSTM`.
+    limits : Limits, optional
+        The limits to check the instrument against.
+    conventions : Conventions, optional
+        How the instrument is set up.
+    saved : (array, array or None), optional
+        Z trace and retrace from the file of the frame that is in the scan buffer, to check orientation.
+    record : callable, optional
+        Called with the port, "sent" or "received", and the bytes of every exchange.
+    timeout_s : float
+        For the whole check.
+
+    Returns
+    -------
+    list of Finding
+        A finding of level "error" means that no run will start.
+
+    Raises
+    ------
+    LinkLost
+        If no Nanonis answers, or time runs out.
+
+    Examples
+    --------
+    >>> for finding in check_nanonis("nanonis-pc:6501,6502"):  # doctest: +SKIP
+    ...     print(finding.level, finding.topic, finding.message)
     """
-    with closing(_Survey(address, timeout_s, record)) as client:
+    with closing(_ReadOnlyClient(address, timeout_s, record)) as client:
         backend, limits = NanonisBackend(client, conventions), limits or Limits()
         findings = [ports_finding(client), _release(backend), *_layouts(client)]
         if any(finding.level == "error" for finding in findings):
@@ -89,10 +126,10 @@ def check_nanonis(
             findings += [_signs(backend), _travel(backend, limits), _options(client), *_data_folder(client)]
             findings += [_refusal(client), *orientation_findings(backend, saved)]
         except STMError as error:
-            if isinstance(error, LinkLost) and not isinstance(error, Misfit):
+            if isinstance(error, LinkLost) and not isinstance(error, MalformedReply):
                 raise
             findings.append(Finding("error", "scan", str(error)))
-        return list(dict.fromkeys([*findings, _second_visit(client)]))
+        return list(dict.fromkeys([*findings, _reconnection(client)]))
 
 
 def _release(backend: NanonisBackend) -> Finding:
@@ -107,7 +144,7 @@ def _layouts(client: Client) -> Iterator[Finding]:
         try:
             client.call(command)
             fitting += 1
-        except (Refused, Misfit) as error:
+        except (Refused, MalformedReply) as error:
             if command in _NEEDED:
                 unusable.append(error)
             else:
@@ -143,7 +180,7 @@ def _travel(backend: NanonisBackend, limits: Limits) -> Finding:
 
 def _options(client: Client) -> Finding:
     continuous, bouncy, autosave = client.call(commands.PROPS_GET)[:3]
-    drift = client.ask(commands.DRIFT_GET) or [False]
+    drift = client.call_optional(commands.DRIFT_GET) or [False]
     flags = {"Continuous scan": continuous, "bouncy scan": bouncy, "drift compensation": drift[0]}
     message = ", ".join(f"{name} is {'on' if flag else 'off'}" for name, flag in flags.items())
     message += ". A run switches the first two off, and back on." if continuous or bouncy else "."
@@ -153,7 +190,7 @@ def _options(client: Client) -> Finding:
 
 
 def _data_folder(client: Client) -> Iterator[Finding]:
-    if (reply := client.ask(commands.SESSION_PATH_GET)) and (folder := printable(reply[0])):
+    if (reply := client.call_optional(commands.SESSION_PATH_GET)) and (folder := printable(reply[0])):
         try:
             visible = Path(folder).is_dir()
         except OSError:
@@ -170,17 +207,17 @@ def _refusal(client: Client) -> Finding:
         client.call(commands.GRAB, absent, 1)
     except Refused as refusal:
         return Finding("ok", "refusals", f"They are understood, as this one provoked on purpose: {refusal}")
-    except Misfit as misfit:
-        return Finding("warning", "refusals", f"They will be taken for link faults. {misfit}")
+    except MalformedReply as error:
+        return Finding("warning", "refusals", f"They will be taken for link faults. {error}")
     return Finding("warning", "refusals", f"A grab of channel {absent}, which is not recorded, was accepted.")
 
 
-def _second_visit(client: Client) -> Finding:
+def _reconnection(client: Client) -> Finding:
     link = client.links[0]
     link.close()
     try:
         decode_reply(commands.BIAS_GET, client.exchange(link, commands.BIAS_GET, (), _CALL_S))
     except STMError as error:
         message = f"Port {link.port} failed after a close ({error}), so a run may not survive a link fault."
-        return Finding("warning", "second visit", message)
-    return Finding("ok", "second visit", f"Port {link.port} answers again after a close.")
+        return Finding("warning", "reconnection", message)
+    return Finding("ok", "reconnection", f"Port {link.port} answers again after a close.")

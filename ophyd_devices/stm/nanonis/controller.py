@@ -1,4 +1,4 @@
-"""What stays fixed while a controller runs: its release, its channels and its clock."""
+"""A controller's release, channels, sample period and clock."""
 
 import math
 import time
@@ -10,7 +10,8 @@ from . import commands
 from .client import Client
 from .protocol import printable
 
-Z_NAME, CURRENT_NAME = "Z (m)", "Current (A)"
+Z_NAME, CURRENT_NAME, BIAS_NAME = "Z (m)", "Current (A)", "Bias (V)"
+_USUAL_SAMPLE_PERIOD_S = 0.02
 _SIGNAL_INDEXES_SINCE = 11798
 _SIMULATING_S = 60.0  # a dwell may have to compute a whole frame
 
@@ -41,9 +42,9 @@ class Controller:
     def __init__(self, client: Client) -> None:
         self.client = client
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         """Ask again from now on: between runs the software may be restarted or set up anew."""
-        for name in ("_version", "signal_names", "channels"):
+        for name in ("_version", "signal_names", "channels", "sample_period_s"):
             vars(self).pop(name, None)
 
     @property
@@ -58,7 +59,7 @@ class Controller:
 
     @cached_property
     def _version(self) -> list | None:
-        return self.client.ask(commands.VERSION_GET)
+        return self.client.call_optional(commands.VERSION_GET)
 
     @cached_property
     def signal_names(self) -> list[str]:
@@ -71,6 +72,18 @@ class Controller:
         return Channels(
             z=self._channel(Z_NAME, slots), current=self._channel(CURRENT_NAME, slots), in_slots=bool(slots)
         )
+
+    @cached_property
+    def sample_period_s(self) -> float:
+        """How often Z and the current are published. All reads within one period give the same sample."""
+        reply = self.client.call_optional(commands.SAMPLE_PERIOD_GET)
+        return reply[0] if reply and 0 <= reply[0] < math.inf else _USUAL_SAMPLE_PERIOD_S
+
+    def signal_range(self, name: str) -> tuple[float, float] | None:
+        """Read the lowest and highest value of a signal, which a change of gain or range alters."""
+        signal = self.signal(name)
+        ends = None if signal is None else self.client.call_optional(commands.SIGNAL_RANGE_GET, signal)
+        return (min(ends), max(ends)) if ends and min(ends) < max(ends) else None
 
     def signal(self, name: str) -> int | None:
         """Return the index of the first signal of that name."""
@@ -86,14 +99,14 @@ class Controller:
 
     def _slots_in_use(self) -> list[int]:
         """Return the signal in each slot, or nothing if the buffer holds signal indexes."""
-        _, slots = self.client.ask(commands.SLOTS_GET) or (None, [])
+        _, slots = self.client.call_optional(commands.SLOTS_GET) or (None, [])
         if not slots:
             return []
         # The name on a grabbed frame is evidence, whereas the release number rests on one source.
         for number in self.client.call(commands.BUFFER_GET)[0]:
             if not 0 <= number < len(slots):
                 return []
-            if slots[number] != number and (grabbed := self.client.ask(commands.GRAB, number, 1)):
+            if slots[number] != number and (grabbed := self.client.call_optional(commands.GRAB, number, 1)):
                 return [] if self.signal(grabbed[0]) == number else slots
         return slots if (self.release or 0) < _SIGNAL_INDEXES_SINCE else []
 

@@ -1,4 +1,4 @@
-"""From the controller's units, signs and row order to ours."""
+"""Converts the controller's units, signs and row order to the device's."""
 
 from dataclasses import dataclass
 from decimal import Decimal
@@ -15,15 +15,34 @@ _PACKET_PIXELS = 16  # the scan buffer fills this many at a time
 
 @dataclass(frozen=True, kw_only=True)
 class Conventions:
-    """What the protocol leaves open, and the operator confirms once (see docs/first-hour.md)."""
+    """How one instrument is set up, where the protocol does not say.
 
-    bias_on: Literal["sample", "tip"] = "sample"  # the electrode that the controller's bias is wired to
-    backward_mirrored: bool = True  # backward lines arrive right to left
-    row_order: RowOrder = "as_scanned"  # which puts the bottom line of an upward frame first
+    Parameters
+    ----------
+    bias_on : {"sample", "tip"}
+        The electrode that the controller's bias is wired to.
+    backward_mirrored : bool or None
+        Whether backward lines arrive right to left. None decides it from the data.
+    row_order : {"top_first", "as_scanned", "bottom_first"}
+        Which line of a frame arrives first. With "as_scanned" it is the bottom line of an upward frame.
+
+    Examples
+    --------
+    >>> Conventions(bias_on="tip").bias_sign
+    -1
+    """
+
+    bias_on: Literal["sample", "tip"] = "sample"
+    backward_mirrored: bool | None = None
+    row_order: RowOrder = "top_first"
 
     def __post_init__(self) -> None:
         if self.bias_on not in ("sample", "tip"):
             raise ValueError(f'bias_on must be "sample" or "tip", not {self.bias_on!r}.')
+        if self.backward_mirrored not in (None, True, False):
+            raise ValueError(
+                f"backward_mirrored must be True, False or None, not {self.backward_mirrored!r}."
+            )
         if self.row_order not in get_args(RowOrder):
             raise ValueError(f"row_order must be one of {get_args(RowOrder)}, not {self.row_order!r}.")
 
@@ -32,13 +51,10 @@ class Conventions:
         """The factor between the controller's bias and the sample's."""
         return 1 if self.bias_on == "sample" else -1
 
-    def orient(self, data: NDArray[np.float32], *, forward: bool, upward: bool) -> NDArray[np.float32]:
-        """Return a grabbed frame with row 0 at the top and column 0 on the left."""
-        row_step = (
-            -1 if self.row_order == "bottom_first" or (upward and self.row_order == "as_scanned") else 1
-        )
-        column_step = -1 if not forward and self.backward_mirrored else 1
-        return data[::row_step, ::column_step]
+    def top_first(self, data: NDArray[np.float32], *, upward: bool) -> NDArray[np.float32]:
+        """Return a grabbed frame with row 0 at the top."""
+        bottom_first = self.row_order == "bottom_first" or (upward and self.row_order == "as_scanned")
+        return data[::-1] if bottom_first else data
 
 
 def from_si(value: float, prefix: int) -> float:

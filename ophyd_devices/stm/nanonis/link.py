@@ -40,7 +40,7 @@ class Link:
             raise Unreachable(f"it was busy with another request for {timeout_s:.2g} s")
         try:
             connection = self._connect(deadline)
-            self._note("sent", request)
+            self._record_bytes("sent", request)
             connection.settimeout(remaining_s(deadline))
             connection.sendall(request)
             header = self._receive(connection, HEADER_BYTES, deadline)
@@ -60,7 +60,7 @@ class Link:
             self._drop()
 
     def _connect(self, deadline: float) -> socket.socket:
-        if self._socket is not None and not _is_quiet(self._socket):
+        if self._socket is not None and not _is_open_and_empty(self._socket):
             self._drop()
         if self._socket is None:
             try:
@@ -79,15 +79,15 @@ class Link:
                     raise ConnectionError
                 received += chunk
         finally:
-            self._note("received", bytes(received))
+            self._record_bytes("received", bytes(received))
         return bytes(received)
 
-    def _note(self, direction: str, data: bytes) -> None:
+    def _record_bytes(self, direction: str, data: bytes) -> None:
         if self._record and data:
             self._record(self.port, direction, data)
 
     def _drop(self) -> None:
-        """Close politely: unread bytes would make the close a reset, which can wedge a Nanonis port."""
+        """Drain and close: unread bytes would make the close a reset, which can block a Nanonis port."""
         connection, self._socket = self._socket, None
         if connection is None:
             return
@@ -100,7 +100,7 @@ class Link:
                     return
 
 
-def _is_quiet(connection: socket.socket) -> bool:
+def _is_open_and_empty(connection: socket.socket) -> bool:
     """Whether an idle connection is still open and holds no stray bytes. A write gets no second try."""
     connection.setblocking(False)
     try:

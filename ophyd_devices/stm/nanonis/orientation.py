@@ -1,6 +1,7 @@
-"""Which way round the scan buffer arrives, judged from the frame that is in it."""
+"""Checks the orientation of the frame in the scan buffer, by itself or against its saved file."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,18 +10,24 @@ from ..backend import Finding
 from . import commands
 from .backend import NanonisBackend
 from .conventions import unscanned_lines
+from .mirroring import MirrorDetector
+from .protocol import Refused
 
 SavedFrame = tuple[NDArray, NDArray | None]  # Z trace and retrace of a file, row 0 at the top
 
 _SAME_DATA = 0.999  # correlation of a grab with its own file
-_CLEARLY_BETTER = 0.3  # by which the mirrored retrace must correlate better, to count as evidence
-_TURNS = {(1, 1): "", (-1, 1): "upside down", (1, -1): "mirrored", (-1, -1): "upside down and mirrored"}
+_TURNS = {
+    (1, 1): "unmirrored",
+    (-1, 1): "upside down",
+    (1, -1): "mirrored",
+    (-1, -1): "upside down and mirrored",
+}
 
 
 def orientation_findings(backend: NanonisBackend, saved: SavedFrame | None) -> Iterator[Finding]:
     """Describe the frame in the buffer, and compare it with the file that the controller saved of it."""
     channel = backend.controller.channels.z
-    reply = backend.client.ask(commands.GRAB, channel.number, 1)
+    reply = backend.client.call_optional(commands.GRAB, channel.number, 1)
     if reply is None or unscanned_lines(reply[1]).all():
         message = "The scan buffer holds no Z frame. Record Z, scan something asymmetric, and check again."
         yield Finding("error" if saved else "warning", "orientation", message)
@@ -30,36 +37,49 @@ def orientation_findings(backend: NanonisBackend, saved: SavedFrame | None) -> I
     fill = "NaN" if np.isnan(data).any() else "zeros"
     extent = f"{missing.sum()} unscanned lines of {fill}" if missing.any() else "no unscanned lines"
     yield Finding("ok", "buffer", f"It holds {'an upward' if upward else 'a downward'} frame with {extent}.")
-    trace, retrace = (_scanned(backend.frames.grab(channel, forward=forward)) for forward in (True, False))
+    trace, retrace = (_scanned(backend.acquisition.grab(channel, forward=way)) for way in (True, False))
+    stated, measured = backend.conventions.backward_mirrored, _measure_mirroring(backend)
     if saved is None:
-        yield _compare_directions(trace, retrace)
+        yield _mirroring_finding(stated, measured)
         return
-    for name, grabbed, stored in zip(("forward", "backward"), (trace, retrace), saved, strict=True):
-        if stored is not None:
-            yield _compare_with_file(name, grabbed, stored)
+    yield _compare_with_file("forward", trace, saved[0], mirrored=False)
+    if saved[1] is not None:
+        yield _compare_with_file("backward", retrace, saved[1], measured if stated is None else stated)
 
 
-def _compare_directions(trace: NDArray, retrace: NDArray) -> Finding:
-    straight, mirrored = _correlation(trace, retrace), _correlation(trace, retrace[:, ::-1])
-    message = f"Trace and retrace correlate by {straight:.2f}, and by {mirrored:.2f} with one mirrored."
-    if mirrored > max(straight, 0) + _CLEARLY_BETTER:
-        return Finding("warning", "orientation", f"{message} Check `backward_mirrored` against a saved file.")
-    return Finding("ok", "orientation", f"{message} A saved file settles it: use --sxm.")
+def _measure_mirroring(backend: NanonisBackend) -> bool | None:
+    detector = MirrorDetector()
+    with suppress(Refused):  # the operator's scan may not record the current
+        detector.is_mirrored(backend.acquisition.buffer_images())
+    return detector.measured
 
 
-def _compare_with_file(name: str, grabbed: NDArray, stored: NDArray) -> Finding:
+def _mirroring_finding(stated: bool | None, measured: bool | None) -> Finding:
+    if measured is None:
+        message = "This frame does not show whether backward lines are mirrored."
+        return Finding("ok", "orientation", f"{message} A run examines its own frames; --sxm settles it now.")
+    message = f"Backward lines arrive {'mirrored' if measured else 'unmirrored'}."
+    if stated in (None, measured):
+        return Finding("ok", "orientation", message)
+    return Finding("warning", "orientation", f"{message} Leave `backward_mirrored` out.")
+
+
+def _compare_with_file(name: str, grabbed: NDArray, stored: NDArray, mirrored: bool | None) -> Finding:
+    """Compare a grab with its file. `mirrored` is what a run would take it to be; None if undecided."""
     scores = {turn: _correlation(grabbed[:: turn[0], :: turn[1]], stored) for turn in _TURNS}
-    best = max(scores, key=lambda turn: scores[turn])
+    row_step, column_step = best = max(scores, key=lambda turn: scores[turn])
     if scores[best] < _SAME_DATA:
         message = (
             f"The file's {name} image is not the one in the scan buffer. Give the file of the last scan."
         )
         return Finding("error", "orientation", message)
-    if not _TURNS[best]:
-        return Finding("ok", "orientation", f"The {name} image matches the file.")
-    options = " and ".join(["`row_order`"] * (best[0] < 0) + ["`backward_mirrored`"] * (best[1] < 0))
-    cure = "Report this." if name == "forward" and best[1] < 0 else f"Change {options}."
-    return Finding("error", "orientation", f"The {name} image arrives {_TURNS[best]}. {cure}")
+    message = f"The {name} image arrives {_TURNS[best]}"
+    cures = ["Change `row_order`."] if row_step < 0 else []
+    if mirrored not in (None, column_step < 0):
+        cures += ["Report this." if name == "forward" else f"Set `backward_mirrored` to {column_step < 0}."]
+    if cures:
+        return Finding("error", "orientation", " ".join([f"{message}.", *cures]))
+    return Finding("ok", "orientation", f"{message}, and matches the file.")
 
 
 def _scanned(z_m: NDArray) -> NDArray:

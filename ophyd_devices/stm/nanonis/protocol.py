@@ -1,5 +1,6 @@
-"""Requests to bytes and replies to values, without any I/O. Everything is big-endian and unaligned."""
+"""Encodes requests and decodes replies, without any I/O. Everything is big-endian and unaligned."""
 
+import re
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -17,18 +18,19 @@ _HEADER = struct.Struct(">32siH2x")  # name, size of the body, reply wanted
 _NUMBERS = {"u16": ">H", "u32": ">I", "i32": ">i", "f32": ">f", "f64": ">d"}
 _ENCODING = "latin-1"  # the manual names none; this one hands the operator's text back byte for byte
 _MAX_ERROR_BYTES = 4096
+_CLOSED_MODULE = re.compile("NeedModule|Cannot access the|Module not available", re.IGNORECASE)
 
 
 class Refused(WriteRefused):
     """The controller answered with an error."""
 
     def __init__(self, command: Command, words: str) -> None:
-        cure = " Open that module in the Nanonis software." if "NeedModule" in words else ""
+        cure = " Open that module in the Nanonis software." if _CLOSED_MODULE.search(words) else ""
         words = printable(words).rstrip(".") or "no reason given"
         super().__init__(f'The controller refused {command.name}: "{words}".{cure}')
 
 
-class Misfit(LinkLost):
+class MalformedReply(LinkLost):
     """A whole reply arrived, but it does not have the layout of its command."""
 
 
@@ -55,7 +57,7 @@ def body_size(command: Command, header: bytes) -> int:
 
 
 def decode_reply(command: Command, body: bytes) -> list[Any]:
-    """Return the values in a reply's body, or raise `Refused` or `Misfit`."""
+    """Return the values in a reply's body, or raise `Refused` or `MalformedReply`."""
     # A refusal may be the trailer alone. That is tried first, or its status could pass for a value.
     bare = _trailer(body, 0)
     if bare and bare[0] == 1 and bare[1]:
@@ -64,20 +66,20 @@ def decode_reply(command: Command, body: bytes) -> list[Any]:
     try:
         values = [reader.read(kind) for kind in command.returns.split()]
         trailer = _trailer(body, reader.offset)
-    except Misfit:
+    except MalformedReply:
         trailer = None
     if trailer and not trailer[0]:
         return values
     if refusal := trailer or (bare if bare and bare[0] else None):
         raise Refused(command, refusal[1])
-    raise Misfit(
+    raise MalformedReply(
         f"The controller's {len(body)}-byte answer to {command.name} does not have the layout "
         f"'{command.returns}'. Please report this, with the exchange that `autostm check` saves."
     )
 
 
 class Reader:
-    """Takes values off a body. No count is believed beyond the bytes that are there."""
+    """Reads values from a reply's body, checking every count against the bytes that remain."""
 
     def __init__(self, body: bytes) -> None:
         self._body = body
@@ -103,12 +105,12 @@ class Reader:
 
     def _count(self) -> int:
         if (count := self.read("i32")) < 0:
-            raise Misfit("A count is negative.")
+            raise MalformedReply("A count is negative.")
         return count
 
     def _take(self, size: int) -> memoryview:
         if not 0 <= size <= len(self._body) - self.offset:
-            raise Misfit("The reply ends too soon.")
+            raise MalformedReply("The reply ends too soon.")
         self.offset += size
         return memoryview(self._body)[self.offset - size : self.offset]
 

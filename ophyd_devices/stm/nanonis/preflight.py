@@ -1,36 +1,31 @@
 """The read-only checks that every run on a Nanonis makes before it moves."""
 
 import re
-import time
-
-import numpy as np
 
 from ..backend import Finding
 from ..errors import LinkLost, STMError
 from . import commands
+from .acquisition import saturated_axes
 from .client import Client
 from .controller import Controller
-from .frames import Frames, saturated_axes
+from .options import require_single_frames_possible
 from .protocol import printable
 
 _NAMES_CURRENT = re.compile(r"curr|tunnel|\bstm\b|\b(log|abs)\W*it?\b", re.IGNORECASE)
 _NAMES_MAGNITUDE = re.compile("log|abs", re.IGNORECASE)
 _MOST_SETPOINT_A = 1e-5  # far above any tunneling current, and far below a frequency shift in Hz
-_WATCH_BUFFER_S = 2.0
 
 
-def essential_findings(controller: Controller, frames: Frames) -> list[Finding]:
-    """Check what only a Nanonis can get wrong."""
+def preflight_findings(controller: Controller) -> list[Finding]:
+    """Check the Z controller, safe tip, drift compensation and the scan module."""
     client = controller.client
     findings = [regulated_signal(client), _safe_tip(client)]
-    if axes := saturated_axes(client.ask(commands.DRIFT_GET)):
+    if axes := saturated_axes(client.call_optional(commands.DRIFT_GET)):
         message = f"It has saturated in {axes} and stopped there. Switch it off and on again."
         findings.append(Finding("warning", "drift compensation", message))
     try:
-        client.call(commands.PROPS_GET)
+        require_single_frames_possible(controller)
         channels = controller.channels
-        if client.ask(commands.SCAN_STATUS_GET) is None:
-            findings.append(_watch_buffer(frames))
     except LinkLost:
         raise
     except STMError as error:
@@ -57,7 +52,7 @@ def ports_finding(client: Client) -> Finding:
 
 def regulated_signal(client: Client) -> Finding:
     """Check that the setpoint is a current. The protocol tells only the active Z controller's name."""
-    names, active = client.ask(commands.CONTROLLERS_GET) or ([], 0)
+    names, active = client.call_optional(commands.CONTROLLERS_GET) or ([], 0)
     (setpoint,) = client.call(commands.SETPOINT_GET)
     name = printable(names[active]) if 0 <= active < len(names) else ""
     if name and not _NAMES_CURRENT.search(name):
@@ -81,7 +76,10 @@ def regulated_signal(client: Client) -> Finding:
 
 
 def _safe_tip(client: Client) -> Finding:
-    armed, props = client.ask(commands.SAFE_TIP_GET), client.ask(commands.SAFE_TIP_PROPS_GET)
+    armed, props = (
+        client.call_optional(commands.SAFE_TIP_GET),
+        client.call_optional(commands.SAFE_TIP_PROPS_GET),
+    )
     if not armed or not armed[0]:
         state = "It is off" if armed else "Its module does not answer"
         return Finding(
@@ -91,16 +89,3 @@ def _safe_tip(client: Client) -> Finding:
         message = "It recovers by itself, so a trip between two polls goes unseen. Switch auto recovery off."
         return Finding("warning", "safe tip", message)
     return Finding("ok", "safe tip", f"Armed, with a threshold of {props[2]:g}." if props else "Armed.")
-
-
-def _watch_buffer(frames: Frames) -> Finding:
-    """Look for someone else's scan on a release that has no `Scan.StatusGet`."""
-    before = frames.peek()
-    time.sleep(min(max(1.2 * frames.line_time_s(), 0.0), _WATCH_BUFFER_S))
-    if not np.array_equal(before, frames.peek(), equal_nan=True):
-        return Finding("error", "scan", "Someone is scanning. Stop that scan, or wait for its end.")
-    if frames.running():
-        message = "This release cannot always tell a stopped frame from a running one: let one frame finish."
-        return Finding("error", "scan", message)
-    message = "This release does not tell whether a scan runs. Confirm that none does."
-    return Finding("warning", "scan", message)
