@@ -39,7 +39,7 @@ QUIRKS = {
 _RELEASES = {"slots": 10000, "release_13000": 13000, "release_14200": 14200, "release_14500": 14500}
 _LATEST_RELEASE = 14718
 # A run must refuse these, or be told of them, so a random controller has none.
-_NEED_AN_OPERATOR = ("frequency_feedback", "tip_bias", "small_bias_range")
+_NEED_AN_OPERATOR = ("frequency_feedback", "tip_bias", "small_bias_range", "bottom_first")
 
 
 def random_quirks(seed: int) -> list[str]:

@@ -126,6 +126,8 @@ class Scan(Module):
     def _set_props(
         self, continuous: int, bouncy: int, save: int, series: str, comment: str, *more: Any
     ) -> None:
+        self._lag = 0
+        self._running()  # a frame that has ended did so under the old properties
         self._continuous = continuous == 1 if continuous else self._continuous
         self._bouncy = bouncy == 1 if bouncy else self._bouncy
         self._autosave = save - 1 if save else self._autosave

@@ -107,6 +107,14 @@ def test_a_slow_withdrawal_is_reported_only_when_it_is_over(bench):
     assert b.instrument.microscope.withdrawn
 
 
+def test_a_withdrawal_by_hand_is_seen_where_the_z_range_is_unknown(bench):
+    b = bench("stale_z_limits", "missing_modules")
+    backend = b.stm().backend
+    assert backend.state().tip == "ok"
+    b.instrument.withdraw()
+    assert backend.state().tip == "withdrawn"
+
+
 def test_a_withdrawal_that_never_ends_is_not_confirmed(bench):
     b = bench()
     b.overrides["ZCtrl.StatusGet"] = reply("H", 6)

@@ -16,6 +16,7 @@ _NO_WAIT, _WAIT, _ABSOLUTE = 0, 1, 2
 _WITHDRAW_MS = 5000
 _POLL_S, _PATIENCE_S = 0.02, 15.0  # while feedback switches off, a pulse ends or the tip withdraws
 _AT_TOP = 0.01  # of the Z range
+_WITHDRAWN_PM = 20e3  # where that range is unknown: a rise that is far more than a tip lift
 _SATURATED = 0.98  # of the preamplifier's range
 _LONGEST_SPIKE_S = 0.06  # three periods at the usual rate
 
@@ -29,6 +30,8 @@ class Junction:
         self._ranges: Ranges | None = None
         self._regulates_current = self._withdrew = self._feedback_was_on = False
         self._written_s = self._current_read_s = -math.inf
+        self._passed_s = -math.inf  # a time known to be over, which saves asking the clock again
+        self._tunneling_z_pm = math.inf  # when feedback was last seen on
         self._tip_lift_m: float | None = None  # the operator's, while it is set to 0
 
     def state(self, scanning: bool) -> State:
@@ -40,7 +43,7 @@ class Junction:
         if (status := self._z_status()) == _WITHDRAWING:
             # Reported as "withdrawn" it would pass for safe, and as "ok" feedback could be switched back on.
             self._wait_for(lambda: self._z_status() != _WITHDRAWING, "The tip is still withdrawing")
-            self._written_s = self._clock.now_s()
+            self._written_s = self._now_if_sampled_s()
             return self.state(scanning)
         feedback = bool(switched_on) and status != _HOLD
         return State(
@@ -145,10 +148,12 @@ class Junction:
         if status == _SAFE_TIP and not self._withdrew:
             return "crashed"
         if feedback:  # the protocol reports no crash, but a current that feedback cannot lower means one
+            self._tunneling_z_pm = z_pm
             return "crashed" if self._is_saturated(self._current_without_spikes_pA()) else "ok"
         span_pm = ranges.z_high_pm - ranges.z_low_pm
-        at_top = z_pm >= ranges.z_high_pm - _AT_TOP * span_pm if math.isfinite(span_pm) else self._withdrew
-        return "withdrawn" if at_top else "ok"
+        if math.isfinite(span_pm):
+            return "withdrawn" if z_pm >= ranges.z_high_pm - _AT_TOP * span_pm else "ok"
+        return "withdrawn" if self._withdrew or z_pm - self._tunneling_z_pm > _WITHDRAWN_PM else "ok"
 
     def _current_without_spikes_pA(self) -> float:
         """Read the current, and return a saturated value only if it lasts over separate samples."""
@@ -206,8 +211,10 @@ class Junction:
         return self._clock.now_s() if self._sample_gap_s else -math.inf
 
     def _sleep_until(self, time_s: float) -> None:
-        if math.isfinite(time_s) and (left_s := time_s - self._clock.now_s()) > 0:
-            self._clock.sleep(min(left_s, 2 * self._sample_gap_s))
+        if time_s > self._passed_s:
+            if (left_s := time_s - self._clock.now_s()) > 0:
+                self._clock.sleep(min(left_s, 2 * self._sample_gap_s))
+            self._passed_s = time_s
 
     def _wait_for(self, is_done: Callable[[], bool], complaint: str) -> None:
         for _ in range(round(_PATIENCE_S / _POLL_S)):

@@ -1,5 +1,6 @@
 """One TCP port of the controller: one request at a time, each under one deadline."""
 
+import selectors
 import socket
 import threading
 import time
@@ -13,7 +14,7 @@ from .protocol import HEADER_BYTES, body_size
 
 Recorder = Callable[[int, str, bytes], None]  # port, "sent" or "received", the bytes
 
-_CHUNK_BYTES = 1 << 18
+_CHUNK_BYTES = 1 << 16
 _DRAIN_S = 0.1
 
 
@@ -31,6 +32,8 @@ class Link:
         self.host, self.port = host, port
         self._record = record
         self._socket: socket.socket | None = None
+        # Non-blocking with a selector: socket time-outs would take three times as many system calls.
+        self._selector: selectors.BaseSelector
         self._lock = threading.Lock()
 
     def exchange(self, command: Command, request: bytes, timeout_s: float) -> bytes:
@@ -41,10 +44,8 @@ class Link:
         try:
             connection = self._connect(deadline)
             self._record_bytes("sent", request)
-            connection.settimeout(remaining_s(deadline))
             connection.sendall(request)
-            header = self._receive(connection, HEADER_BYTES, deadline)
-            return self._receive(connection, body_size(command, header), deadline)
+            return self._receive(connection, command, deadline)
         except BaseException as error:  # Ctrl-C, too, leaves a reply on its way
             self._drop()
             if isinstance(error, TimeoutError):
@@ -60,37 +61,48 @@ class Link:
             self._drop()
 
     def _connect(self, deadline: float) -> socket.socket:
-        if self._socket is not None and not _is_open_and_empty(self._socket):
+        # An idle connection that is readable has been closed, or holds stray bytes.
+        if self._socket is not None and self._selector.select(0):
             self._drop()
         if self._socket is None:
             try:
-                self._socket = socket.create_connection((self.host, self.port), remaining_s(deadline))
+                connection = socket.create_connection((self.host, self.port), remaining_s(deadline))
             except OSError as error:
                 raise Unreachable(f"cannot connect ({error.strerror or error})") from None
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._socket, self._selector = connection, selectors.DefaultSelector()
+            self._selector.register(connection, selectors.EVENT_READ)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.setblocking(False)
         return self._socket
 
-    def _receive(self, connection: socket.socket, size: int, deadline: float) -> bytes:
+    def _receive(self, connection: socket.socket, command: Command, deadline: float) -> bytes:
         received = bytearray()  # grows with what arrives, not with what the header claims
+        size = HEADER_BYTES
         try:
             while len(received) < size:
-                connection.settimeout(remaining_s(deadline))
-                if not (chunk := connection.recv(min(size - len(received), _CHUNK_BYTES))):
+                if not self._selector.select(remaining_s(deadline)):
+                    raise TimeoutError
+                if not (chunk := connection.recv(_CHUNK_BYTES)):
                     raise ConnectionError
                 received += chunk
+                if len(received) >= HEADER_BYTES:
+                    size = HEADER_BYTES + body_size(command, bytes(received[:HEADER_BYTES]))
         finally:
-            self._record_bytes("received", bytes(received))
-        return bytes(received)
+            self._record_bytes("received", received)
+        if len(received) > size:
+            self._drop()
+        return bytes(received[HEADER_BYTES:size])
 
-    def _record_bytes(self, direction: str, data: bytes) -> None:
+    def _record_bytes(self, direction: str, data: bytes | bytearray) -> None:
         if self._record and data:
-            self._record(self.port, direction, data)
+            self._record(self.port, direction, bytes(data))
 
     def _drop(self) -> None:
         """Drain and close: unread bytes would make the close a reset, which can block a Nanonis port."""
         connection, self._socket = self._socket, None
         if connection is None:
             return
+        self._selector.close()
         deadline = time.monotonic() + _DRAIN_S
         with connection, suppress(OSError):
             connection.shutdown(socket.SHUT_WR)
@@ -98,13 +110,3 @@ class Link:
                 connection.settimeout(remaining_s(deadline))
                 if not connection.recv(_CHUNK_BYTES):
                     return
-
-
-def _is_open_and_empty(connection: socket.socket) -> bool:
-    """Whether an idle connection is still open and holds no stray bytes. A write gets no second try."""
-    connection.setblocking(False)
-    try:
-        connection.recv(1, socket.MSG_PEEK)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False

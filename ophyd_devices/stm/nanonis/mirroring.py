@@ -83,7 +83,9 @@ class MirrorDetector:
             self._feedback_votes += 1 if strongest > 0 else -1
             self._weak_agreements.clear()
         if not self._feedback_votes:
-            self._surface_votes += _surface_vote(z, retrace)
+            vote = _surface_vote(z, retrace)
+            if vote * self._pooled_agreement() > -_LIKELY_LEAD:  # not against the feedback's weak evidence
+                self._surface_votes += vote
 
 
 def _lead(z: NDArray, current: NDArray) -> float:
@@ -92,7 +94,8 @@ def _lead(z: NDArray, current: NDArray) -> float:
     Feedback moves Z in answer to the current, whether the cause is the surface, hum or noise. So the sign
     gives the direction of time, and is the same forward and backward only if backward lines are mirrored.
     """
-    by_line = np.sum((z[:, 2:] - z[:, :-2]) * current[:, 1:-1], axis=1)
+    slope = z[:, 2:] - z[:, :-2]
+    by_line = np.sum((slope - slope.mean(axis=1, keepdims=True)) * current[:, 1:-1], axis=1)
     return float(by_line.mean() / _standard_error(by_line))
 
 
