@@ -18,14 +18,14 @@ from harness.scenes import (
     settings_grid,
     shortened,
 )
-from sim_ioc.physics import LATTICE_SAMPLES, Frame, Microscope, true_peaks_per_nm
+from sim_ioc.physics import LATTICE_SAMPLES, Microscope, SimulatedFrame, true_peaks_per_nm
 
 from .scoring_real import real
 
 FIRST_SEED = 10_000  # clear of the seeds on which the finder's constants were chosen
 
 
-def _measured(scope: Microscope, frame: Frame) -> Quality:
+def _measured(scope: Microscope, frame: SimulatedFrame) -> Quality:
     """As in a tuning run, once an earlier scan has shown the lattice."""
     expected = Lattice(true_peaks_per_nm(scope, frame))
     return assess(frame.z_pm, frame.size_nm, frame.retrace_pm, expected=expected)
@@ -85,7 +85,7 @@ def accuracy() -> None:
         print(f"| {name} | {len(rows)} | {ours:.2f} | {published:.2f} |")
 
 
-def _kinds(scope: Microscope, frame: Frame) -> set[str]:
+def _kinds(scope: Microscope, frame: SimulatedFrame) -> set[str]:
     return {finding.kind for finding in _measured(scope, frame).findings}
 
 

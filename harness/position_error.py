@@ -4,10 +4,10 @@ import numpy as np
 from scipy.ndimage import gaussian_filter, maximum_filter
 from scipy.spatial import KDTree
 
-from sim_ioc.physics import Frame, Microscope, true_atoms_px
+from sim_ioc.physics import Microscope, SimulatedFrame, true_atoms_px
 
 
-def position_error(scope: Microscope, frame: Frame) -> float:
+def position_error(scope: Microscope, frame: SimulatedFrame) -> float:
     """RMS distance, in spacings, between the true atoms and the maxima of the smoothed trace.
 
     This finder shares nothing with the score. The common shift, which is feedback lag, is forgiven.

@@ -7,7 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bluesky_autostm.optimization import short_scan
-from sim_ioc.physics import LATTICE_SAMPLES, Environment, Frame, Microscope, Raster, Sample, make_sample
+from sim_ioc.physics import (
+    LATTICE_SAMPLES,
+    Environment,
+    Microscope,
+    Raster,
+    Sample,
+    SimulatedFrame,
+    make_sample,
+)
 from sim_ioc.physics.crystal import Crystal
 from sim_ioc.physics.surface import Mark, Terraces
 
@@ -61,7 +69,7 @@ def settings_grid(sample: Sample, count: int) -> list[tuple[float, float]]:
     ]
 
 
-def frame_without_lattice(seed: int) -> Frame:
+def frame_without_lattice(seed: int) -> SimulatedFrame:
     """Steps of any width and angle, adsorbates, hum, vibration and ringing, in frames of every shape."""
     rng = np.random.default_rng([seed, 11])
     side_nm = log_uniform(rng, 1.5, 40)

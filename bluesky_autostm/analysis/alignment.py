@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from .frame import Frame, Pass
+from .prepared import Pass, PreparedScan
 
 # As shares of the frame's width: hysteresis reaches 5%, and lag adds to it.
 _MAX_SHIFT = 0.1
@@ -12,7 +12,7 @@ _MAX_BOW = 0.07
 _TAPS = np.arange(-3, 5)
 
 
-def retrace_shift_px(frame: Frame, retrace: Pass, bins: NDArray) -> NDArray[np.float64]:
+def retrace_shift_px(frame: PreparedScan, retrace: Pass, bins: NDArray) -> NDArray[np.float64]:
     """How far right of each column of the trace the retrace has the same spot: a parabola across the frame.
 
     Each lattice wave's phase is followed along x in both passes, which noise elsewhere cannot disturb.
@@ -52,7 +52,7 @@ def retrace_shift_px(frame: Frame, retrace: Pass, bins: NDArray) -> NDArray[np.f
     return shift_at * columns
 
 
-def _defect_match(frame: Frame, retrace: Pass, wave_per_nm: float, shifts: NDArray) -> NDArray:
+def _defect_match(frame: PreparedScan, retrace: Pass, wave_per_nm: float, shifts: NDArray) -> NDArray:
     """From 0 to 1 for each shift: how surely the phases of waves longer than the lattice's agree."""
     columns, rows = np.minimum(0.8 * wave_per_nm * frame.size_nm, np.array(frame.shape[::-1]) / 2).astype(int)
     kx, ky = np.arange(2, min(columns, 64)), np.arange(-min(rows, 64), min(rows, 64))[:, None]
@@ -82,7 +82,7 @@ def shifted(lines: NDArray, shift_px: NDArray) -> NDArray[np.float32]:
     return np.ascontiguousarray(total.T)
 
 
-def aligned(frame: Frame, bins: NDArray | None) -> tuple[Pass, slice] | None:
+def aligned(frame: PreparedScan, bins: NDArray | None) -> tuple[Pass, slice] | None:
     """The retrace on the trace's columns, and those columns that both passes have seen."""
     if frame.retrace is None:
         return None

@@ -6,20 +6,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .alignment import aligned
-from .frame import Frame, Pass
+from .prepared import Pass, PreparedScan
 from .steps import shared_edges
 
 
 @dataclass(frozen=True)
 class Disagreement:
-    """`retrace` is laid over the trace; `lines` is their difference, but for the edges of real steps."""
+    """The two passes, compared.
+
+    `retrace` is laid over the trace, and `overlaid` holds the columns that both have seen.
+    `lines` is their difference, but for the `edges` of real steps.
+    """
 
     retrace: Pass
+    overlaid: tuple[NDArray[np.float32], NDArray[np.float32]]
     lines: NDArray[np.float32]
     edges: NDArray[np.bool_]
 
 
-def disagree(frame: Frame, bins: NDArray | None) -> Disagreement | None:
+def disagree(frame: PreparedScan, bins: NDArray | None) -> Disagreement | None:
     """None without a retrace. `bins` are the lattice's peaks, if known."""
     overlay = aligned(frame, bins)
     if overlay is None:
@@ -27,7 +32,7 @@ def disagree(frame: Frame, bins: NDArray | None) -> Disagreement | None:
     retrace, seen = overlay
     forward, backward = frame.trace.lines[:, seen], retrace.lines[:, seen]
     edges = shared_edges(forward, backward)
-    return Disagreement(retrace, _off_edges(forward - backward, edges), edges)
+    return Disagreement(retrace, (forward, backward), _off_edges(forward - backward, edges), edges)
 
 
 def spikes_between_lines(one: Pass) -> NDArray[np.float32]:

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .detection import CLEAR, Found, PeakMap, matches_spacing, on_lattice, search
-from .diagnosis import Finding, double_tip, interference, tip_faults
+from .diagnosis import Finding, hum, ringing, tip_findings
 from .disagreement import disagree
-from .frame import UnusableFrame, prepare
 from .lattice import Lattice
 from .materials import lattice_constant_nm
+from .prepared import UnusableScan, prepare
 from .score import Estimate, score
 from .stability import published_figures
 
@@ -73,7 +73,7 @@ def find_lattice(image: ArrayLike, size_nm: ArrayLike, retrace: ArrayLike | None
     """The finest true lattice in the image, of any spacing: `size_nm` may be in any unit, such as pixels."""
     try:
         return search(PeakMap(prepare(image, size_nm, retrace))).atoms
-    except UnusableFrame:
+    except UnusableScan:
         return None
 
 
@@ -109,7 +109,7 @@ def assess(
     handbook_nm = lattice_constant_nm(material) if material else None
     try:
         frame = prepare(z_pm, size_nm, retrace_pm)
-    except UnusableFrame as why:
+    except UnusableScan as why:
         return Quality(score=0.0, score_sd=1.0, reason=f"no lattice: {why}")
 
     peak_map = PeakMap(frame)
@@ -128,9 +128,9 @@ def assess(
 
     bases = [one.peaks_per_nm[:2] * frame.size_nm for one in (found.atoms, found.superstructure) if one]
     findings = [
-        *tip_faults(frame, disagreement),
-        *double_tip(frame),
-        *interference(frame, disagreement, bases, line_time_s),
+        *tip_findings(frame, disagreement),
+        *hum(frame, disagreement, bases, line_time_s),
+        *ringing(frame, disagreement, bases, line_time_s),
     ]
     if found.atoms and handbook_nm and not matches_spacing(found.atoms, handbook_nm):
         findings.append(

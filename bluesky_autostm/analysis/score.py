@@ -12,8 +12,8 @@ from scipy import fft
 
 from .detection import CLEAR, PeakMap, on_lattice
 from .disagreement import Disagreement, spikes_between_lines
-from .frame import Frame
 from .lattice import reduced_basis
+from .prepared import PreparedScan
 from .spectrum import MEDIAN_POWER, WINDOW_BINS, Spectrum, quantile
 
 # A noiseless lattice scores about this.
@@ -32,7 +32,9 @@ class Estimate:
     sd: float
 
 
-def score(frame: Frame, peak_map: PeakMap, bins: NDArray, disagreement: Disagreement | None) -> Estimate:
+def score(
+    frame: PreparedScan, peak_map: PeakMap, bins: NDArray, disagreement: Disagreement | None
+) -> Estimate:
     """Of the lattice with first orders at `bins`, whether or not it shows."""
     slow_per_px = _SLOW * np.hypot(*(bins / frame.size_nm).T).min() * frame.size_nm[0] / frame.shape[1]
     if disagreement:
@@ -52,7 +54,7 @@ def score(frame: Frame, peak_map: PeakMap, bins: NDArray, disagreement: Disagree
     return Estimate(float(value), float(np.sqrt(variance + 1e-6)))
 
 
-def _lattice_power(frame: Frame, retrace: Spectrum | None, bins: NDArray) -> Estimate:
+def _lattice_power(frame: PreparedScan, retrace: Spectrum | None, bins: NDArray) -> Estimate:
     """The variance of an even lattice that would locate atoms as well as this one's first orders do.
 
     Atoms need two directions, so peaks enter as products of pairs: one alone, as hum might fake, gives zero.
@@ -75,7 +77,7 @@ def _lattice_power(frame: Frame, retrace: Spectrum | None, bins: NDArray) -> Est
 
 
 def _peak_power(
-    frame: Frame, retrace: Spectrum | None, bins: NDArray, peak: NDArray
+    frame: PreparedScan, retrace: Spectrum | None, bins: NDArray, peak: NDArray
 ) -> tuple[float, float, float]:
     """One wave's variance; the variance of that were there no wave; and what each unit of wave adds to it."""
     rows, columns = frame.shape

@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .frame import Frame
+from .prepared import PreparedScan
 from .spectrum import hann
 
 _STRIPS = 5
 
 
-def published_figures(frame: Frame, bins: NDArray) -> tuple[float, float]:
+def published_figures(frame: PreparedScan, bins: NDArray) -> tuple[float, float]:
     """The mean first-order peak, as a wave's amplitude, and the variance of the main peak over five strips.
 
     Peaks are read at their exact positions, so that the first does not depend on the frame's size. The

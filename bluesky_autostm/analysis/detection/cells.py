@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..frame import Frame
+from ..prepared import PreparedScan
 from .peaks import Peaks
 
 # Spacings, and frequencies of hum, are taken to be log-uniform over this many e-folds.
@@ -15,7 +15,7 @@ _FINEST_ROWS_NM = 0.07
 _HEXAGONAL, _SQUARE, _RECTANGULAR = 0.55, 0.3, 0.15
 
 
-def first_peak_density(bins: NDArray, frame: Frame) -> NDArray:
+def first_peak_density(bins: NDArray, frame: PreparedScan) -> NDArray:
     """Operators like to turn a lattice onto the axes, and seldom give it under three pixels a period."""
     radius = np.hypot(*bins.T)
     on_axis = abs(bins).min(axis=1) < 0.5

@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from ..frame import Frame
+from ..prepared import PreparedScan
 from ..spectrum import MEDIAN_POWER, quantile
 
 # A wave needs this many periods in the frame to be told from a bump.
@@ -49,7 +49,7 @@ class PeakMap:
     Hum is fixed in time, so its peak mirrors in the retrace, and the lesser of the two powers loses it.
     """
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: PreparedScan) -> None:
         self.frame = frame
         spectra = [one.spectrum for one in frame.passes]
         self.power = reduce(np.minimum, [spectrum.power for spectrum in spectra])

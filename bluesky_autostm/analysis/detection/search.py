@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..frame import Frame
 from ..lattice import Lattice
+from ..prepared import PreparedScan
 from .evidence import Candidate, confirms, weigh_pairs
 from .first_orders import closed, first_orders
 from .peaks import PeakMap, Peaks, coincide
@@ -71,7 +71,7 @@ def _named(peak_map: PeakMap, candidates: list[Candidate], spacing_nm: float) ->
     return [one for one in lattices if matches_spacing(Lattice(one.bins / size_nm), spacing_nm)]
 
 
-def _search_turned(frame: Frame, spacing_nm: float | None) -> Found:
+def _search_turned(frame: PreparedScan, spacing_nm: float | None) -> Found:
     """A second look at an image that was saved with its scan lines as columns."""
     if not frame.has_column_offsets:
         return Found()

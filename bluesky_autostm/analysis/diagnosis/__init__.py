@@ -1,8 +1,8 @@
 """What is wrong with an image, in words."""
 
-from .double_tip import double_tip
-from .finding import Finding
-from .interference import interference
-from .jumps import tip_faults
+from .finding import TIP_KINDS, Finding
+from .hum import hum
+from .ringing import ringing
+from .tip_findings import tip_findings
 
-__all__ = ["Finding", "double_tip", "interference", "tip_faults"]
+__all__ = ["TIP_KINDS", "Finding", "hum", "ringing", "tip_findings"]

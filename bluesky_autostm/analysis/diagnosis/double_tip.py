@@ -1,143 +1,101 @@
-"""A double tip shows every defect twice, at one offset. On a perfect lattice it cannot be proved."""
+"""A double tip: a second apex draws a ghost of every feature, all at one offset and to one side."""
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, ndimage
+from scipy import ndimage
 
-from ..frame import Frame
-from ..spectrum import MEDIAN_MAGNITUDE, quantile
 from .finding import Finding
+from .spots import Features
 
-# Narrower frames seldom hold several defects and their copies.
-_LEAST_FRAME_NM = 6.0
-_MOST_OFFSET_NM = 5.2
-_MOST_PIXELS = 256
-_MOST_DEFECTS = 16
-# A copy has at least this share of its defect's height, and outdoes the best other offset by this factor.
-_LEAST_WEIGHT, _MARGIN = 0.1, 1.5
-# A frame under this width is one that a run scans again and again, and a chance pairing in it would recur.
-_SURVEY_NM, _CAUTION = 15.0, 2.0
+_MOST_OFFSET_NM = 12.0
+_LEAST_FEATURES = 3
+# The weights tried: a ghost's height over its original's.
+_WEIGHTS = np.geomspace(0.07, 0.9, 7)
+# Many a tip that images well draws a faint shoulder beside each feature, so a near ghost must be taller.
+_LEAST_FAR_WEIGHT, _LEAST_NEAR_WEIGHT, _NEAR_BLURS = 0.05, 0.13, 25
+# Twins this alike and this close are as likely a dimer, or a molecule with two lobes.
+_TWIN_WEIGHT, _MOLECULE_NM = 0.9, 1.5
+# The share of true ghosts that noise, a neighbor or a step hides.
+_HIDDEN = 0.2
+# Log odds of a ghost against chance. Real surfaces are not random, so this is far more than chance needs.
+_ENOUGH = 11.0
 
 
-def double_tip(frame: Frame) -> list[Finding]:
-    """Lay the surroundings of the plainest defects on each other, and look for what nearly all have.
-
-    The retrace stays out of it: were it misaligned by one cell, the sum would be a double image.
-    """
-    block = -(-np.array(frame.shape) // _MOST_PIXELS)
-    rows, columns = frame.shape // block
-    pixel_nm = frame.size_nm * (block / frame.shape)[::-1]
-    if frame.size_nm.min() < _LEAST_FRAME_NM or min(rows, columns) < 32 or pixel_nm.max() > 1:
+def double_tip(features: Features) -> list[Finding]:
+    """Lay the surroundings of the features on each other, and report one ghost that they all have."""
+    ghost = _find_ghost(features) if len(features.heights) >= _LEAST_FEATURES else None
+    if ghost is None:
         return []
-    heights = (frame.trace.lines + frame.trace.offsets[:, None])[: rows * block[0], : columns * block[1]]
-    heights = heights.reshape(rows, block[0], -1).sum(axis=1).reshape(rows, columns, -1).sum(axis=2)
-    # Half the size of a vacancy, if the pixels allow.
-    blur_nm = max(0.11, 0.6 * pixel_nm.max())
-    blur_px = blur_nm / pixel_nm[::-1]
-    relief = _point_relief(heights, blur_px)
-    y, x = _plainest_defects(relief, blur_px)
-    if len(y) < 2:
+    (down_nm, right_nm), weight = ghost
+    distance_nm, angle_deg = np.hypot(down_nm, right_nm), np.degrees(np.arctan2(down_nm, right_nm))
+    if weight > _TWIN_WEIGHT and distance_nm < _MOLECULE_NM:
         return []
-
-    reach = np.minimum(np.rint(_MOST_OFFSET_NM / pixel_nm[::-1]).astype(int), (rows // 3, columns // 3))
-    padded = np.pad(relief, np.column_stack([reach, reach]), constant_values=np.nan)
-    around = np.lib.stride_tricks.sliding_window_view(padded, tuple(2 * reach + 1))[y, x]
-    down, right = (np.arange(-one, one + 1) for one in reach)
-    offsets = (right * pixel_nm[0] + 1j * down[:, None] * pixel_nm[1]) / blur_nm
-    shared, seen = _shared(around / relief[y, x, None, None], offsets)
-    best = np.unravel_index(shared.argmax(), shared.shape)
-    offset, weight = offsets[best], shared[best]
-    runner_up = shared[np.minimum(abs(offsets - offset), abs(offsets + offset)) > 5].max(initial=0)
-    caution = 1 if frame.size_nm.min() >= _SURVEY_NM else _CAUTION
-    if weight < caution * max(_LEAST_WEIGHT, _MARGIN * runner_up) or seen[best] < 2 * caution:
-        return []
-    # Two equal defects are always each other's copy, and two of anything are often alike by chance.
-    if seen[best] == 2 and not 0.18 < weight < 0.55:
-        return []
-    where = f"{abs(offset) * blur_nm:.1f} nm away at {np.degrees(np.angle(offset)) % 180:.0f} degrees"
-    return [Finding("double_tip", f"double tip: defects have a copy {where}")]
+    where = f"{distance_nm:.1f} nm away at {angle_deg % 180:.0f} degrees"
+    return [Finding("double_tip", f"double tip: features have a ghost {where}")]
 
 
-def _shared(around: NDArray, offsets: NDArray) -> tuple[NDArray, NDArray]:
-    """The relief that two in three defects have at each offset (x + iy, in blurs), and the count in view."""
-    # A defect may be an original or a copy, so either side will do.
-    either = np.sort(np.fmax(around, around[:, ::-1, ::-1]), axis=0)
-    seen = np.count_nonzero(~np.isnan(either), axis=0)
-    shared = np.take_along_axis(either, np.maximum(seen - 1, 0)[None] // 3, axis=0)[0]
-    shared = np.where(seen >= max(2, 0.6 * len(around)), shared, 0)
-    # Less the defect's own flanks, which are alike in every direction but for the pixels' squareness.
-    distance = abs(offsets)
-    near = distance < 8
-    ring = abs(distance[near] - distance[near][:, None]) < 0.3 + 0.05 * distance[near][:, None]
-    shared[near] -= np.maximum(ring @ shared[near] / ring.sum(axis=1), 0)
-    shared[distance < 3.5] -= 0.12
-    shared[distance < 2.5] = 0
-    return shared, seen
+def _find_ghost(features: Features) -> tuple[NDArray, float] | None:
+    """Return the likeliest ghost's offset in nm, (y, x), and weight, unless something else explains it."""
+    passes, blur_px = features.passes, features.blur_px
+    reach_px = np.minimum(
+        _MOST_OFFSET_NM / features.pixel_nm, np.multiply(0.6, passes[0].relief.shape)
+    ).astype(int)
+    down, right = (np.arange(-reach, reach + 1) / blur for reach, blur in zip(reach_px, blur_px, strict=True))
+    offsets = right + 1j * down[:, None]
+    distance = np.maximum(abs(offsets), 1)
+    # The filter digs a trough around each feature, which lowers a close ghost.
+    trough = (0.1 * np.exp(-(((distance - 4) / 2.5) ** 2))).astype(np.float32)
+    least = np.where(distance < _NEAR_BLURS, _LEAST_NEAR_WEIGHT, _LEAST_FAR_WEIGHT) + trough
+    by_pass = [one.surroundings(reach_px, blur_px) + trough for one in passes]
+    around = sum(by_pass[1:], by_pass[0]) / len(passes)
+    # A feature with its like behind it may be the ghost itself.
+    judged = ~np.isnan(around) & ~(around[:, ::-1, ::-1] > 0.8)
+    mean = np.sum(around, axis=0, where=judged) / np.maximum(judged.sum(axis=0), 1)
+    is_summit = (mean - trough == ndimage.maximum_filter(mean - trough, 3)) & (distance > 2.5)
+    # Offsets are taken to be of any length alike, on a log scale.
+    evidence = _log_odds(around, judged, blur_px) - np.log(4 * distance**2)
+    evidence = np.where(is_summit & (mean > least / 2), ndimage.maximum_filter(evidence, 3), 0)
+    best = np.array(np.unravel_index(evidence.argmax(), evidence.shape))
+    if evidence[*best] < _ENOUGH:
+        return None
 
-
-def _gaussian(ky: NDArray, kx: NDArray, sd_px: NDArray) -> NDArray[np.float32]:
-    """A blur's response at frequencies in cycles a pixel."""
-    down, right = (np.exp(-2 * (np.pi * sd * k) ** 2) for sd, k in zip(sd_px, (ky, kx), strict=True))
-    return np.outer(down, right).astype(np.float32)
-
-
-def _point_relief(heights: NDArray, blur_px: NDArray) -> NDArray:
-    """The image less all that is periodic or slow, and NaN along steps. `blur_px` is (y, x)."""
-    rows, columns = heights.shape
-    # The terraces' own tilt would leave a rim around the frame.
-    heights = heights - quantile(np.diff(heights[::4]).ravel()) * np.arange(columns, dtype=np.float32)
-    heights[1:] -= np.cumsum(quantile(np.diff(heights[:, ::2], axis=0)))[:, None]
-    slow = _gaussian(np.arange(rows) / (2 * rows), np.arange(columns) / (2 * columns), 4 * blur_px)
-    detail = fft.idctn(fft.dctn(heights) * (1 - slow))
-    detail -= quantile(detail)[:, None]
-    steps = _steps(detail, blur_px)
-    detail[steps] = 0
-
-    spectrum = fft.rfft2(detail)
-    amplitude = abs(spectrum) + np.float32(1e-20)
-    # Defects spread over the spectrum, while lattices, moires and hum stand in spots.
-    level = np.exp(ndimage.uniform_filter(np.log(amplitude), 11, mode=("wrap", "reflect")))
-    spectrum *= np.minimum(1, 3 * level / amplitude) ** 2
-    relief = fft.irfft2(spectrum * _gaussian(fft.fftfreq(rows), fft.rfftfreq(columns), blur_px), detail.shape)
-    relief[steps] = relief[[0, -1]] = relief[:, [0, 1, -2, -1]] = np.nan
-    return relief
-
-
-def _steps(detail: NDArray, blur_px: NDArray) -> NDArray[np.bool_]:
-    """The surroundings of relief that is tall and, unlike a defect's, long."""
-    labels, count = ndimage.label(abs(detail) > 12 * quantile(abs(detail[::4]).ravel()))
-    sides = np.reshape(
-        [[side.stop - side.start for side in box] for box in ndimage.find_objects(labels)], (count, 2)
+    seen, offset = judged[:, *best], offsets[*best]
+    ghosts = around[seen, *best]
+    weight = float(np.median(ghosts))
+    noise = features.noise / features.heights[seen] / np.sqrt(len(passes))
+    singles = np.count_nonzero((ghosts < weight / 3) & (ghosts < weight - 2.5 * noise))
+    elsewhere = np.minimum(abs(offsets - offset), abs(offsets + offset)) > 3
+    behind = np.median(np.nan_to_num(around[seen, *(2 * reach_px - best)]))
+    ring = mean[elsewhere & (abs(distance - abs(offset)) < 0.7)]
+    checks = (
+        weight > least[*best],
+        # Every feature has it, but for a few that a neighbor hides.
+        len(ghosts) - singles >= _LEAST_FEATURES and singles <= len(ghosts) / 4,
+        # It lies to one side, unlike a standing wave's ring or the next spot in a row.
+        np.percentile(np.r_[ring, 0], 75) < weight / 2.5 and behind < weight / 2.5,
+        # It is the only one, unlike the lobes of a defect or the neighbors in an ordered layer.
+        evidence[elsewhere & (mean > weight / 2)].max(initial=0) < evidence[*best] / 2,
+        # It is no echo of the feedback loop, which lies along the line and changes sides in the retrace.
+        all(np.median(one[seen, *best]) > weight / 2 for one in by_pass),
+        len(passes) == 2 or abs(offset.imag) > 1,
     )
-    is_long = np.r_[False, np.hypot(*(sides / blur_px).T) > 30]
-    if not is_long.any():
-        return np.zeros(detail.shape, bool)
-    return ndimage.maximum_filter(is_long[labels], 2 * np.rint(6 * blur_px).astype(int) + 1)
+    return ((best - reach_px) * features.pixel_nm, weight) if all(checks) else None
 
 
-def _plainest_defects(relief: NDArray, blur_px: NDArray) -> tuple[NDArray, NDArray]:
-    """Rows and columns of the tallest bumps, or else of the deepest pits."""
-    known = np.nan_to_num(relief)
-    sample = abs(relief[::4][~np.isnan(relief[::4])])
-    y, x = np.nonzero(abs(known) > 5 * quantile(np.r_[sample, np.inf]) / MEDIAN_MAGNITUDE)
+def _log_odds(around: NDArray, judged: NDArray, blur_px: NDArray) -> NDArray:
+    """Return, for each offset, the evidence that the features have spots of one height there.
 
-    def at(down: NDArray, right: NDArray) -> NDArray:
-        rows, columns = y + np.rint(down).astype(int)[:, None], x + np.rint(right).astype(int)[:, None]
-        return relief[np.clip(rows, 0, len(relief) - 1), np.clip(columns, 0, relief.shape[1] - 1)]
-
-    size_y, size_x = np.clip(np.rint(2 * blur_px).astype(int), 1, 3)
-    down, right = np.mgrid[-size_y : size_y + 1, -size_x : size_x + 1].reshape(2, -1)
-    is_summit = abs(at(down, right)).max(axis=0) == abs(relief[y, x])
-    y, x = y[is_summit], x[is_summit]
-    # A ridge goes on to both sides.
-    angles = np.pi * np.arange(4) / 4
-    down, right = 5 * blur_px[0] * np.sin(angles), 5 * blur_px[1] * np.cos(angles)
-    sides = np.nan_to_num([at(down, right), at(-down, -right)]) / relief[y, x]
-    is_point = sides.min(axis=0).max(axis=0) < 0.35
-    y, x = y[is_point], x[is_point]
-    if len(y) < 2:
-        return y, x
-    height = relief[y, x] * np.sign(np.sum(relief[y, x] * abs(relief[y, x])))
-    tallest = np.argsort(-height)[:_MOST_DEFECTS]
-    tallest = tallest[height[tallest] > 0.6 * abs(height[tallest[1]])]
-    return y[tallest], x[tallest]
+    The chance of such a spot is counted in the image itself, so it covers both noise and crowding.
+    """
+    down, right = np.rint(1.5 * blur_px).astype(int)
+    tops = np.where(judged, around, 0)
+    for here, there in (np.s_[:, down:], np.s_[:, :-down]), (np.s_[..., right:], np.s_[..., :-right]):
+        tops[here] *= ~(0.7 * around[there] > around[here])
+        tops[there] *= ~(0.7 * around[here] > around[there])
+    count = judged.sum(axis=0, dtype=np.int16)
+    evidence = []
+    for weight in _WEIGHTS:
+        hits = np.sum((tops > weight / 1.6) & (tops < 1.6 * weight), axis=0, dtype=np.int16)
+        chance = max(hits.sum() / max(count.sum(), 1), 5e-4)
+        evidence.append(hits * np.log((1 - _HIDDEN) / chance) + (count - hits) * np.log(_HIDDEN))
+    return np.max(evidence, axis=0)

@@ -15,7 +15,7 @@ MIN_PIXELS = 8
 _OTHER_UNIT = 1e5
 
 
-class UnusableFrame(Exception):
+class UnusableScan(Exception):
     """A well-formed image with nothing in it to measure; the message says why."""
 
 
@@ -48,7 +48,7 @@ class Pass:
 
 
 @dataclass(frozen=True)
-class Frame:
+class PreparedScan:
     """Heights are in multiples of `unit`, so that single precision serves for meters and picometers alike."""
 
     trace: Pass
@@ -75,18 +75,18 @@ class Frame:
         )
         return bool(columns > 2.5 * rows) and not self.is_transposed
 
-    def transposed(self) -> "Frame":
+    def transposed(self) -> "PreparedScan":
         trace, *retrace = (
             Pass(*(part.astype(np.float32) for part in _split(one.lines.T + one.offsets)))
             for one in self.passes
         )
-        return Frame(
+        return PreparedScan(
             trace, retrace[0] if retrace else None, self.size_nm[::-1], self.unit, 0, is_transposed=True
         )
 
 
-def prepare(image: ArrayLike, size_nm: ArrayLike, retrace: ArrayLike | None) -> Frame:
-    """Raises ValueError for malformed input, and UnusableFrame for an image that is blank or tiny."""
+def prepare(image: ArrayLike, size_nm: ArrayLike, retrace: ArrayLike | None) -> PreparedScan:
+    """Raises ValueError for malformed input, and UnusableScan for an image that is blank or tiny."""
     forward, size = as_image(image), as_size(size_nm)
     backward = None if retrace is None else as_image(retrace, "retrace")
     if backward is not None and backward.shape != forward.shape:
@@ -98,7 +98,7 @@ def prepare(image: ArrayLike, size_nm: ArrayLike, retrace: ArrayLike | None) -> 
     columns = _span(np.isnan(forward[rows]).mean(axis=0) < 1)
     shape = forward[rows, columns].shape
     if min(shape) < MIN_PIXELS:
-        raise UnusableFrame(f"only {shape[0]} lines of {shape[1]} pixels were scanned")
+        raise UnusableScan(f"only {shape[0]} lines of {shape[1]} pixels were scanned")
     size = size * shape[::-1] / forward.shape[::-1]
     forward = _without_sentinels(forward[rows, columns])
     magnitude = max(np.nanmax(forward), -np.nanmin(forward))
@@ -106,11 +106,11 @@ def prepare(image: ArrayLike, size_nm: ArrayLike, retrace: ArrayLike | None) -> 
     spread = float(lines.std())
     # Below this the lines hold only the rounding of single precision, in which most scans are stored.
     if not spread > 5e-8:
-        raise UnusableFrame("the image is flat along its lines")
+        raise UnusableScan("the image is flat along its lines")
     trace = Pass((lines / spread).astype(np.float32), (offsets / spread).astype(np.float32))
     unit = float(magnitude * spread)
     back = None if backward is None else _second_look(backward[rows, columns], trace, magnitude, spread)
-    return Frame(trace, back, size, unit, rows.start)
+    return PreparedScan(trace, back, size, unit, rows.start)
 
 
 def _second_look(image: NDArray, trace: Pass, magnitude: float, spread: float) -> Pass | None:
@@ -147,7 +147,7 @@ def _scanned(image: NDArray) -> slice:
     """Controllers fill the rows that they never reached with NaN or with one value."""
     varies = _ranges(image) > 0
     if not varies.any():
-        raise UnusableFrame(
+        raise UnusableScan(
             "no pixel was scanned" if np.isnan(image).all() else "the image is flat along its lines"
         )
     return _span(varies)
