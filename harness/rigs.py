@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from uuid import uuid4
+from weakref import WeakKeyDictionary
 
 from ophyd_devices.stm import STM, EpicsSTM, Limits, LinkLost, ScanSettings, WriteRefused
 from ophyd_devices.stm.backend import Images, Ranges, State
@@ -13,6 +15,8 @@ from sim_ioc.instrument import Instrument, Refused
 from sim_ioc.physics import Raster
 
 KINDS = ("direct", "epics", "nanonis")
+
+_SOURCES = WeakKeyDictionary()  # two back ends on one instrument have to share its lock
 
 
 @dataclass
@@ -57,10 +61,9 @@ def _nanonis(instrument, limits):
 class DirectBackend:
     """A back end, and its clock, that calls the instrument with nothing in between."""
 
-    source = "direct"
-
     def __init__(self, instrument):
         self._instrument, self._linked = instrument, True
+        self.source = _SOURCES.setdefault(instrument, f"direct://{uuid4().hex[:8]}")
         self._count_before = None
         self.clock, self.speedup = self, instrument.speedup
 

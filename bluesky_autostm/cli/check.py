@@ -47,14 +47,13 @@ def add_nanonis_arguments(parser: argparse.ArgumentParser) -> argparse._Argument
     group.add_argument(
         "--row-order",
         choices=("as_scanned", "top_first", "bottom_first"),
-        default="as_scanned",
-        help="how the controller sends a frame's lines (default: as_scanned)",
+        default="top_first",
+        help="how the controller sends a frame's lines (default: top_first)",
     )
     group.add_argument(
         "--backward-mirrored",
         action=argparse.BooleanOptionalAction,
-        default=True,
-        help="whether it sends backward lines right to left (default: it does)",
+        help="whether it sends backward lines right to left (default: decided from the data)",
     )
     return group
 

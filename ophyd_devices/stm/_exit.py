@@ -9,25 +9,27 @@ import weakref
 from types import FrameType
 from typing import Any
 
-from ._control import Control
+from ._ctrl_c import ctrl_c_deferred
+from ._gate import Gate
 
 logger = logging.getLogger(__package__)
 
 _SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]  # a closed terminal
 _GRACE_S = 3.0  # for a failing plan to record its result and close its run
 
-_controls: weakref.WeakSet[Control] = weakref.WeakSet()
+_gates: weakref.WeakSet[Gate] = weakref.WeakSet()
 _previous_handlers: dict[int, Any] = {}
 _securing = threading.Lock()
 _secured = threading.Event()
 
 
-def secure_at_exit(control: Control) -> None:
+def secure_at_exit(gate: Gate, *, handle_signals: bool) -> None:
     """Register a microscope. Python lets only the main thread install a signal handler."""
-    _controls.add(control)
+    _gates.add(gate)
     atexit.unregister(_secure_all)
     atexit.register(_secure_all)  # last in, first out: before other libraries shut down
-    for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    for number in _SIGNALS if handle_signals and in_main_thread else ():
         if (handler := signal.getsignal(number)) not in (_on_signal, signal.SIG_IGN):
             _previous_handlers[number] = handler or signal.SIG_DFL
             signal.signal(number, _on_signal)
@@ -54,20 +56,20 @@ def _pass_on(number: int, frame: FrameType | None) -> None:
         if callable(handler):  # as process 1, a program outlives the default action too
             handler(number, frame)
     finally:  # the program's own handler may choose to carry on
-        for control in _controls:
-            control.terminating = False
+        for gate in _gates:
+            gate.terminating = False
         _securing.release()
 
 
 def _secure_and_signal_again(number: int) -> None:
-    controls = list(_controls)
-    in_a_run = any(control.watch.staged for control in controls)
+    gates = list(_gates)
+    in_a_run = any(gate.supervisor.staged for gate in gates)
     try:
-        for control in controls:
-            control.terminating = True
-        for control in controls:
-            if control.active:
-                control.secure(control.fallback)
+        for gate in gates:
+            gate.terminating = True
+        for gate in gates:
+            if gate.active:
+                gate.secure(gate.fallback)
         if in_a_run:
             threading.main_thread().join(_GRACE_S)
         _secure_all()
@@ -77,7 +79,9 @@ def _secure_and_signal_again(number: int) -> None:
 
 
 def _secure_all() -> None:
-    for control in list(_controls):
-        if control.active:
-            control.stop(quietly=False)
-            logger.warning("On exit, %s is left: %s", control.backend.source, control.unstage().left_as)
+    with ctrl_c_deferred():
+        for gate in list(_gates):
+            if gate.active:
+                gate.stop(quietly=False)
+                source = gate.supervisor.backend.source
+                logger.warning("On exit, %s is left: %s", source, gate.unstage().left_as)

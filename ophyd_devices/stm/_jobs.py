@@ -1,10 +1,10 @@
-"""One thread does everything that changes the instrument, a job at a time and in order."""
+"""The worker thread that makes every change to the instrument, one job at a time and in order."""
 
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from ophyd.status import DeviceStatus
 
@@ -18,6 +18,12 @@ class Status(DeviceStatus):
 
     def __init__(self, device: Any) -> None:
         super().__init__(device, call_stop_on_failure=False)  # a job that fails cleans up by itself
+
+    @classmethod
+    def finished(cls, device: Any) -> Self:
+        status = cls(device)
+        status.set_finished()
+        return status
 
     def report(self, **progress: Any) -> None:
         for watcher in tuple(self._watchers):
@@ -48,7 +54,7 @@ class Job:
         self.statuses.append(Status(device))
         return self.statuses[-1]
 
-    def check(self) -> None:
+    def raise_if_cancelled(self) -> None:
         if self.cancelled:
             raise Interrupted("Stopped on request.")
 
@@ -65,7 +71,7 @@ class Job:
     def run(self) -> Exception | None:
         assert self.work is not None
         try:
-            self.check()
+            self.raise_if_cancelled()
             self.work(self)
         except Interrupted as error:
             return None if self.quietly else error
@@ -82,7 +88,7 @@ class Worker:
     """Runs jobs in a thread that lives only while there are some."""
 
     def __init__(self) -> None:
-        self.turn = threading.RLock()  # held by whoever is changing the instrument
+        self.lock = threading.RLock()  # held by whoever is changing the instrument
         self._changed = threading.Condition()
         self._jobs: deque[Job] = deque()
 
@@ -109,7 +115,7 @@ class Worker:
         more = True
         while more:
             job = self._jobs[0]
-            with self.turn:
+            with self.lock:
                 error = job.run()
             with self._changed:
                 self._jobs.popleft()

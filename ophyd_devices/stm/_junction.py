@@ -2,38 +2,44 @@
 
 import math
 from contextlib import suppress
-from statistics import fmean, pstdev
 
+from ._dive import Dive, Setting
+from ._hold import Ammeter, Hold
 from ._jobs import Job
-from ._ramp import BIAS, CLEAN_PM, SETPOINT, Ramp
-from ._watch import Watch, require_idle, same
+from ._ramp import Ramp, setting_of
+from ._supervisor import BIAS, FEEDBACK, SETPOINT, Supervisor, require_idle
 from .backend import State
 from .errors import LimitError, ManualChange, STMError, TipCrash, ZDive
 from .limits import Limits
 
-Setting = tuple[float, float]  # bias_mV, setpoint_pA
-
-_CLEAR_PA = 10.0  # a current that one reading tells from noise
-_READINGS = 32  # of a fainter one, 10 ms apart
 _ENTRY_DIVE_PM = 50.0  # where the loop would dive further, it closes at a higher bias if that is on the way
 
 
 class Junction:
     """Moves bias, setpoint and feedback."""
 
-    def __init__(self, watch: Watch) -> None:
-        self._watch = watch
-        self._ramp = Ramp(watch)
-        self.hold: Setting | None = None  # where this device opened the loop
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._ammeter = Ammeter(supervisor)
+        self.ramp = Ramp(supervisor)
+        self.hold: Hold | None = None  # while this device has the loop open
 
     @property
     def _limits(self) -> Limits:
-        return self._watch.limits
+        return self._supervisor.limits
 
     def check(self, state: State, target: Setting, feedback: bool) -> None:
         """Refuse a move from `state` whose end is not allowed."""
         bias_mV, setpoint_pA = target
-        range_pA = self._watch.ranges.current_pA
+        ranges = self._supervisor.ranges
+        range_pA = ranges.current_pA
+        for name, value, (low, high) in zip(
+            (BIAS, SETPOINT), target, (ranges.bias_mV, ranges.setpoint_pA), strict=True
+        ):
+            if not (low <= value <= high or _is_close(value, getattr(state, name))):
+                raise LimitError(
+                    f"The controller takes {name} from {low:g} to {high:g}, not {value:g}. Choose one inside."
+                )
         if feedback:
             if state.tip == "withdrawn":
                 raise TipCrash("The tip is withdrawn, and stays so. Approach again from the controller.")
@@ -62,49 +68,51 @@ class Junction:
 
     def move(self, job: Job, state: State, target: Setting, feedback: bool) -> None:
         """Make a checked move. One that fails does not leave the loop open, unless it was so already."""
+        self.ramp.begin_move()
         if state.feedback:
             self.hold = None
         if not feedback:
-            state = self._open(state) if state.feedback else state
-            state = self._ramp.run(job, state, SETPOINT, target[1])
-            self._ramp.run(job, state, BIAS, target[0])
+            state = self._open(state, requested=True) if state.feedback else state
+            state = self.ramp.run(job, state, SETPOINT, target[1])
+            self.ramp.run(job, state, BIAS, target[0])
             return
-        if state.feedback and all(map(same, target, (state.bias_mV, state.setpoint_pA))):
+        if state.feedback and all(map(_is_close, target, setting_of(state))):
             return
         try:
             self._travel_or_turn_back(job, state, target)
         except STMError:
             if state.feedback:
                 with suppress(STMError):  # the hold stays on record, for `secure` to retry and report
-                    self.release()
+                    self.close_loop()
             raise
-        self._watch.sleep(job, self._limits.settle_s)
-        self._watch.look()
+        self._supervisor.sleep(job, self._limits.settle_s)
+        self._supervisor.check()
 
-    def release(self) -> None:
+    def close_loop(self) -> None:
         """Close the loop if this device opened it: where it was opened, or else lift the tip."""
         if self.hold is None:
             return
         try:
-            state = self._watch.look()
+            state = self._supervisor.check()
             if state.tip == "ok" and not state.feedback:
-                self._travel(Job(), state, self.hold, guarded=False)
+                self._travel(Job(), state, self.hold.setting, guarded=False)
         except ManualChange:
-            state = self._watch.backend.state()
+            state = self._supervisor.backend.state()
             if state.tip == "ok" and not state.feedback:
-                self._close_as_it_is(state)
+                self._close_at_their_setting(state)
         self.hold = None
 
-    def _close_as_it_is(self, state: State) -> None:
-        allowed = self._limits.allows(state.bias_mV, state.setpoint_pA)
-        if allowed and self._coming_dive_pm(state.bias_mV) < _ENTRY_DIVE_PM:
-            self._watch.backend.set_feedback(True)
-            if self._watch.until(lambda state: state.feedback):
+    def _close_at_their_setting(self, state: State) -> None:
+        supervisor = self._supervisor
+        if self._limits.allows(*setting_of(state)) and self._coming_dive_pm(state) < _ENTRY_DIVE_PM:
+            supervisor.allow({FEEDBACK: True})
+            supervisor.backend.set_feedback(True)
+            if supervisor.until(lambda: supervisor.backend.state().feedback):
                 return
-        self._watch.withdraw()
+        supervisor.withdraw()
 
     def _last_closed(self, state: State) -> Setting:
-        return self.hold if self.hold and not state.feedback else (state.bias_mV, state.setpoint_pA)
+        return self.hold.setting if self.hold and not state.feedback else setting_of(state)
 
     def _connected(self, from_mV: float, to_mV: float) -> bool:
         """Say whether the bias can go from one to the other with feedback on."""
@@ -116,13 +124,18 @@ class Junction:
 
     def _travel_or_turn_back(self, job: Job, state: State, target: Setting) -> None:
         origin = self._last_closed(state)
-        dive_pm = self._ramp.dive_at(origin[0])
+        dive = self.ramp.dive_at(origin[0])
+        may_meet_gap = target[0] * state.bias_mV < state.bias_mV**2
+        if state.feedback and may_meet_gap and self.ramp.surveyor.latest is None:
+            # The first such ramp has to know how late Z is read. The resistance stays above the target's.
+            self.ramp.survey(state, most_pA=target[1] * abs(state.bias_mV / target[0]))
+            state = self._supervisor.check()
         try:
             self._travel(job, state, target, guarded=True)
         except ZDive as error:
-            self._travel(Job(), self._watch.look(), origin, guarded=False)
-            self._ramp.note_dive(origin[0], dive_pm)
-            self._watch.sleep(Job(), self._limits.settle_s)
+            self._travel(Job(), self._supervisor.check(), origin, guarded=False)
+            self.ramp.note_dive(origin[0], dive)
+            self._supervisor.sleep(Job(), self._limits.settle_s)
             raise ZDive(
                 f"{error} The ramp turned back to {origin[0]:g} mV and {origin[1]:g} pA. "
                 "If the sample has a gap there, add it to excluded_bias_mV."
@@ -132,52 +145,67 @@ class Junction:
         """Lower the setpoint first and raise it last, so that resistance never dips below both ends."""
         bias_mV, setpoint_pA = target
         lowest_pA = min(state.setpoint_pA, self._last_closed(state)[1], setpoint_pA)
-        state = self._ramp.run(job, state, SETPOINT, lowest_pA, guarded=guarded)
+        state = self.ramp.run(job, state, SETPOINT, lowest_pA, guarded=guarded)
         if state.feedback and bias_mV * state.bias_mV > 0 and abs(bias_mV) < abs(state.bias_mV):
             # Down to the edge of whatever must be crossed: held from further up, the current would fade away.
             edge_mV = _furthest_toward(self._limits, (state.bias_mV, lowest_pA), bias_mV)
-            state = self._ramp.run(job, state, BIAS, edge_mV, guarded=guarded)
+            state = self.ramp.run(job, state, BIAS, edge_mV, guarded=guarded)
         if not (state.feedback and self._connected(state.bias_mV, bias_mV)):
             state = self._cross(job, self._open(state) if state.feedback else state, bias_mV, guarded=guarded)
-        state = self._ramp.run(job, state, BIAS, bias_mV, guarded=guarded)
-        self._ramp.run(job, state, SETPOINT, setpoint_pA, guarded=guarded)
+        state = self.ramp.run(job, state, BIAS, bias_mV, guarded=guarded)
+        self.ramp.run(job, state, SETPOINT, setpoint_pA, guarded=guarded)
 
-    def _open(self, state: State) -> State:
-        self.hold = state.bias_mV, state.setpoint_pA
-        return self._ramp.switch_feedback(False)
+    def _open(self, state: State, *, requested: bool = False) -> State:
+        self.hold = Hold(setting_of(state), self._supervisor.backend.clock.now_s(), requested=requested)
+        state = self.ramp.switch_feedback(False)
+        self.hold.first = self._ammeter.measure()  # some controllers lift the tip as the loop opens
+        return state
 
     def _cross(self, job: Job, state: State, bias_mV: float, *, guarded: bool) -> State:
         """With Z held, go to where feedback can take over for the rest of the way, and close the loop."""
         # At the magnitude where the loop opened, it closes without moving the tip.
         entry_mV = _furthest_toward(self._limits, (bias_mV, state.setpoint_pA), self._last_closed(state)[0])
         while True:
-            state = self._ramp.run(job, state, BIAS, entry_mV)
-            dive_pm = self._coming_dive_pm(entry_mV)
-            if dive_pm < _ENTRY_DIVE_PM or abs(entry_mV) >= abs(bias_mV):
+            state = self.ramp.run(job, state, BIAS, entry_mV)
+            dive_pm = self._coming_dive_pm(state, job)
+            if dive_pm < _ENTRY_DIVE_PM or abs(entry_mV) >= abs(bias_mV) or math.isinf(dive_pm):
                 break
             # The sample's gap is wider on this side.
             entry_mV = math.copysign(min(1.1 * abs(entry_mV), abs(bias_mV)), bias_mV)
+        if math.isinf(dive_pm):
+            if guarded and not self._limits.excluded_bias_mV:
+                raise STMError(
+                    "The controller lifts the tip so far when feedback goes off that no current flows, so a "
+                    f"gap at {entry_mV:.4g} mV cannot be ruled out. Set its tip lift to 0, or give the "
+                    "sample's gap as excluded_bias_mV: (-10, 10) for a metal."
+                )
+            dive_pm = 0.0
         if guarded and dive_pm > self._limits.max_dive_pm:
             raise ZDive(
                 f"So little current flows at {entry_mV:.4g} mV that with feedback the tip would dive."
             )
-        state, self.hold = self._ramp.switch_feedback(True), None
-        self._ramp.note_dive(entry_mV, dive_pm)
-        return state
+        state, self.hold = self.ramp.switch_feedback(True), None
+        self.ramp.note_dive(entry_mV, Dive(dive_pm))
+        return self.ramp.with_present_z(state)  # a late read-back still shows the held tip
 
-    def _coming_dive_pm(self, bias_mV: float) -> float:
-        """With Z still held, the current tells how far the tip would dive once the loop closed."""
-        if self.hold is None or same(bias_mV, self.hold[0]):
-            return self._ramp.dive_at(bias_mV)
-        (held_mV, held_pA), backend = self.hold, self._watch.backend
-        readings_pA = [backend.current_pA()]
-        while abs(readings_pA[0]) < _CLEAR_PA and len(readings_pA) < _READINGS:
-            backend.clock.sleep(0.01)
-            readings_pA.append(backend.current_pA())
-        ohmic_pA = held_pA * abs(bias_mV) / max(abs(held_mV), abs(bias_mV))
-        doubt_pA = 3 * pstdev(readings_pA) / math.sqrt(len(readings_pA))  # noise must not pass for current
-        shortfall = ohmic_pA / max(abs(fmean(readings_pA)) - doubt_pA, 1e-3 * ohmic_pA, 1e-6)
-        return max(0.0, self._ramp.dive_at(held_mV) + CLEAN_PM * math.log(shortfall))
+    def _coming_dive_pm(self, state: State, job: Job | None = None) -> float:
+        """Return how far the tip would dive if the loop closed here; infinite if that cannot be told.
+
+        In a `job` that changes polarity, the bias goes to zero again to tell a faint current from an offset.
+        """
+        hold, bias_mV = self.hold, state.bias_mV
+        if hold is None or self._supervisor.same(BIAS, bias_mV, hold.setting[0]):
+            return self.ramp.dive_at(bias_mV).depth_pm
+        current = self._ammeter.measure()
+        if job and hold.zero is None and current.is_faint and bias_mV * hold.setting[0] < 0:
+            state = self.ramp.run(job, state, BIAS, 0.0)
+            hold.zero = self._ammeter.measure()
+            self.ramp.run(job, state, BIAS, bias_mV)
+        return max(0.0, self.ramp.dive_at(hold.setting[0]).depth_pm + hold.dive_pm(bias_mV, current))
+
+
+def _is_close(first: float, second: float) -> bool:
+    return math.isclose(first, second, rel_tol=1e-6)
 
 
 def _furthest_toward(limits: Limits, setting: Setting, size_mV: float) -> float:

@@ -1,85 +1,160 @@
 """Stepping bias or setpoint, while watching Z for a dive."""
 
 import math
+from dataclasses import replace
+from statistics import median
 
+from ._dive import LEAST_VALUE, Dive, Setting, Step
 from ._jobs import Job
-from ._watch import Watch, same
+from ._readback import Sampler
+from ._supervisor import BIAS, FEEDBACK, SETPOINT, Supervisor
+from ._survey import Survey, Surveyor
 from .backend import State
 from .errors import ZDive
 
-BIAS, SETPOINT = "bias_mV", "setpoint_pA"
-
-CLEAN_PM = 46.0  # Z per e-fold of current at a barrier of 4.5 eV: 1 / (2 kappa)
-_EXPLAINED_PM = 98.0  # the same at 1 eV; it also covers a clean current that goes as bias squared
-_AIM_PM = 15.0  # steps of bias shrink until Z falls by no more than this in one
+_AIM_PM = 15.0  # steps toward a lower bias shrink until a clean junction's Z falls no more than this in one
 _FIRST_SHARE = 0.02  # of the bias: a ramp may begin just above a gap
 _LEAST_SHARE = 0.004
-_LEAST_VALUE = 0.1  # mV or pA: steps in proportion would never leave 0
+_VISIBLE_SHARE = 0.05  # a step that moves Z by 2 pm or more
 _LEAST_DWELL_S = 0.01  # many times the lag of a feedback loop
 _MOST_DWELL_S = 0.1  # a slow ramp takes small steps, and so stays quick to stop
 _MAX_RETREATS = 8
+_SURVEY_REACH = 0.2  # share of the bias within which a survey need not be repeated
+
+
+def setting_of(state: State) -> Setting:
+    return state.bias_mV, state.setpoint_pA
 
 
 class Ramp:
     """Moves one value at a time, in steps that keep to the limits."""
 
-    def __init__(self, watch: Watch) -> None:
-        self._watch = watch
-        # How far Z has dived at a bias. It outlives a ramp, or many short ones could creep into a gap.
-        self._dive: tuple[float, float] = (0.0, 0.0)
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self.surveyor = Surveyor(supervisor)
+        self._z_after_step = Sampler(lambda: supervisor.check().z_pm, supervisor.wait)
+        # A dive outlives its ramp, or many short ones could creep into a gap.
+        self._dive: tuple[float, Dive] = (0.0, Dive())
+        self._survey: Survey | None = None  # of this move only: the tip may change before the next
 
-    def dive_at(self, bias_mV: float) -> float:
-        return self._dive[1] if same(bias_mV, self._dive[0]) else 0.0
+    def begin_move(self) -> None:
+        self._survey = None
 
-    def note_dive(self, bias_mV: float, dive_pm: float) -> None:
-        self._dive = bias_mV, dive_pm
+    def dive_at(self, bias_mV: float) -> Dive:
+        """Return a copy of the dive with which the last ramp ended, if it ended at this bias."""
+        dive = self._dive[1].copy() if self._supervisor.same(BIAS, bias_mV, self._dive[0]) else Dive()
+        dive.rescale(self._survey)
+        return dive
+
+    def note_dive(self, bias_mV: float, dive: Dive) -> None:
+        self._dive = bias_mV, dive
 
     def switch_feedback(self, on: bool) -> State:
-        dwell_s = self._dwell_s(BIAS, self._largest_step(BIAS, 0, 0, closed=False))
-        return self._watch.write("feedback", not on, on, dwell_s)
+        self._supervisor.write(FEEDBACK, on)
+        return self._supervisor.confirm(self._dwell_s(BIAS, self._largest_step(BIAS, 0, 0, closed=False)))
+
+    def survey(self, state: State, most_pA: float = math.inf) -> Survey | None:
+        """Measure the junction where it is. Return None if the limits leave the setpoint no room."""
+
+        def go_to(setpoint_pA: float) -> None:
+            # Not cancelled halfway: a plan that resumes would not know to put the setpoint back.
+            self.run(Job(), self._supervisor.check(), SETPOINT, setpoint_pA)
+
+        survey = self.surveyor.measure(state, go_to, most_pA)
+        self._survey = survey or self._survey
+        return survey
 
     def run(self, job: Job, state: State, name: str, target: float, *, guarded: bool = False) -> State:
         """Step to `target`. A guarded ramp raises `ZDive` if Z falls without cause."""
-        limits, closed = self._watch.limits, state.feedback
+        limits, closed = self._supervisor.limits, state.feedback
         start = value = getattr(state, name)
-        feeling = closed and name == BIAS and abs(target) < abs(start)
-        share = min(_FIRST_SHARE, limits.max_step_fraction) if feeling else limits.max_step_fraction
-        dive_pm = self.dive_at(start) if name == BIAS else 0.0
-        quiet, quiet_pm, retreats = start, dive_pm, 0
+        lowering_bias = closed and name == BIAS and abs(target) < abs(start)
+        share = min(_FIRST_SHARE, limits.max_step_fraction) if lowering_bias else limits.max_step_fraction
+        dive = self.dive_at(start) if name == BIAS else Dive()
+        dive.rescale(self._survey)
+        shallowest, shallowest_dive, retreats = state, dive.copy(), 0
+        shallowest_pm = dive.depth_pm
         while not math.isclose(value, target, rel_tol=1e-6):
-            job.check()
-            before_pm, new = state.z_pm, self._next(name, value, target, share, closed)
+            job.raise_if_cancelled()
+            before, old, value = state, value, self._next(name, value, target, share, closed)
+            self._supervisor.write(name, value)
+            job.report(start, value, target, _unit(name))
             # Long enough for this step and for the next, however the rate is measured.
-            step = max(abs(new - value), self._largest_step(name, new, limits.max_step_fraction, closed))
-            state = self._watch.write(name, value, new, self._dwell_s(name, step))
-            job.report(start, new, target, _unit(name))
-            fall_pm, explained_pm = before_pm - state.z_pm, _explained_pm(name, value, new)
-            # A running sum that never goes negative: an easy stretch earns no credit for a steep one.
-            dive_pm = max(0.0, dive_pm + fall_pm - explained_pm)
-            if dive_pm <= quiet_pm:
-                quiet, quiet_pm = new, dive_pm
-            elif guarded and closed and dive_pm > limits.max_dive_pm:
-                retreats += 1
-                state = self._retreat(state, name, quiet, dive_pm, quiet_pm, last=retreats == _MAX_RETREATS)
-                new, dive_pm = quiet, quiet_pm
-            if feeling:
-                share *= _AIM_PM / max(fall_pm, _AIM_PM / 2)
+            size = max(abs(value - old), self._largest_step(name, value, limits.max_step_fraction, closed))
+            if lowering_bias:  # the only way into a gap, so each step waits until Z shows its effect
+                state = self._with_new_z(before, self._supervisor.confirm(self._dwell_s(name, size)))
+            else:
+                state = self._supervisor.confirm(self._dwell_s(name, size), may_lag=value != target)
+            if not closed:
+                continue
+            step = Step(setting_of(before), setting_of(state), before.z_pm - state.z_pm)
+            dive.add(step)
+            if guarded and dive.depth_pm > max(limits.max_dive_pm, shallowest_pm):
+                state = self._measure_dive(state, dive)
+                shallowest_dive.rescale(dive.survey)
+                shallowest_pm = shallowest_dive.depth_pm
+                if dive.depth_pm > max(limits.max_dive_pm, shallowest_pm):
+                    retreats += 1
+                    excess_pm = dive.depth_pm - shallowest_pm
+                    state = self._retreat(state, name, shallowest, dive, excess_pm, retreats == _MAX_RETREATS)
+                    dive = shallowest_dive
+                value = getattr(state, name)
+            if dive.depth_pm <= shallowest_pm:
+                shallowest, shallowest_dive, shallowest_pm = state, dive.copy(), dive.depth_pm
+            if lowering_bias:
+                share *= _AIM_PM / max(step.fall_pm / dive.scale(value), _AIM_PM / 2)
                 share = min(max(share, _LEAST_SHARE), limits.max_step_fraction)
-            if closed and name == BIAS:
-                self.note_dive(new, dive_pm)
-            value = new
+            if name == BIAS:
+                self.note_dive(value, dive)
         return state
 
-    def _retreat(
-        self, state: State, name: str, quiet: float, dive_pm: float, quiet_pm: float, *, last: bool
-    ) -> State:
-        """Go back, and raise if Z follows: a change of the tip moves Z too, but does not come back."""
-        value, low_pm = getattr(state, name), state.z_pm
-        state = self.run(Job(), state, name, quiet)
-        if last or state.z_pm - low_pm - _explained_pm(name, quiet, value) > (dive_pm - quiet_pm) / 2:
-            where = f"{value:.4g} {_unit(name)}"
-            raise ZDive(f"At {where}, Z had fallen {dive_pm:.0f} pm further than the change explains.")
+    def with_present_z(self, state: State) -> State:
+        """Return the state once Z can no longer be from before the last write."""
+        z_delay_s = self.surveyor.latest.z_delay_s if self.surveyor.latest else 0.0
+        if delay_s := self._supervisor.delay_s + z_delay_s:
+            self._supervisor.wait(delay_s)
+            return self._supervisor.check()
         return state
+
+    def _with_new_z(self, before: State, state: State) -> State:
+        """Wait for Z where it is read later, or less often, than the bias."""
+        if self.surveyor.latest and self.surveyor.latest.z_delay_s:
+            self._supervisor.wait(self.surveyor.latest.z_delay_s)
+            state = self._supervisor.check()
+        if state.z_pm != before.z_pm:
+            return state
+        visible = abs(state.bias_mV - before.bias_mV) >= _VISIBLE_SHARE * abs(before.bias_mV)
+        return replace(state, z_pm=self._z_after_step.after(before.z_pm, should_differ=visible))
+
+    def _measure_dive(self, state: State, dive: Dive) -> State:
+        """Judge an apparent dive again, without noise and spikes, and for the junction's own barrier."""
+        sampled = self._averaged(self._supervisor.check())
+        dive.add(Step(setting_of(state), setting_of(sampled), state.z_pm - sampled.z_pm))
+        known = dive.survey and math.isclose(dive.survey.bias_mV, state.bias_mV, rel_tol=_SURVEY_REACH)
+        if dive.depth_pm <= self._supervisor.limits.max_dive_pm or known:
+            return sampled
+        dive.rescale(self.survey(sampled) or dive.survey)
+        return self._supervisor.check()
+
+    def _retreat(self, state: State, name: str, to: State, dive: Dive, excess_pm: float, last: bool) -> State:
+        """Go back, and raise if Z follows: drift or a change of the tip moves Z too, but for good."""
+        low = self._averaged(state)
+        back = self._averaged(self.run(Job(), low, name, getattr(to, name)))
+        if (
+            last
+            or dive.excess_pm(Step(setting_of(back), setting_of(low), back.z_pm - low.z_pm)) > excess_pm / 2
+        ):
+            raise ZDive(
+                f"At {getattr(low, name):.4g} {_unit(name)}, Z had fallen "
+                f"{dive.depth_pm * dive.scale(low.bias_mV):.0f} pm further than the change explains."
+            )
+        return back
+
+    def _averaged(self, state: State) -> State:
+        latest = self.surveyor.latest
+        self._supervisor.wait(latest.z_delay_s if latest else 0.0)
+        count = self.surveyor.samples_for(latest.noise_pm / 2 if latest else 0.0)
+        return replace(state, z_pm=median(self.surveyor.z.take(count)))
 
     def _next(self, name: str, value: float, target: float, share: float, closed: bool) -> float:
         largest = self._largest_step(name, value, share, closed)
@@ -88,23 +163,17 @@ class Ramp:
         return min(max(target, value - largest), value + largest)
 
     def _largest_step(self, name: str, value: float, share: float, closed: bool) -> float:
-        in_proportion = share * max(abs(value), _LEAST_VALUE) if closed or name == SETPOINT else math.inf
-        in_size = self._watch.limits.max_step_mV if name == BIAS else math.inf
+        in_proportion = share * max(abs(value), LEAST_VALUE) if closed or name == SETPOINT else math.inf
+        in_size = self._supervisor.limits.max_step_mV if name == BIAS else math.inf
         return min(in_proportion, in_size, self._rate(name) * _MOST_DWELL_S)
 
     def _dwell_s(self, name: str, step: float) -> float:
         return max(step / self._rate(name), _LEAST_DWELL_S)
 
     def _rate(self, name: str) -> float:
-        limits = self._watch.limits
+        limits = self._supervisor.limits
         return limits.ramp_mV_per_s if name == BIAS else limits.ramp_pA_per_s
 
 
 def _unit(name: str) -> str:
     return name.rpartition("_")[2]
-
-
-def _explained_pm(name: str, old: float, new: float) -> float:
-    """Return the most that Z should fall when bias or setpoint goes from `old` to `new`."""
-    old, new = max(abs(old), _LEAST_VALUE), max(abs(new), _LEAST_VALUE)
-    return _EXPLAINED_PM * max(math.log(old / new if name == BIAS else new / old), 0.0)

@@ -3,21 +3,21 @@
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
+from ._dive import Setting
 from ._jobs import Job, Status
-from ._junction import Setting
-from ._watch import junction_values
+from ._supervisor import junction_values
 from .backend import ScanSettings, State
 from .errors import LimitError
 from .limits import Limits
 
 SCAN_FIELDS = tuple(item.name for item in fields(ScanSettings))
 
-# `bps.mv(a, 1, b, 2)` makes two calls, one after the other. A change waits this long for a companion,
+# `bps.mv(a, 1, b, 2)` makes two calls, one after the other. A change waits this long for the next,
 _GATHER_S = 0.02
 _FORBIDDEN_GATHER_S = 0.5  # and this long if it is not allowed without one.
 
@@ -53,14 +53,14 @@ class Request:
             return job.status_for(device)
 
     def close(self, refusal: LimitError | None = None) -> None:
-        """Take no more. If a companion was refused, so is the rest."""
+        """Take no more changes. If one that belongs here was refused, so are the others."""
         with self._changed:
             if self.is_open:
                 self.is_open, self._refusal = False, refusal
                 self._changed.notify_all()
 
     def gather(self, began_s: float, check: Callable[[], None]) -> None:
-        """Wait for companions, close, and raise unless `check` passes the whole."""
+        """Wait for other changes to join, close, and raise unless `check` passes them all."""
 
         def passes() -> bool:
             try:
@@ -82,8 +82,8 @@ class Request:
     def touches(self, *names: str) -> bool:
         return not self.changes.keys().isdisjoint(names)
 
-    def scan(self, present: ScanSettings) -> ScanSettings:
-        return replace(present, **{name: self.changes[name] for name in SCAN_FIELDS if name in self.changes})
+    def part(self, names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: value for name, value in self.changes.items() if name in names}
 
     def junction(self, present: State) -> tuple[Setting, bool]:
         wanted = junction_values(present) | self.changes

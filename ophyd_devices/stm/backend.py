@@ -1,4 +1,4 @@
-"""The seam beneath the device: a back end only moves values, in mV, pA, pm, nm and s.
+"""What the device needs of an instrument. A back end only reads and writes values, in mV, pA, pm, nm and s.
 
 It holds no limits, ramps or retries of writes. Every call returns or raises within the back end's own
 time-out: `LinkLost` without an answer, `WriteRefused` with the instrument's words. A call after
@@ -7,7 +7,8 @@ time-out: `LinkLost` without an answer, `WriteRefused` with the instrument's wor
 
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 import numpy as np
@@ -56,6 +57,8 @@ class Ranges:
     z_high_pm: float = math.inf
     current_pA: float = math.inf  # where the preamplifier saturates
     xy_nm: float = math.inf  # the scanner reaches this far each way from its center
+    bias_mV: tuple[float, float] = (-math.inf, math.inf)  # that the controller accepts, signed
+    setpoint_pA: tuple[float, float] = (-math.inf, math.inf)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +71,13 @@ class Images:
     current_retrace_pA: NDArray[np.float32]
     line_time_s: float  # from the start of one line to the start of the next
     file: str = ""  # where the controller saved it
+    extra: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)  # further channels, by name
+
+    @property
+    def channels(self) -> dict[str, NDArray[np.float32]]:
+        """Every image, by name."""
+        names = ("z_pm", "retrace_pm", "current_pA", "current_retrace_pA")
+        return {name: getattr(self, name) for name in names} | dict(self.extra)
 
 
 @dataclass(frozen=True)
@@ -103,12 +113,12 @@ class WallClock:
         time.sleep(duration_s)
 
 
-class Backend(Protocol):
-    """One instrument. Building a back end touches no socket; its first call connects."""
+class JunctionBackend(Protocol):
+    """The link, bias, setpoint and feedback, which every kind of measurement needs."""
 
     @property
     def source(self) -> str:
-        """Where the instrument is, for messages and descriptors."""
+        """Where the instrument is. It must differ between instruments, since it names their lock files."""
 
     @property
     def clock(self) -> Clock: ...
@@ -131,6 +141,19 @@ class Backend(Protocol):
     def set_feedback(self, on: bool) -> None:
         """Ask for the switch; the device polls `state` until it has happened."""
 
+    def pulse(self, bias_mV: float, duration_s: float) -> None:
+        """Pulse with Z held, never twice, and return when bias and feedback are as they were."""
+
+    def withdraw(self) -> None:
+        """Switch feedback off and lift the tip fully; `state().tip` then says "withdrawn"."""
+
+    def close(self) -> None:
+        """Close the link. A later call opens it again."""
+
+
+class FrameBackend(Protocol):
+    """What taking frames needs beyond the junction."""
+
     def gain(self) -> float:
         """Read the feedback's integral gain in nm/s; NaN if the instrument does not offer it."""
 
@@ -152,17 +175,12 @@ class Backend(Protocol):
     def images(self) -> Images:
         """Fetch the frame last started. Raise `FrameLost` if it is known to be an older one."""
 
-    def pulse(self, bias_mV: float, duration_s: float) -> None:
-        """Pulse with Z held, never twice, and return when bias and feedback are as they were."""
-
-    def withdraw(self) -> None:
-        """Switch feedback off and lift the tip fully; `state().tip` then says "withdrawn"."""
-
     def take_over(self) -> None:
         """Remember the controller's own options, such as continuous scan, and set what a run needs."""
 
     def hand_back(self) -> None:
         """Restore what `take_over` changed; harmless if it changed nothing."""
 
-    def close(self) -> None:
-        """Close the link. A later call opens it again."""
+
+class Backend(JunctionBackend, FrameBackend, Protocol):
+    """One instrument. Building a back end touches no socket; its first call connects."""

@@ -2,7 +2,7 @@
 
 import math
 
-from ._watch import tip_trouble
+from ._supervisor import USUAL_ROUNDING, tip_trouble
 from .backend import Backend, Finding, Ranges, State
 from .errors import LimitError
 from .limits import Limits
@@ -13,12 +13,17 @@ def inspect_instrument(backend: Backend, limits: Limits) -> list[Finding]:
     findings = backend.inspect()
     state, ranges = backend.state(), backend.ranges()
     findings += [_tip(state, ranges, limits), _preamplifier(ranges, limits)]
+    if max(ranges.bias_mV[1], -ranges.bias_mV[0]) < limits.bias_mV[1] or (
+        ranges.setpoint_pA[1] < limits.setpoint_pA[1]
+    ):
+        message = f"The controller takes only {ranges.bias_mV} mV and {ranges.setpoint_pA} pA, less than "
+        findings.append(Finding("warning", "outputs", message + "the limits allow. Narrow the limits."))
     if state.scanning:
         findings.append(Finding("error", "scan", "Someone is scanning. Stop that scan, or wait for its end."))
     if not math.isfinite(ranges.z_high_pm - ranges.z_low_pm):
         findings.append(Finding("warning", "Z range", "It is unknown, so its ends cannot be watched for."))
     try:
-        limits.check(state.bias_mV, state.setpoint_pA)
+        limits.check(*limits.undo_rounding((state.bias_mV, state.setpoint_pA), (USUAL_ROUNDING,) * 2))
     except LimitError as error:
         findings.append(Finding("warning", "junction", f"No scan will start at the present setting. {error}"))
     else:

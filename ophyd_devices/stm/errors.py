@@ -33,5 +33,13 @@ class WriteRefused(STMError):
     """The instrument rejected a value, or did not take it."""
 
 
+class InUse(STMError):
+    """Another plan, device object or program is using the microscope. Nothing has moved."""
+
+
+class FeedbackTimeout(STMError):
+    """Feedback was off for longer than `max_feedback_off_s`, so the device switched it back on."""
+
+
 class Interrupted(STMError):
     """A move or a scan was stopped on request before it ended."""

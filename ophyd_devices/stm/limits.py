@@ -51,7 +51,16 @@ def _within(value: Any, bounds: Range) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """What the device may do. The defaults are cautious for a metal; set them for each sample."""
+    """What the device may do. The defaults are cautious for a metal; set them for each sample.
+
+    Every field is a keyword, with its unit in its name. docs/devices.md explains each.
+
+    Examples
+    --------
+    >>> limits = Limits(min_resistance_MOhm=1000, excluded_bias_mV=[(-150, 300)])
+    >>> limits.allows([200, 500], 100).tolist()
+    [False, True]
+    """
 
     bias_mV: Range = (10.0, 2000.0)  # magnitude, for either polarity
     setpoint_pA: Range = (5.0, 2000.0)
@@ -148,6 +157,24 @@ class Limits:
         allowed = _within(abs(bias), self.bias_mV) & _within(setpoint, self.setpoint_pA)
         allowed &= 1e3 * abs(bias) >= self.min_resistance_MOhm * setpoint * (1 - _SLACK)
         return allowed & np.logical_not(self.excludes(bias, bias))
+
+    def undo_rounding(self, setting: Range, rounding: Range) -> Range:
+        """Move a (bias_mV, setpoint_pA) that is no more than `rounding` outside the limits onto them.
+
+        Any other setting is returned as it is.
+        """
+        if self.allows(*setting):
+            return setting
+        by_mV, by_pA = (min(most, abs(value) / 10) for most, value in zip(rounding, setting, strict=True))
+        bias_mV = math.copysign(np.clip(abs(setting[0]), *self.bias_mV), setting[0])
+        for low, high in self.excluded_bias_mV:
+            if low < bias_mV < high:
+                bias_mV = low if bias_mV < (low + high) / 2 else high
+        most_pA = max(1e3 * abs(bias_mV) / self.min_resistance_MOhm, setting[1] - by_pA / 2)
+        setpoint_pA = float(np.clip(min(setting[1], most_pA), *self.setpoint_pA))
+        bias_mV = math.copysign(max(abs(bias_mV), self.min_resistance_MOhm * setpoint_pA / 1e3), bias_mV)
+        near = abs(bias_mV - setting[0]) <= by_mV and abs(setpoint_pA - setting[1]) <= by_pA
+        return (bias_mV, setpoint_pA) if near and self.allows(bias_mV, setpoint_pA) else setting
 
     def excludes(self, from_mV: Any, to_mV: Any) -> Any:
         """Say whether an excluded range lies between two biases, or holds either."""

@@ -1,13 +1,16 @@
 """Everything that a plan needs of the device, through plain Bluesky messages."""
 
+from dataclasses import replace
+
 import pytest
 from bluesky import RunEngineInterrupted
 from bluesky import plan_stubs as bps
+from bluesky import plans as bp
 from bluesky import preprocessors as bpp
 from bluesky.utils import FailedStatus
 
 from harness.rigs import rig
-from ophyd_devices.stm import TipCrash
+from ophyd_devices.stm import STMError, TipCrash
 from tests.device.helpers import eventually, setting
 
 
@@ -54,3 +57,27 @@ def test_make_safe_ends_a_scan_never_fails_and_can_be_replayed(RE):
             RE(bpp.stage_wrapper(plan(), [r.stm]))
         RE.resume()
         assert setting(r) == (450, 50, True)
+
+
+def test_an_interlock_forbids_frames_through_a_pause_and_ends_with_the_plan(r, RE):
+    def plan():
+        yield from bps.mv(r.stm.interlock, "The tip is bad.")
+        yield from bps.checkpoint()
+        yield from bps.pause()
+        with pytest.raises(STMError, match="tip is bad"):
+            yield from bps.trigger(r.stm, wait=True)
+        yield from bp.count([r.stm])
+
+    with pytest.raises(RunEngineInterrupted):
+        RE(plan())
+    with pytest.raises(STMError, match="tip is bad"):
+        RE.resume()
+    assert r.instrument.status().frame_count == 0
+    RE(bp.count([r.stm]))
+
+
+def test_the_scan_is_located_at_the_operators_frame_during_a_run(r):
+    theirs = r.stm.scan.settings()
+    r.stm.stage()
+    r.stm.scan.put(short := replace(theirs, lines=8, height_nm=1))
+    assert r.stm.scan.locate() == {"setpoint": theirs, "readback": short}
