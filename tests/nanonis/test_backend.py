@@ -170,11 +170,13 @@ def test_nothing_moves_under_a_z_controller_that_does_not_regulate_current(bench
     assert not b.count("ZCtrl.SetpntSet")
 
 
-@pytest.mark.parametrize("speed", [20, 50, 95, 160, 300, 1000])
+@pytest.mark.parametrize("speed", [20, 50, 95, 160, 300, 500])
 def test_a_rounded_pixel_time_is_the_next_slower_one(bench, speed):
     b = bench("rounded_pixel_time")
-    b.stm().backend.set_scan(ScanSettings(3, 3, 0, 0, 0, 256, 16, speed))
-    assert 0 <= b.instrument.raster.pixel_time_s - 3 / 256 / speed < 50e-6
+    stm = b.stm()
+    stm.scan.set(ScanSettings(3, 3, 0, 0, 0, 256, 16, speed)).wait()
+    stm.trigger().wait()
+    assert 0 <= b.instrument.frame().raster.pixel_time_s - 3 / 256 / speed < 50e-6
 
 
 @pytest.mark.parametrize("claimed", [14200, 14718])

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from ophyd_devices.stm import Limits, TipCrash, WriteRefused, ZDive
+from ophyd_devices.stm import LimitError, Limits, TipCrash, WriteRefused, ZDive
 from sim_ioc.nanonis import wire
 from sim_ioc.physics import make_lab
 
@@ -136,6 +136,13 @@ def test_a_pulse_that_the_output_would_clip_is_not_fired(bench):
     assert not b.count("Bias.Pulse")
     stm.pulse.set((-2000, 0.05)).wait()
     assert b.count("Bias.Pulse") == 1
+
+
+def test_a_bias_that_the_output_would_clip_is_refused_before_the_ramp(bench):
+    b = bench("small_bias_range")
+    with pytest.raises(LimitError, match="2000"):
+        b.stm(limits=Limits(bias_mV=(10, 3000))).bias.set(2500).wait()
+    assert not b.count("Bias.Set")
 
 
 def test_a_pulse_after_which_the_bias_stays_up_is_no_success(bench):

@@ -74,6 +74,7 @@ class Junction:
             ranges = replace(ranges, z_low_pm=from_si(min(z_m), PICO), z_high_pm=from_si(max(z_m), PICO))
         if ends_A := self._controller.signal_range(CURRENT_NAME):
             ranges = replace(ranges, current_pA=from_si(min(abs(end) for end in ends_A if end), PICO))
+        ranges = replace(ranges, bias_mV=self._bias_range_mV())
         self._ranges = ranges
         return ranges
 
@@ -118,11 +119,11 @@ class Junction:
     def pulse(self, bias_mV: float, duration_s: float) -> None:
         """Pulse, unless the output would clip it: what a pulse really did cannot be read back."""
         bias_V, (before_V,) = self._bias_sign * bias_mV / 1e3, self._client.numbers(commands.BIAS_GET)
-        low_V, high_V = self._controller.signal_range(BIAS_NAME) or (-math.inf, math.inf)
-        if not low_V - 1e-6 <= bias_V <= high_V + 1e-6:
+        low_mV, high_mV = self._bias_range_mV()
+        if not low_mV <= bias_mV <= high_mV:
             raise WriteRefused(
-                f"A pulse of {bias_mV:g} mV was not fired: the bias output spans only {1e3 * low_V:g} to "
-                f"{1e3 * high_V:g} mV. Choose a larger range in the Bias module, or lower max_pulse_mV."
+                f"A pulse of {bias_mV:g} mV was not fired: the bias output spans only {low_mV:g} to "
+                f"{high_mV:g} mV. Choose a larger range in the Bias module, or lower max_pulse_mV."
             )
         self._write(
             commands.BIAS_PULSE, _WAIT, duration_s, bias_V, commands.ON, _ABSOLUTE, takes_s=duration_s
@@ -171,6 +172,14 @@ class Junction:
 
     def _z_status(self) -> int | None:
         return (self._client.call_optional(commands.Z_STATUS_GET) or [None])[0]
+
+    def _bias_range_mV(self) -> tuple[float, float]:
+        """Read the output's range. One that excludes the present bias belongs to some other signal."""
+        ends_V = self._controller.signal_range(BIAS_NAME)
+        if not ends_V or not ends_V[0] <= self._client.numbers(commands.BIAS_GET)[0] <= ends_V[1]:
+            return -math.inf, math.inf
+        low_mV, high_mV = sorted(from_si(self._bias_sign * end, MILLI) for end in ends_V)
+        return low_mV, high_mV
 
     def _z_limits_in_force(self) -> list[float] | None:
         """Return the Z limits unless they are disabled, when they may still read as their last values."""
