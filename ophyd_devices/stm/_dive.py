@@ -1,5 +1,6 @@
 """Sums how much further Z has fallen than the changes of bias and setpoint explain."""
 
+import copy
 import math
 from dataclasses import dataclass
 
@@ -31,14 +32,15 @@ class Dive:
     a lower barrier every distance grows alike, including that to the sample, so the depth is scaled down.
     """
 
-    def __init__(self, depth_pm: float = 0.0, steps: tuple[Step, ...] = ()) -> None:
-        self.survey: Survey | None = None
+    def __init__(self, depth_pm: float = 0.0, survey: Survey | None = None) -> None:
+        self.survey = survey
         self.depth_pm = self._first_depth_pm = depth_pm
-        self._steps = list(steps)  # since the depth was last 0
-        self.rescale(None)
+        self._steps: list[Step] = []  # since the depth was last 0
 
     def copy(self) -> "Dive":
-        return Dive(self._first_depth_pm, tuple(self._steps))
+        twin = copy.copy(self)
+        twin._steps = list(self._steps)
+        return twin
 
     def add(self, step: Step) -> None:
         # The sum never goes below 0: an easy stretch earns no credit for a steep one.

@@ -38,9 +38,15 @@ class Ammeter:
         self._supervisor = supervisor
         self._sampler = Sampler(supervisor.current_pA, supervisor.wait)
 
-    def measure(self) -> Current:
-        # The first sample may be older than the last write.
-        readings_pA = self._sampler.take(_FEW + 1)[1:]
+    def read_once(self) -> Current:
+        return Current(self._sampler.take(2)[-1], 0.0)  # the first sample may be older than the last write
+
+    def measure(self, expected_pA: float = math.inf) -> Current:
+        """Return the current. One reading is enough if it is near the `expected_pA` magnitude."""
+        readings_pA = [self.read_once().value_pA]
+        if abs(abs(readings_pA[0]) / expected_pA - 1) < 1 - _LIFTED:
+            return Current(readings_pA[0], 0.0)
+        readings_pA = self._sampler.take(_FEW, readings_pA)
         if abs(median(readings_pA)) >= _CLEAR_PA:
             return Current(median(readings_pA), 0.0)
         clock = self._supervisor.backend.clock
@@ -56,8 +62,9 @@ class Ammeter:
 class Hold:
     """Where this device opened the loop, and the currents measured since."""
 
-    def __init__(self, setting: Setting, opened_s: float, *, requested: bool) -> None:
+    def __init__(self, setting: Setting, depth_pm: float, opened_s: float, *, requested: bool) -> None:
         self.setting = setting
+        self.depth_pm = depth_pm  # of the dive that had led there
         self.opened_s = opened_s
         self.requested = requested  # by the user, and not merely to pass through zero or a gap
         self.first: Current | None = None  # just after opening

@@ -6,7 +6,7 @@ from contextlib import suppress
 from ._dive import Dive, Setting
 from ._hold import Ammeter, Hold
 from ._jobs import Job
-from ._ramp import Ramp, setting_of
+from ._ramp import Ramp, is_close, setting_of
 from ._supervisor import BIAS, FEEDBACK, SETPOINT, Supervisor, require_idle
 from .backend import State
 from .errors import LimitError, ManualChange, STMError, TipCrash, ZDive
@@ -36,7 +36,7 @@ class Junction:
         for name, value, (low, high) in zip(
             (BIAS, SETPOINT), target, (ranges.bias_mV, ranges.setpoint_pA), strict=True
         ):
-            if not (low <= value <= high or _is_close(value, getattr(state, name))):
+            if not (low <= value <= high or is_close(value, getattr(state, name))):
                 raise LimitError(
                     f"The controller takes {name} from {low:g} to {high:g}, not {value:g}. Choose one inside."
                 )
@@ -76,7 +76,7 @@ class Junction:
             state = self.ramp.run(job, state, SETPOINT, target[1])
             self.ramp.run(job, state, BIAS, target[0])
             return
-        if state.feedback and all(map(_is_close, target, setting_of(state))):
+        if state.feedback and all(map(is_close, target, setting_of(state))):
             return
         try:
             self._travel_or_turn_back(job, state, target)
@@ -156,22 +156,21 @@ class Junction:
         self.ramp.run(job, state, SETPOINT, setpoint_pA, guarded=guarded)
 
     def _open(self, state: State, *, requested: bool = False) -> State:
-        self.hold = Hold(setting_of(state), self._supervisor.backend.clock.now_s(), requested=requested)
-        state = self.ramp.switch_feedback(False)
-        self.hold.first = self._ammeter.measure()  # some controllers lift the tip as the loop opens
+        depth_pm, now_s = self.ramp.measured_depth_pm(state), self._supervisor.backend.clock.now_s()
+        self.hold = Hold(setting_of(state), depth_pm, now_s, requested=requested)
+        state = self.ramp.with_present_z(self.ramp.switch_feedback(False))
+        self.hold.first = self._ammeter.measure(state.setpoint_pA)  # the controller may have lifted the tip
         return state
 
     def _cross(self, job: Job, state: State, bias_mV: float, *, guarded: bool) -> State:
         """With Z held, go to where feedback can take over for the rest of the way, and close the loop."""
         # At the magnitude where the loop opened, it closes without moving the tip.
         entry_mV = _furthest_toward(self._limits, (bias_mV, state.setpoint_pA), self._last_closed(state)[0])
-        while True:
-            state = self.ramp.run(job, state, BIAS, entry_mV)
-            dive_pm = self._coming_dive_pm(state, job)
-            if dive_pm < _ENTRY_DIVE_PM or abs(entry_mV) >= abs(bias_mV) or math.isinf(dive_pm):
-                break
-            # The sample's gap is wider on this side.
+        state = self.ramp.run(job, state, BIAS, entry_mV)
+        while abs(entry_mV) < abs(bias_mV) and self._gap_is_wider(entry_mV):
             entry_mV = math.copysign(min(1.1 * abs(entry_mV), abs(bias_mV)), bias_mV)
+            state = self.ramp.run(job, state, BIAS, entry_mV)
+        dive_pm = self._coming_dive_pm(state, job)
         if math.isinf(dive_pm):
             if guarded and not self._limits.excluded_bias_mV:
                 raise STMError(
@@ -188,24 +187,29 @@ class Junction:
         self.ramp.note_dive(entry_mV, Dive(dive_pm))
         return self.ramp.with_present_z(state)  # a late read-back still shows the held tip
 
+    def _gap_is_wider(self, bias_mV: float) -> bool:
+        """Say, from one quick reading, whether the loop had better close at a higher bias."""
+        hold = self.hold
+        if hold is None or not hold.reference_pA or self._supervisor.same(BIAS, bias_mV, hold.setting[0]):
+            return False
+        return hold.depth_pm + hold.dive_pm(bias_mV, self._ammeter.read_once()) >= _ENTRY_DIVE_PM
+
     def _coming_dive_pm(self, state: State, job: Job | None = None) -> float:
         """Return how far the tip would dive if the loop closed here; infinite if that cannot be told.
 
         In a `job` that changes polarity, the bias goes to zero again to tell a faint current from an offset.
         """
         hold, bias_mV = self.hold, state.bias_mV
-        if hold is None or self._supervisor.same(BIAS, bias_mV, hold.setting[0]):
+        if hold is None:
             return self.ramp.dive_at(bias_mV).depth_pm
+        if self._supervisor.same(BIAS, bias_mV, hold.setting[0]):
+            return hold.depth_pm
         current = self._ammeter.measure()
         if job and hold.zero is None and current.is_faint and bias_mV * hold.setting[0] < 0:
             state = self.ramp.run(job, state, BIAS, 0.0)
             hold.zero = self._ammeter.measure()
             self.ramp.run(job, state, BIAS, bias_mV)
-        return max(0.0, self.ramp.dive_at(hold.setting[0]).depth_pm + hold.dive_pm(bias_mV, current))
-
-
-def _is_close(first: float, second: float) -> bool:
-    return math.isclose(first, second, rel_tol=1e-6)
+        return max(0.0, hold.depth_pm + hold.dive_pm(bias_mV, current))
 
 
 def _furthest_toward(limits: Limits, setting: Setting, size_mV: float) -> float:

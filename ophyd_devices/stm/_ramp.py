@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from statistics import median
+from typing import NamedTuple
 
 from ._dive import LEAST_VALUE, Dive, Setting, Step
 from ._jobs import Job
@@ -24,6 +25,13 @@ _SURVEY_REACH = 0.2  # share of the bias within which a survey need not be repea
 
 def setting_of(state: State) -> Setting:
     return state.bias_mV, state.setpoint_pA
+
+
+class _Mark(NamedTuple):
+    """A point on a ramp, to retreat to."""
+
+    state: State
+    dive: Dive
 
 
 class Ramp:
@@ -70,43 +78,46 @@ class Ramp:
         start = value = getattr(state, name)
         lowering_bias = closed and name == BIAS and abs(target) < abs(start)
         share = min(_FIRST_SHARE, limits.max_step_fraction) if lowering_bias else limits.max_step_fraction
-        dive = self.dive_at(start) if name == BIAS else Dive()
-        dive.rescale(self._survey)
-        shallowest, shallowest_dive, retreats = state, dive.copy(), 0
-        shallowest_pm = dive.depth_pm
-        while not math.isclose(value, target, rel_tol=1e-6):
+        dive = self.dive_at(start) if name == BIAS else Dive(survey=self._survey)
+        shallowest, retreats = _Mark(state, dive.copy()), 0
+        while not is_close(value, target):
             job.raise_if_cancelled()
             before, old, value = state, value, self._next(name, value, target, share, closed)
             self._supervisor.write(name, value)
             job.report(start, value, target, _unit(name))
             # Long enough for this step and for the next, however the rate is measured.
             size = max(abs(value - old), self._largest_step(name, value, limits.max_step_fraction, closed))
-            if lowering_bias:  # the only way into a gap, so each step waits until Z shows its effect
-                state = self._with_new_z(before, self._supervisor.confirm(self._dwell_s(name, size)))
-            else:
-                state = self._supervisor.confirm(self._dwell_s(name, size), may_lag=value != target)
+            # Only a lower bias leads into a gap, so only there does each step wait for its read-back and Z.
+            may_lag = not (lowering_bias or is_close(value, target))
+            state = self._supervisor.confirm(self._dwell_s(name, size), may_lag=may_lag)
             if not closed:
                 continue
-            step = Step(setting_of(before), setting_of(state), before.z_pm - state.z_pm)
-            dive.add(step)
-            if guarded and dive.depth_pm > max(limits.max_dive_pm, shallowest_pm):
-                state = self._measure_dive(state, dive)
-                shallowest_dive.rescale(dive.survey)
-                shallowest_pm = shallowest_dive.depth_pm
-                if dive.depth_pm > max(limits.max_dive_pm, shallowest_pm):
-                    retreats += 1
-                    excess_pm = dive.depth_pm - shallowest_pm
-                    state = self._retreat(state, name, shallowest, dive, excess_pm, retreats == _MAX_RETREATS)
-                    dive = shallowest_dive
-                value = getattr(state, name)
-            if dive.depth_pm <= shallowest_pm:
-                shallowest, shallowest_dive, shallowest_pm = state, dive.copy(), dive.depth_pm
             if lowering_bias:
-                share *= _AIM_PM / max(step.fall_pm / dive.scale(value), _AIM_PM / 2)
+                state = self._with_new_z(before, state)
+                share *= _AIM_PM / max((before.z_pm - state.z_pm) / dive.scale(value), _AIM_PM / 2)
                 share = min(max(share, _LEAST_SHARE), limits.max_step_fraction)
+            dive.add(_step(before, state))
+            if guarded and self._is_too_deep(dive, shallowest):
+                state = self._measure_dive(state, dive)
+                shallowest.dive.rescale(dive.survey)
+                if self._is_too_deep(dive, shallowest):
+                    retreats += 1
+                    state = self._retreat(state, name, dive, shallowest, last=retreats == _MAX_RETREATS)
+                    dive, value = shallowest.dive.copy(), getattr(state, name)
+            if dive.depth_pm <= shallowest.dive.depth_pm:
+                shallowest = _Mark(state, dive.copy())
             if name == BIAS:
                 self.note_dive(value, dive)
         return state
+
+    def measured_depth_pm(self, state: State) -> float:
+        """Return how far the tip has dived here, measuring the junction first if that could matter."""
+        limit_pm = self._supervisor.limits.max_dive_pm
+        if self.dive_at(state.bias_mV).depth_pm > limit_pm / 4 and not self._is_surveyed(state.bias_mV):
+            self.survey(state, most_pA=state.setpoint_pA)
+        dive = self.dive_at(state.bias_mV)
+        dive.rescale(self._survey or self.surveyor.latest)
+        return min(dive.depth_pm, limit_pm)
 
     def with_present_z(self, state: State) -> State:
         """Return the state once Z can no longer be from before the last write."""
@@ -126,27 +137,28 @@ class Ramp:
         visible = abs(state.bias_mV - before.bias_mV) >= _VISIBLE_SHARE * abs(before.bias_mV)
         return replace(state, z_pm=self._z_after_step.after(before.z_pm, should_differ=visible))
 
+    def _is_too_deep(self, dive: Dive, shallowest: _Mark) -> bool:
+        return dive.depth_pm > max(self._supervisor.limits.max_dive_pm, shallowest.dive.depth_pm)
+
+    def _is_surveyed(self, bias_mV: float) -> bool:
+        return bool(self._survey and math.isclose(self._survey.bias_mV, bias_mV, rel_tol=_SURVEY_REACH))
+
     def _measure_dive(self, state: State, dive: Dive) -> State:
         """Judge an apparent dive again, without noise and spikes, and for the junction's own barrier."""
         sampled = self._averaged(self._supervisor.check())
-        dive.add(Step(setting_of(state), setting_of(sampled), state.z_pm - sampled.z_pm))
-        known = dive.survey and math.isclose(dive.survey.bias_mV, state.bias_mV, rel_tol=_SURVEY_REACH)
-        if dive.depth_pm <= self._supervisor.limits.max_dive_pm or known:
-            return sampled
-        dive.rescale(self.survey(sampled) or dive.survey)
-        return self._supervisor.check()
+        dive.add(_step(state, sampled))
+        if dive.depth_pm > self._supervisor.limits.max_dive_pm and not self._is_surveyed(sampled.bias_mV):
+            self.survey(sampled)
+        dive.rescale(self._survey)
+        return sampled
 
-    def _retreat(self, state: State, name: str, to: State, dive: Dive, excess_pm: float, last: bool) -> State:
+    def _retreat(self, state: State, name: str, dive: Dive, shallowest: _Mark, *, last: bool) -> State:
         """Go back, and raise if Z follows: drift or a change of the tip moves Z too, but for good."""
-        low = self._averaged(state)
-        back = self._averaged(self.run(Job(), low, name, getattr(to, name)))
-        if (
-            last
-            or dive.excess_pm(Step(setting_of(back), setting_of(low), back.z_pm - low.z_pm)) > excess_pm / 2
-        ):
+        back = self._averaged(self.run(Job(), state, name, getattr(shallowest.state, name)))
+        if last or dive.excess_pm(_step(back, state)) > (dive.depth_pm - shallowest.dive.depth_pm) / 2:
             raise ZDive(
-                f"At {getattr(low, name):.4g} {_unit(name)}, Z had fallen "
-                f"{dive.depth_pm * dive.scale(low.bias_mV):.0f} pm further than the change explains."
+                f"At {getattr(state, name):.4g} {_unit(name)}, Z had fallen "
+                f"{dive.depth_pm * dive.scale(state.bias_mV):.0f} pm further than the change explains."
             )
         return back
 
@@ -173,6 +185,14 @@ class Ramp:
     def _rate(self, name: str) -> float:
         limits = self._supervisor.limits
         return limits.ramp_mV_per_s if name == BIAS else limits.ramp_pA_per_s
+
+
+def is_close(value: float, target: float) -> bool:
+    return math.isclose(value, target, rel_tol=1e-6)
+
+
+def _step(before: State, after: State) -> Step:
+    return Step(setting_of(before), setting_of(after), before.z_pm - after.z_pm)
 
 
 def _unit(name: str) -> str:

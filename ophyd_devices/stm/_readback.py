@@ -28,7 +28,6 @@ class Readback:
     def release(self) -> None:
         """Accept whatever the next reading is."""
         self._free = True
-        self.pending.clear()
 
     def accepts(self, reading: Any, *, moving: bool = False) -> bool:
         """Take a reading, and say whether this device's own writes explain it."""

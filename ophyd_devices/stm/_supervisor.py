@@ -62,6 +62,7 @@ class Supervisor:
             Readback, {name: Readback(USUAL_ROUNDING) for name in (BIAS, SETPOINT)}
         )
         self._moving = ""  # the field whose last write has not shown yet
+        self._acknowledged = False  # that write
         self._just_read = False
 
     @cached_property
@@ -74,8 +75,10 @@ class Supervisor:
 
     def forget(self) -> None:
         """Accept the instrument as it is next found."""
-        for readback in self.readbacks.values():
+        for name, readback in self.readbacks.items():
             readback.release()
+            if name != self._moving:
+                readback.pending.clear()
         self.changed_by_hand.clear()
         vars(self).pop("ranges", None)
 
@@ -137,8 +140,9 @@ class Supervisor:
         if not self._just_read:
             self._check()
         self.allow({name: value})
-        self._moving, self._just_read = name, False
+        self._moving, self._just_read, self._acknowledged = name, False, False
         setters[name](value)
+        self._acknowledged = True
 
     def confirm(self, dwell_s: float, *, may_lag: bool = False) -> State:
         """Dwell, and return the state once it shows the last write.
@@ -242,8 +246,17 @@ class Supervisor:
 
     def _await_last_write(self) -> None:
         """Let the read-back catch up with a ramp that was cut short."""
-        if self._moving and self.delay_s:
-            self.wait(2 * self.delay_s)
+
+        def has_shown() -> bool:
+            self._check()
+            return not self.readbacks[self._moving].pending
+
+        try:
+            if self._moving:  # a write that failed will probably never show
+                self.until(has_shown, _READBACK_S if self._acknowledged else 2 * self.delay_s)
+        except (ManualChange, TipCrash):
+            self._moving = ""
+            raise
         self._moving = ""
 
     def _learn_rounding(self, name: str) -> bool:

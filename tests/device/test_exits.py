@@ -2,18 +2,19 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from bluesky import Msg, RunEngineInterrupted
+from bluesky import RunEngineInterrupted
 from bluesky import plan_stubs as bps
 from bluesky import plans as bp
 from bluesky import preprocessors as bpp
 from bluesky.utils import FailedStatus
 
-from ophyd_devices.stm import Limits, LinkLost
+from harness.rigs import rig
+from ophyd_devices.stm import FeedbackTimeout, Limits, LinkLost
 from sim_ioc import simulated_ioc
 from tests.device.helpers import WAIT_S, after, eventually, setting
 
@@ -105,20 +106,52 @@ def test_a_pause_waits_at_the_fallback_and_resuming_returns(r, RE, by_hand):
     assert setting(r) == ((700, 50, True) if by_hand else START)
 
 
-def test_resuming_does_not_repeat_a_pulse(r, RE):
-    pulses, fire = [], r.stm.backend.pulse
-    r.stm.backend.pulse = lambda *pulse: (pulses.append(pulse), fire(*pulse))
-
+@pytest.mark.parametrize("steps", ["cpPp", "cpcPpp", "cppPp", "cpPpPp", "cpcpPcp"])
+def test_a_pause_neither_repeats_a_pulse_nor_drops_an_equal_one(RE, steps):
     def plan():
-        yield Msg("checkpoint")
-        yield from bps.mv(r.stm.pulse, (2500, 0.05))
-        yield from bps.pause()
-        yield from bps.mv(r.stm.pulse, (2500, 0.05))
+        for step in steps:
+            yield from {"c": bps.checkpoint(), "p": bps.mv(r.stm.pulse, pulse), "P": bps.pause()}[step]
 
-    with pytest.raises(RunEngineInterrupted):
-        RE(plan())
-    RE.resume()
-    assert len(pulses) == 2
+    with rig("direct") as r:
+        pulse, pulses = (2500, 0.05), []
+        r.stm.backend.pulse = lambda *pulse: pulses.append(pulse)
+        with suppress(RunEngineInterrupted):
+            RE(plan())
+        while RE.state == "paused":
+            with suppress(RunEngineInterrupted):
+                RE.resume()
+    assert len(pulses) == steps.count("p")
+
+
+@pytest.mark.parametrize("then", ["move", "read", "close the loop", "end"])
+def test_a_plan_fails_if_its_loop_was_closed_for_it(RE, then):
+    def plan():
+        yield from bps.mv(r.stm.feedback, False, r.stm.bias, 400)
+        eventually(lambda: r.instrument.status().feedback)
+        yield from {
+            "move": bps.mv(r.stm.bias, 20),
+            "read": bps.rd(r.stm.current),
+            "close the loop": bps.mv(r.stm.feedback, True),
+            "end": bps.null(),
+        }[then]
+
+    with rig("direct", limits=Limits(max_feedback_off_s=0.4)) as r:
+        with pytest.raises((FailedStatus, FeedbackTimeout), match="max_feedback_off_s"):
+            RE(bpp.stage_wrapper(plan(), [r.stm]))
+        assert setting(r) == START
+        RE(bps.mv(r.stm.bias, 500))
+
+
+def test_a_scripts_sweep_cannot_go_on_after_its_loop_was_closed():
+    with rig("direct") as r:
+        r.stm.feedback.put(False)
+        r.instrument.dwell(31)
+        for bias_mV in (300, 20):
+            with pytest.raises(FeedbackTimeout):
+                r.stm.bias.put(bias_mV)
+        assert setting(r) == START
+        r.stm.feedback.put(True)
+        r.stm.bias.put(300)
 
 
 def test_a_lost_link_is_reported_and_made_good_when_it_returns(r, caplog):
@@ -195,3 +228,28 @@ def test_a_program_that_ends_leaves_the_microscope_safe(ending):
         now = instrument.status()
         assert (now.scanning, now.feedback, now.bias_mV, instrument.raster.width_nm) == (False, True, 450, 3)
         assert instrument.violations == []
+
+
+HOLDING_SCRIPT = """
+import signal, sys
+from ophyd_devices.stm import EpicsSTM
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # the tests may run in the background
+stm = EpicsSTM(sys.argv[1], name="stm")
+stm.feedback.put(False)
+stm.bias.put(-2000)
+"""
+
+
+def test_a_second_ctrl_c_does_not_leave_the_feedback_off():
+    with simulated_ioc(speedup=1, limits=Limits()) as ioc:
+        status = ioc.instrument.status
+        with subprocess.Popen(
+            [sys.executable, "-c", HOLDING_SCRIPT, ioc.prefix], stderr=subprocess.PIPE
+        ) as script:
+            eventually(lambda: status().bias_mV < -200)
+            script.send_signal(signal.SIGINT)
+            eventually(lambda: status().bias_mV > -100)
+            script.send_signal(signal.SIGINT)
+            errors = script.communicate(timeout=WAIT_S)[1]
+        assert (status().bias_mV, status().feedback) == (510, True), errors

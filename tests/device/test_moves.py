@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -256,3 +257,13 @@ def test_a_pulse_is_bounded_and_leaves_the_junction_as_it_was(r):
     r.stm.pulse.put((-4000, 0.05))
     assert r.instrument.microscope.marks
     assert setting(r) == START
+
+
+def test_nothing_waits_between_a_read_back_and_the_next_write():
+    with rig("direct") as r:
+        backend, calls = r.stm.backend, []
+        for name in ("state", "sleep", "current_pA", "set_bias", "set_setpoint", "set_feedback"):
+            method = getattr(backend, name)
+            setattr(backend, name, lambda *args, _n=name, _m=method: (calls.append(_n), _m(*args))[1])
+        r.stm.junction.put((-200, 100))
+    assert {before for before, call in pairwise(calls) if call.startswith("set_")} == {"state"}
