@@ -1,6 +1,6 @@
 """Seeded runs with faults and interruptions at random points, each held to the simulator's own record.
 
-python -m benchmarks.campaign [--runs 500] [--kinds epics nanonis]
+python -m benchmarks.campaign [--runs 1000] [--kinds epics nanonis] [--store-every 5]
 """
 
 import argparse
@@ -15,7 +15,7 @@ from io import StringIO
 from bluesky import RunEngine
 from tqdm import tqdm
 
-from bluesky_autostm import catalog_writer, open_catalog
+from bluesky_autostm import open_catalog
 from harness.campaign import one_run
 
 _HANG_S = 120
@@ -23,7 +23,8 @@ _HANG_S = 120
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=500)
+    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--store-every", type=int, default=5, help="runs; storing one takes most of its time")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--kinds", nargs="+", default=["epics", "nanonis"])
     args = parser.parse_args()
@@ -35,11 +36,10 @@ def main() -> int:
         endings: Counter[str] = Counter()
         with tempfile.TemporaryDirectory() as folder:
             catalog, engine = open_catalog(folder), RunEngine(context_managers=[])
-            engine.subscribe(catalog_writer(catalog))
             for seed in tqdm(range(args.first_seed, args.first_seed + args.runs), desc=kind, disable=None):
                 faulthandler.dump_traceback_later(_HANG_S, exit=True)
                 with redirect_stdout(StringIO()):
-                    verdict = one_run(kind, seed, engine, catalog)
+                    verdict = one_run(kind, seed, engine, None if seed % args.store_every else catalog)
                 struck.update(verdict.struck)
                 endings[verdict.ending] += 1
                 if verdict.raced:

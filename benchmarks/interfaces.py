@@ -39,7 +39,7 @@ from bluesky_autostm.files import Scan, read_scan, write_gwy
 from bluesky_autostm.optimization import Tuner
 from harness.bench import Bench, bench
 from harness.documents import Run
-from sim_ioc.physics import Environment, Frame, Microscope, Sample, make_sample
+from sim_ioc.physics import Environment, Microscope, Sample, SimulatedFrame, make_sample
 
 _SEED = 90210
 _SIDES = (80, 256, 816)  # a tenth of the usual pixels, the usual, and ten times as many
@@ -104,7 +104,7 @@ def oxide(side: int) -> Sample:
 
 
 @cache
-def frame(side: int, number: int = 0) -> Frame:
+def frame(side: int, number: int = 0) -> SimulatedFrame:
     return Microscope(oxide(side), seed=_SEED + number, environment=_STEADY).scan()
 
 
@@ -190,7 +190,7 @@ def stored(read: Callable[[StoredRun], object]) -> Callable[[int], Cost]:
     return measure
 
 
-def on_frame(function: Callable[[Frame, float], object], repeats: int) -> Callable[[int], Cost]:
+def on_frame(function: Callable[[SimulatedFrame, float], object], repeats: int) -> Callable[[int], Cost]:
     def measure(side: int) -> Cost:
         taken = frame(side)
         return cost(lambda: function(taken, taken.raster.width_nm), repeats)

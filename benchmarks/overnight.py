@@ -1,6 +1,6 @@
-"""Tip care and tracking on the simulator, judged by its truth.
+"""Tracking on the simulator, judged by its truth.
 
-python -m benchmarks.overnight conditioning | tracking | endurance
+python -m benchmarks.overnight tracking | endurance
 """
 
 import argparse
@@ -18,9 +18,8 @@ from bluesky_autostm import catalog_writer, open_catalog, track, tune
 from bluesky_autostm.analysis import Lattice, assess
 from bluesky_autostm.model import Trial
 from harness.bench import Bench, bench
-from sim_ioc.physics import LATTICE_SAMPLES, Environment, Microscope, make_sample, true_peaks_per_nm
+from sim_ioc.physics import Environment, Microscope, true_peaks_per_nm
 
-_GOOD_SHARE = 0.6  # of what a sharp tip gives on the same sample, at its own best setting
 _GRID = 5
 
 
@@ -34,50 +33,6 @@ def true_score(scope: Microscope, bias_mV: float, setpoint_pA: float, lines: int
     return assess(
         frame.z_pm, size_nm, frame.retrace_pm, expected=Lattice(true_peaks_per_nm(twin, frame))
     ).score
-
-
-def tuned(engine: RunEngine, name: str, tip: str, seed: int) -> tuple[Any, float, bool, bool]:
-    """Return a run's result and true score, and whether its tip was sharp at the end, and when pulsed."""
-    sample = make_sample(name, np.random.default_rng(seed))
-    with bench(sample=sample, seed=seed, engine=engine, tip=tip) as rig:
-        kinds: list[str] = []
-        token = engine.subscribe(
-            lambda _, doc: doc["data"].get("kind") == "pulse" and kinds.append(rig.scope.tip.kind), "event"
-        )
-        engine(tune(rig.stm, **rig.box, conditioning=True, seed=seed, decompose=False, verbose=False))
-        engine.unsubscribe(token)
-        return (
-            rig.run.result,
-            true_score(rig.scope, *rig.setting),
-            rig.scope.tip.kind == "sharp",
-            kinds[:1] == ["sharp"],
-        )
-
-
-def conditioning(seeds: range) -> None:
-    engine = RunEngine(context_managers=[])
-    rows: dict[str, list[tuple[bool, bool, int, float]]] = {}
-    for seed in seeds:
-        name = LATTICE_SAMPLES[seed % len(LATTICE_SAMPLES)]
-        sharp_score = 0.0
-        for tip in ("sharp", "blunt", "double", "unstable"):
-            result, score, sharp, needless = tuned(engine, name, tip, seed)
-            sharp_score = sharp_score or score
-            good = result.outcome == "success" and (sharp or score >= _GOOD_SHARE * sharp_score)
-            rows.setdefault(tip, []).append((good, needless, result.pulses, result.microscope_time_s))
-            if not good or needless:
-                print(
-                    f"{name} {seed} {tip}: {score:.2f} of {sharp_score:.2f}, "
-                    f"{result.pulses} pulses, {result.reason}"
-                )
-    print("\n| First tip | Runs | Good image | Pulsed while sharp | Pulsed | Mean pulses | Minutes |")
-    print("|---|---|---|---|---|---|---|")
-    for tip, values in rows.items():
-        good, needlessly, pulses, time_s = np.transpose(values)
-        print(
-            f"| {tip} | {len(good)} | {good.mean():.0%} | {needlessly.mean():.0%} "
-            f"| {np.mean(pulses > 0):.0%} | {pulses.mean():.1f} | {np.median(time_s) / 60:.1f} |"
-        )
 
 
 class _Witness:
@@ -161,16 +116,14 @@ def endurance(frames: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["conditioning", "tracking", "endurance"])
-    parser.add_argument("--seeds", type=int, help="default: 50 for conditioning, 5 for tracking")
+    parser.add_argument("study", choices=["tracking", "endurance"])
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=3000)
     args = parser.parse_args()
     if args.study == "endurance":
         endurance(2000)
-    elif args.study == "tracking":
-        tracking(range(args.first_seed, args.first_seed + (args.seeds or 5)), hours=12)
     else:
-        conditioning(range(args.first_seed, args.first_seed + (args.seeds or 50)))
+        tracking(range(args.first_seed, args.first_seed + args.seeds), hours=12)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """A simulated microscope with a RunEngine beside it."""
 
-from collections import defaultdict
+import math
+from collections import defaultdict, namedtuple
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import count
 
 from bluesky import RunEngine
 from event_model import DocumentRouter
@@ -11,6 +13,18 @@ from bluesky_autostm.model import NOTICES, RESULT, TRIALS, Notice, Result, Trial
 from harness.rigs import Rig, rig
 from ophyd_devices.stm import Limits
 from sim_ioc.physics import make_sample
+
+# What an operator would call each sample, and two of the real scans that serve as surfaces.
+MATERIALS = {
+    "graphene": "graphene",
+    "oxide": "SrVO3",
+    "metal": "Cu(100)",
+    "gapped": "Bi2Se3",
+    "island": "NbSe2",
+    "cu111-createc-1": "Cu(111)",
+    "hopg-nid-1": "HOPG",
+}
+Pulse = namedtuple("Pulse", "bias_mV distance_nm tip")
 
 
 class Documents(DocumentRouter):
@@ -70,6 +84,30 @@ class Bench(Rig):
                 action()
 
         self.engine.subscribe(watch, "event")
+
+
+def pause_after(rig, command, nth):
+    """Ask for a pause while the RunEngine carries out its nth message of that kind."""
+    seen = count(1)
+
+    def hook(message):
+        if message.command == command and next(seen) == nth:
+            rig.engine.loop.create_task(rig.engine._request_pause_coro(False))
+
+    rig.engine.msg_hook = hook
+
+
+def record_pulses(rig):
+    """Return a list that gets each pulse's bias, its distance from the center, and the tip that it met."""
+    pulses, pulse = [], rig.instrument.pulse
+
+    def spy(bias_mV, duration_s):
+        raster = rig.instrument.raster
+        pulses.append(Pulse(bias_mV, math.hypot(raster.center_x_nm, raster.center_y_nm), rig.scope.tip.kind))
+        pulse(bias_mV, duration_s)
+
+    rig.instrument.pulse = spy
+    return pulses
 
 
 def untouched(instrument):

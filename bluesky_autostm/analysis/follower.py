@@ -25,6 +25,8 @@ class Follower:
     def __init__(self, center_nm: complex, size_nm: tuple[float, float], angle_deg: float) -> None:
         self.velocity_nm_per_s = 0j
         self.misses = 0  # frames in a row that could not be located
+        self.sightings = 0  # frames that were located
+        self.moved_on = False  # the area was lost, and whatever came into view is followed in its place
         self._size_nm = size_nm
         self._turn = cmath.rect(1, math.radians(angle_deg))
         self._position_nm = center_nm
@@ -53,11 +55,13 @@ class Follower:
 
     def recognize(self, z_pm: NDArray, center_nm: complex, time_s: float) -> bool:
         """Say whether a frame taken about `center_nm`, half of it before `time_s`, shows the area."""
-        for image, known_offset_nm in self._known:
+        for number, (image, known_offset_nm) in enumerate(self._known):
             if shift := estimate_shift(image, z_pm, self._size_nm):
                 offset_nm = known_offset_nm + complex(shift.x_nm, shift.y_nm) * self._turn
                 self._known[1:] = [(z_pm, offset_nm)]
                 self._sight(center_nm + offset_nm, time_s)
+                self.sightings += 1
+                self.moved_on &= number > 0
                 return True
         return False
 
@@ -68,6 +72,7 @@ class Follower:
         self.misses += bool(self._known)
         if not self._known or self.misses >= _MISSES_UNTIL_LOST:
             # Hold on to what is in view, and keep the first picture in case the area comes back.
+            self.moved_on = bool(self._known)
             self._known[1:] = [(z_pm, 0j)]
             self._position_nm, self._time_s = center_nm, time_s
 

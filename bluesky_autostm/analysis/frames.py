@@ -11,6 +11,7 @@ from bluesky_autostm.model import Frame, Trial
 
 from .atoms import Atoms, find_atoms
 from .lattice import Lattice
+from .materials import handbook_name
 from .quality import Quality, assess, find_lattice
 
 
@@ -19,42 +20,62 @@ def picture(frame: Frame) -> tuple[NDArray[np.floating], str]:
     return (frame.z_pm, "pm") if frame.feedback else (frame.current_pA, "pA")
 
 
-def assess_frame(frame: Frame, expected: Lattice | None = None) -> Quality:
-    """Score a frame."""
+def assess_frame(frame: Frame, expected: Lattice | None = None, **known: Any) -> Quality:
+    """Score a frame. `known` are further keywords of `assess`."""
     trace, _ = picture(frame)
-    return assess(trace, frame.size_nm, _retrace(frame), expected=expected, line_time_s=frame.line_time_s)
+    return assess(
+        trace, frame.size_nm, _retrace(frame), expected=expected, line_time_s=frame.line_time_s, **known
+    )
 
 
 class Assessor:
     """Scores one run's frames in turn, each at the peaks of the clearest lattice so far at its angle.
 
     A frame may be too weak or too short to show the lattice by itself. `lattice` serves until one does.
+    A moire or a molecular lattice is scored for as long as no finer one has shown.
     """
 
-    def __init__(self, lattice: Lattice | None = None) -> None:
+    def __init__(
+        self, lattice: Lattice | None = None, *, material: str | None = None, spacing_nm: float | None = None
+    ) -> None:
+        self.lattice = lattice  # at which the latest frame was measured, or which it showed more clearly
         self._first = lattice
         self._clearest: dict[float, tuple[float, Lattice]] = {}  # score and lattice, by scan angle
+        # A material that the handbook lacks is just a name.
+        self._known = {"spacing_nm": spacing_nm, "material": handbook_name(material) or None}
 
-    def assess(self, frame: Frame) -> Quality:
+    def assess(self, frame: Frame, *, remember: bool = True) -> Quality:
         best_score, expected = self._clearest.get(frame.angle_deg, (0.0, self._first))
-        quality = assess_frame(frame, expected)
-        if quality.lattice and (least_score := quality.score - quality.score_sd) > best_score:
-            self._clearest[frame.angle_deg] = least_score, quality.lattice
+        quality = assess_frame(frame, expected, **self._known)
+        if remember:
+            least_score, found = quality.score - quality.score_sd, quality.lattice
+            if found and (least_score > best_score or is_finer(found, expected)):
+                self._clearest[frame.angle_deg] = least_score, (expected := found)
+            self.lattice = expected
         return quality
+
+
+def is_finer(lattice: Lattice | None, other: Lattice | None) -> bool:
+    """Say whether `lattice` has a much smaller cell than `other`, as atoms have against a moire."""
+    return bool(lattice and other and 2 * lattice.area_nm2 < other.area_nm2)
+
+
+def lattice_of(trial: Trial) -> Lattice | None:
+    peaks = json.loads(trial.peaks_per_nm)
+    return Lattice(peaks) if peaks else None
 
 
 def clearest_lattice(trials: Iterable[Trial]) -> Lattice | None:
     """Return the lattice of the best trial that shows one. A survey's pixels are too coarse to trust."""
-    seen = [trial for trial in trials if json.loads(trial.peaks_per_nm) and trial.role != "survey"]
-    return Lattice(json.loads(max(seen, key=lambda trial: trial.score).peaks_per_nm)) if seen else None
+    seen = [trial for trial in trials if trial.has_lattice and trial.role != "survey"]
+    return lattice_of(max(seen, key=lambda trial: trial.score)) if seen else None
 
 
 def trial_fields(quality: Quality) -> dict[str, Any]:
     """Return what a `Trial` keeps of a frame's quality."""
     names = ("score", "score_sd", "bragg_pm", "peak_variance", "has_lattice", "diagnosis")
-    peaks = json.dumps(quality.peaks_per_nm.round(5).tolist())
     return {name: getattr(quality, name) for name in names} | {
-        "peaks_per_nm": peaks,
+        "peaks_per_nm": json.dumps(quality.peaks_per_nm.round(5).tolist()),
         "findings": " ".join(finding.kind for finding in quality.findings),
     }
 

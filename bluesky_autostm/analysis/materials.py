@@ -28,11 +28,16 @@ def _plain(name: str) -> str:
     return re.sub("[^a-z0-9]", "", name.lower())
 
 
+def handbook_name(material: str | None) -> str:
+    """Return the material's key in `LATTICE_CONSTANTS_NM`, or "" if it has none."""
+    plain = _plain(material or "")
+    return next((name for name in LATTICE_CONSTANTS_NM if plain in (_plain(name), _plain(name) + "001")), "")
+
+
 def lattice_constant_nm(material: str) -> float:
     """Case and punctuation do not matter: "au111" is "Au(111)"."""
-    for name, constant_nm in LATTICE_CONSTANTS_NM.items():
-        if _plain(material) in (_plain(name), _plain(name) + "001"):
-            return constant_nm
+    if name := handbook_name(material):
+        return LATTICE_CONSTANTS_NM[name]
     raise ValueError(
         f"The material {material!r} is not one of {', '.join(LATTICE_CONSTANTS_NM)}. "
         "Give its lattice constant as spacing_nm, or leave both out."

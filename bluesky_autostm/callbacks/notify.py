@@ -1,6 +1,7 @@
 """Tell someone who is not at the microscope how a run ended."""
 
 import logging
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -31,10 +32,10 @@ class Notifier(DocumentRouter):
         self._deliveries: list[threading.Thread] = []
         self._start: Mapping[str, Any] = {}
         self._result_descriptor = ""
-        self._told = True
+        self._result: Result | None = None
 
     def start(self, doc: Any) -> None:
-        self._start, self._told = doc, False
+        self._start, self._result = doc, None
 
     def descriptor(self, doc: Any) -> None:
         if doc["name"] == RESULT and "autostm_format" in self._start:
@@ -42,30 +43,39 @@ class Notifier(DocumentRouter):
 
     def event(self, doc: Any) -> Any:
         if doc["descriptor"] == self._result_descriptor:
-            self.tell(self._start, Result.from_data(doc["data"]))
+            self._result = Result.from_data(doc["data"])
 
     def stop(self, doc: Any) -> None:
-        if not self._told:
-            self._send(self._start, f"ended with status {doc['exit_status']}", doc.get("reason", ""))
+        result, status = self._result, doc["exit_status"]
+        # A run can still fail after its result, as when storing that fails.
+        if result and (status == "success" or result.outcome != "success"):
+            self.tell(self._start, result)
+        else:
+            self.send(self._start, f"ended with status {status}", doc.get("reason", ""))
 
     def tell(self, start: Mapping[str, Any], result: Result) -> None:
         """Send the result of the run with this start document."""
-        self._send(start, headline(result), summary(result))
+        self.send({"uid": result.uid, **start}, headline(result), summary(result))
 
     def wait(self) -> None:
         """Wait, for a bounded time, until the messages so far have been delivered."""
         for delivery in self._deliveries:
             delivery.join()
 
-    def _send(self, start: Mapping[str, Any], outcome: str, body: str) -> None:
-        self._told = True
+    def send(self, start: Mapping[str, Any], outcome: str, body: str) -> None:
+        """Send any message about the run with this start document."""
         sample = f" on {start['sample']}" if start.get("sample") else ""
         title = " ".join(f"{start.get('plan_name', 'A run')}{sample}: {outcome}".split())
-        text = f"{title}\n{body}\nRun: {start.get('uid', 'not stored')}"
+        text = f"{title}\n{body}\nRun: {start.get('uid') or 'not stored'}"
+        if sys.is_finalizing():  # a thread would never start, and waiting for it would hang the program
+            return
         # The sender may hang for ever; the thread that waits for it holds the program open only so long.
         sender = threading.Thread(target=self._attempt, args=(text,), daemon=True)
         waiter = threading.Thread(target=sender.join, args=(_DEADLINE_S,), daemon=False)
         sender.start()
+        if not threading.main_thread().is_alive():  # Python is exiting, and waits for no more threads
+            sender.join(_DEADLINE_S)
+            return
         waiter.start()
         self._deliveries = [*filter(threading.Thread.is_alive, self._deliveries), waiter]
 

@@ -27,7 +27,7 @@ class ProgressCallback(DocumentRouter):
     def start(self, doc: Any) -> None:
         self._start, self._streams = doc, {}
         if "autostm_format" in doc:
-            tqdm.write(f"{doc['plan_name']}: run {doc['uid']}")
+            tqdm.write(f"{doc.get('plan_name')}: run {doc['uid']}")
             self._bar = tqdm(
                 total=1, disable=None, leave=False, bar_format="{percentage:3.0f}%|{bar}| {desc}"
             )
@@ -48,7 +48,7 @@ class ProgressCallback(DocumentRouter):
         elif stream == RESULT:
             self.stop(None)
             result = Result.from_data(doc["data"])
-            tqdm.write(f"\n{self._start['plan_name']}: {headline(result)}\n{summary(result)}")
+            tqdm.write(f"\n{self._start.get('plan_name')}: {headline(result)}\n{summary(result)}")
         sys.stdout.flush()
 
     def stop(self, doc: Any) -> None:

@@ -16,6 +16,7 @@ from tqdm import tqdm
 from bluesky_autostm.catalog import catalog_writer
 
 _LONG_WAIT_S = 2.0  # shorter moves and scans get no bar of their own
+_READS = ("prepare", "read", "locate", "wait", "wait_for")  # messages that change nothing
 _CURSOR_UP = "\x1b[A"
 
 
@@ -53,7 +54,7 @@ def rehearse(plan: Any) -> dict[str, Any]:
         with closing(plan):
             reply = None
             while (message := plan.send(reply)).command != "open_run":
-                reply = (yield message) if message.command in ("read", "locate", "wait_for") else None
+                reply = (yield message) if message.command in _READS else None
             return message.kwargs
 
     return _engine()(reads_only()).plan_result

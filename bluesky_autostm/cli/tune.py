@@ -16,7 +16,7 @@ _NOTIFY_VARIABLE = "AUTOSTM_NOTIFY"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         f"To be told how the run ends, put Apprise URLs in {_NOTIFY_VARIABLE}. Exit status: 0 tuned, "
-        "1 failed, 2 no lattice or a tip that needs conditioning, 130 interrupted."
+        "1 failed, 2 inconclusive, no lattice or a bad tip, 130 interrupted."
     )
     instrument = parser.add_mutually_exclusive_group(required=True)
     instrument.add_argument("--nanonis", metavar="HOST:PORT[,PORT]", help="a Nanonis controller")
@@ -27,6 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--catalog", default="stm-data", help="a folder or URL (default: %(default)s)")
     parser.add_argument("--dry-run", action="store_true", help="check and describe the run; move nothing")
     parser.add_argument("--policy", help="auto (default), ei_ucb, pi_ucb or beta_annealing")
+    parser.add_argument("--objective", help="score (default), bragg_pm or features")
+    parser.add_argument(
+        "--spacing-nm", type=float, metavar="NM", help="a lattice constant that you vouch for"
+    )
+    parser.add_argument("--good-enough", type=float, metavar="SCORE", help="stop as soon as this is reached")
     parser.add_argument("--budget-s", type=float, metavar="S", help="the most microscope time to spend")
     parser.add_argument("--conditioning", action="store_true", help="allow bias pulses if the tip is bad")
     parser.add_argument("--warm-start", action="store_true", help="begin from earlier runs on --material")
@@ -54,6 +59,9 @@ def run(args: argparse.Namespace) -> int:
         stm = EpicsSTM(args.epics, name="stm", limits=limits)
     passed_on = (
         "policy",
+        "objective",
+        "spacing_nm",
+        "good_enough",
         "budget_s",
         "conditioning",
         "warm_start",

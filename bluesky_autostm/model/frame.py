@@ -3,7 +3,7 @@
 import cmath
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -98,6 +98,16 @@ class Frame:
         """Convert scanner coordinates to points in the image: the inverse of `to_scanner_nm`."""
         from_center_nm = np.subtract(xy_nm, self.center_nm) @ self._axes.T
         return (from_center_nm + np.divide(self.size_nm, 2)) / self.pixel_nm - 0.5
+
+    def crop(self, corner_px: ArrayLike, size_px: ArrayLike) -> Self:
+        """Return the part with this top left pixel (x, y), and this many pixels and lines."""
+        (x, y), (pixels, lines) = np.asarray(corner_px), np.asarray(size_px)
+        return replace(
+            self,
+            channels={name: image[y : y + lines, x : x + pixels] for name, image in self.channels.items()},
+            size_nm=tuple(self.pixel_nm * (pixels, lines)),
+            center_nm=tuple(self.to_scanner_nm((x + (pixels - 1) / 2, y + (lines - 1) / 2))),
+        )
 
     @property
     def _axes(self) -> NDArray[np.float64]:

@@ -1,8 +1,8 @@
-"""Bluesky plans that tune, track and care for the tip."""
+"""Bluesky plans. Each opens one run, and is made of the stubs in `bluesky_autostm.stubs`."""
 
 from ._condition_tip import condition_tip
-from ._conditioning import Conditioning
 from ._track import track
 from ._tune import tune
+from ._wrapper import stm_run_wrapper
 
-__all__ = ["Conditioning", "condition_tip", "track", "tune"]
+__all__ = ["condition_tip", "stm_run_wrapper", "track", "tune"]

@@ -1,44 +1,58 @@
 """The `condition_tip` plan."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from bluesky.utils import MsgGenerator
 
-from bluesky_autostm.analysis.tip import shortfall
 from bluesky_autostm.model import Result
-from bluesky_autostm.optimization import Tuner
+from bluesky_autostm.objectives import make_objective
+from bluesky_autostm.stubs import (
+    Budget,
+    Conditioning,
+    Drift,
+    Ending,
+    Run,
+    SearchOptions,
+    TipHistory,
+    prepare_run,
+    search,
+)
+from bluesky_autostm.stubs.pulses import allow_conditioning
 from ophyd_devices.stm import STM
 
-from ._arguments import nearby_ranges, notifier_for, require_stm, stored_ranges
-from ._conditioning import Conditioning
-from ._lifecycle import Ending, start_document, supervised
-from ._search import Search
-from ._session import Session
-from ._stubs import in_thread
-from ._tip_care import TipCare
+from ._metadata import search_metadata
+from ._wrapper import stm_run_wrapper
 
-_CLOSER, _FURTHER = 20.0, 2.0  # factors, in both bias and setpoint, within which a better setting is sought
-_MARGIN = 1.5  # a short scan this far over `good_score` will pass as a full frame too
+_HIGHEST_MV = 1000.0  # a higher bias adds no contrast, and begins to change the tip by itself
+_MARGIN = 1.5  # a short scan this far over a plain image will pass as a full frame too
 
 
 def condition_tip(
     stm: STM,
     conditioning: Any = True,
     *,
+    bias_mV: Sequence[float] | None = None,
+    setpoint_pA: Sequence[float] | None = None,
+    objective: Any = "score",
+    spacing_nm: float | None = None,
     sample: str | None = None,
     material: str | None = None,
     tip: str | None = None,
+    detectors: Sequence[Any] = (),
+    budget: Budget | None = None,
+    tip_history: TipHistory | None = None,
+    drift: Drift | None = None,
     notify: Any = None,
     verbose: bool = True,
     md: dict | None = None,
 ) -> MsgGenerator[Result]:
-    """Pulse the tip, away from the imaged area, until it gives a good image. A good tip is left alone.
+    """Check the tip, and pulse it away from the imaged area if it is bad. A good tip is left alone.
 
-    If the image at the present setting is poor, settings down to a twentieth of the bias and up to twenty
-    times the setpoint are tried before any pulse, in steps and as far as the limits allow. The microscope
-    is left at the setting that it had.
+    A good tip at a poor setting looks like a blunt one, so other settings are tried first, in steps. A
+    missing lattice counts against the tip only if you name it, with `material` or `spacing_nm`. The
+    microscope is left at the setting that it had.
 
     Parameters
     ----------
@@ -46,49 +60,74 @@ def condition_tip(
         The microscope.
     conditioning
         The bounds on count, voltage and time: a `Conditioning`, or a mapping of its fields.
+    bias_mV, setpoint_pA
+        The ranges in which to look for a good image. By default, all that the limits allow, up to 1 V.
+    objective, spacing_nm
+        What scores the frames, and a lattice constant that you vouch for, as in `tune`.
     sample, material, tip
         Names by which to find the run later.
+    detectors
+        Further devices to trigger and read with every frame.
+    budget, tip_history, drift
+        What the plans before this one have left and learned.
     notify
         A function of a message's text, or Apprise URLs, to tell how the run ended.
     verbose
         Print a line a scan, and a summary.
     md
         Further metadata.
+
+    Returns
+    -------
+    Result
+        If the tip could not be judged, its `doubt` says what would let it be.
+
+    Examples
+    --------
+    >>> RE(condition_tip(stm, {"max_pulses": 5}, material="graphene"))  # doctest: +SKIP
     """
-    require_stm(stm)
-    notifier, bounds = notifier_for(notify), Conditioning.from_argument(conditioning)
+    bounds = Conditioning.from_argument(conditioning)
     if bounds is None:
         raise ValueError("condition_tip needs conditioning to be True, or its bounds.")
-    session = yield from in_thread(lambda: Session(stm, budget_s=None))
-    stm.limits.check(**session.start)
-    if not session.resolves_atoms:
-        scan = session.full_scan
-        raise ValueError(
-            f"A frame of {scan.width_nm:g} x {scan.height_nm:g} nm in {scan.pixels} x {scan.lines} pixels is "
-            "too coarse to judge the tip by. Shrink the frame or add pixels, to under 0.08 nm a pixel."
-        )
-    care = TipCare(session, bounds)
-    ranges = nearby_ranges(session.start, _CLOSER, _FURTHER)
-
-    def make_tuner(hints: Sequence[Mapping[str, Any]], begin: Mapping[str, float] | None) -> Tuner:
-        return Tuner(*ranges.values(), start=begin, allowed=stm.limits.allows, history=hints)
-
-    search = Search(session, make_tuner, care, enough=_MARGIN * bounds.good_score)
+    objective = make_objective(objective, material=material, spacing_nm=spacing_nm)
+    run = yield from prepare_run(
+        stm,
+        objective,
+        budget=budget,
+        tip_history=tip_history,
+        drift=drift,
+        detectors=detectors,
+        notify=notify,
+    )
+    stm.limits.check(run.start["bias_mV"], run.start["setpoint_pA"])
+    if advice := run.objective.frame_advice(run.area.size):
+        raise ValueError(f"The tip cannot be judged on this frame: {advice}.")
+    options = SearchOptions(
+        bias_mV or _allowed_bias_mV(run),
+        setpoint_pA or stm.limits.setpoint_pA,
+        good_enough=_MARGIN * (bounds.good_score or objective.plain_value),
+    )
     names = {"sample": sample, "material": material, "tip": tip}
-    plan_args = stored_ranges(ranges) | {"conditioning": asdict(bounds)}
-    more: dict[str, Any] = {"policy": "auto", "map_axes": make_tuner([], None).map_axes}
-    document = start_document(session, "condition_tip", plan_args, names, md, **more)
+    metadata = search_metadata("condition_tip", run, options, bounds, names, md)
+    yield from allow_conditioning(run, bounds)
 
     def body() -> MsgGenerator[Ending]:
-        _, _, quality = yield from session.measure_whole(session.start, session.full_scan, "confirm")
-        if not (shortfall(quality, bounds.good_score) or (yield from care.is_double(session.start))):
-            return Ending("success", "the tip is good")
-        # A good tip at a poor setting looks just like a blunt one, so the setting is tried first.
-        ending = yield from search.run(session.start)
-        if ending.best is None:
+        ending = yield from search(run, options, bounds)
+        if (best := ending.best) is None:
             return ending
-        best = ending.best
-        place = f"{best.bias_mV:.4g} mV and {best.setpoint_pA:.4g} pA"
-        return Ending("success", f"the tip is good: it scores {best.score:.2f} at {place}")
+        scores = f"it scores {best.objective:.2f} at {best.bias_mV:.4g} mV and {best.setpoint_pA:.4g} pA"
+        if best.objective < run.objective.plain_value:
+            doubt = (
+                "the image is faint, which may be the sample, the limits or the tip; good_score would tell"
+            )
+            return Ending("inconclusive", f"no flaw of the tip shows, but {scores} at best", doubt=doubt)
+        return Ending("success", f"the tip is good: {scores}")
 
-    return (yield from supervised(session, body, document, notifier=notifier, verbose=verbose))
+    return (yield from stm_run_wrapper(run, body(), md=metadata, verbose=verbose))
+
+
+def _allowed_bias_mV(run: Run) -> list[float]:
+    """Return the limits' range on the side of the present bias."""
+    (low_mV, high_mV), bias_mV = run.stm.limits.bias_mV, run.start["bias_mV"]
+    high_mV = min(high_mV, max(abs(bias_mV), _HIGHEST_MV))
+    return sorted(math.copysign(end_mV, bias_mV) for end_mV in (low_mV, high_mV))

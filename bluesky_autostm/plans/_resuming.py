@@ -5,9 +5,9 @@ from os import PathLike
 from typing import Any
 
 from bluesky_autostm.catalog import StoredRun, open_catalog
-from ophyd_devices.stm import ScanSettings
+from bluesky_autostm.stubs import TipHistory
 
-NAMES = ("sample", "material", "tip")
+from ._metadata import NAMES
 
 
 def as_catalog(catalog: Any, purpose: str) -> Any:
@@ -49,8 +49,11 @@ def carried_over(
     return {name: next((s[name] for s in sources if s.get(name) is not None), None) for name in given}
 
 
-def unrestored_scan(resumed: Sequence[StoredRun]) -> ScanSettings | None:
-    """Return the last run's full frame if it could not put it back, and may have left a short scan set."""
-    if not resumed or ((result := resumed[-1].result) and result.safe):
-        return None
-    return ScanSettings(**resumed[-1].start["full_scan"])
+def history_of(resumed: Sequence[StoredRun], given: TipHistory | None) -> TipHistory:
+    """Return the tip's history: the one given, filled from the resumed runs if it is still empty."""
+    history = given or TipHistory()
+    if resumed and not history.trials:
+        history.trials = [trial for run in resumed for trial in run.trials]
+        history.objective = resumed[-1].start["plan_args"].get("objective", "score")
+        history.epoch = max((trial.tip_epoch for trial in history.trials), default=0)
+    return history

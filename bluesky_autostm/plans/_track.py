@@ -1,35 +1,34 @@
 """The `track` plan."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from bluesky.utils import MsgGenerator
 
 from bluesky_autostm.catalog import StoredRun
-from bluesky_autostm.model import Result
-from bluesky_autostm.optimization import Tuner
+from bluesky_autostm.model import Result, Setting, is_clean, setting_of
+from bluesky_autostm.objectives import make_objective
+from bluesky_autostm.stubs import (
+    Budget,
+    Conditioning,
+    Drift,
+    Ending,
+    Run,
+    SearchOptions,
+    TipHistory,
+    prepare_run,
+)
+from bluesky_autostm.stubs.arguments import require_count, require_positive
+from bluesky_autostm.stubs.messages import compute
+from bluesky_autostm.stubs.pulses import allow_conditioning
 from ophyd_devices.stm import STM
 
-from ._arguments import (
-    given,
-    nearby_ranges,
-    notifier_for,
-    require_count,
-    require_positive,
-    require_stm,
-    stored_ranges,
-)
-from ._conditioning import Conditioning
-from ._lifecycle import start_document, supervised
-from ._resuming import carried_over, runs_to_resume
-from ._search import Search
-from ._session import Session
-from ._stubs import in_thread
-from ._tip_care import TipCare
-from ._tracking import Tracking
+from ._metadata import search_metadata
+from ._resuming import carried_over, history_of, runs_to_resume
+from ._track_loop import keep_imaging
+from ._wrapper import stm_run_wrapper
 
 _NEARBY = 2.0  # without ranges, re-tuning stays within this factor of the present setting
 
@@ -41,6 +40,8 @@ def track(
     *,
     duration_s: float | None = None,
     frames: int | None = None,
+    objective: Any = None,
+    spacing_nm: float | None = None,
     tolerance: float = 0.2,
     max_drift_nm: float = 500.0,
     conditioning: Any = False,
@@ -50,6 +51,10 @@ def track(
     tip: str | None = None,
     catalog: Any = None,
     resume: Any = None,
+    detectors: Sequence[Any] = (),
+    budget: Budget | None = None,
+    tip_history: TipHistory | None = None,
+    drift: Drift | None = None,
     notify: Any = None,
     verbose: bool = True,
     md: dict | None = None,
@@ -66,6 +71,8 @@ def track(
         The ranges for re-tuning. By default, within a factor of 2 of the present setting.
     duration_s, frames
         When to stop: the microscope time, the number of frames, or whichever comes first.
+    objective, spacing_nm
+        What scores the frames, and a lattice constant that you vouch for, as in `tune`.
     tolerance
         The share by which the score may change before the plan re-tunes.
     max_drift_nm
@@ -80,54 +87,93 @@ def track(
         The catalog, or its folder or URL, that `resume` reads.
     resume
         A run of `track`, or its uid, whose area, setting, ranges and names to carry on with.
+    detectors
+        Further devices to trigger and read with every frame.
+    budget, tip_history, drift
+        What the plans before this one have left and learned.
     notify
         A function of a message's text, or Apprise URLs, to tell how the run ended.
     verbose
         Print a line a frame, and a summary.
     md
         Further metadata.
+
+    Returns
+    -------
+    Result
+        With the last frame's score. Its outcome is "inconclusive" if the area was lost, or never recognized.
+
+    Examples
+    --------
+    >>> RE(track(stm, duration_s=3600, conditioning=True))  # doctest: +SKIP
     """
-    require_stm(stm)
-    require_positive(**given(duration_s=duration_s), tolerance=tolerance, max_drift_nm=max_drift_nm)
-    require_count(**given(frames=frames))
+    require_positive(duration_s=duration_s, tolerance=tolerance)
+    require_count(frames=frames)
     if tolerance >= 1:
         raise ValueError(f"tolerance is a share of the score, such as 0.2; {tolerance:g} is too large.")
-    notifier, bounds = notifier_for(notify), Conditioning.from_argument(conditioning)
-    resumed = yield from in_thread(runs_to_resume, resume, catalog, "track")
-    session = yield from in_thread(lambda: Session(stm, budget_s=None, resumed=resumed))
-    stated: dict[str, Any] = {"bias_mV": bias_mV, "setpoint_pA": setpoint_pA}
-    stated |= {"sample": sample, "material": material, "tip": tip}
-    chosen = carried_over(stated, resumed, nearby_ranges(session.start, _NEARBY, _NEARBY))
-    if duration_s is None and frames is None:
-        duration_s, frames = _what_is_left(resumed[-1]) if resumed else (None, None)
-    if duration_s is None and frames is None:
-        raise ValueError("track needs to know when to stop. Pass duration_s or frames.")
-    session.budget_s = math.inf if duration_s is None else duration_s
-
-    def make_tuner(hints: Sequence[Mapping[str, Any]], begin: Mapping[str, float] | None) -> Tuner:
-        ranges = chosen["bias_mV"], chosen["setpoint_pA"]
-        return Tuner(*ranges, start=begin, seed=seed, allowed=stm.limits.allows, history=hints)
-
-    map_axes = make_tuner([], None).map_axes
-    search = Search(session, make_tuner, TipCare(session, bounds) if bounds else None)
-    tracking = yield from in_thread(Tracking, session, search, resumed, tolerance, max_drift_nm)
-    if not session.affords(session.full_scan):
-        raise ValueError(
-            f"{duration_s:g} s is too little for one frame of {session.full_scan.duration_s:.0f} s. "
-            "Pass a longer duration_s, in seconds."
-        )
-    plan_args = stored_ranges(chosen) | {
+    bounds = Conditioning.from_argument(conditioning)
+    resumed = yield from compute(runs_to_resume, resume, catalog, "track")
+    if duration_s is None and frames is None and resumed:
+        duration_s, frames = _what_is_left(resumed[-1])
+    stated: dict[str, Any] = {"bias_mV": bias_mV, "setpoint_pA": setpoint_pA, "objective": objective}
+    stated |= {"spacing_nm": spacing_nm, "sample": sample, "material": material, "tip": tip}
+    chosen = carried_over(stated, resumed, {"objective": "score"})
+    run = yield from prepare_run(
+        stm,
+        make_objective(chosen["objective"], material=chosen["material"], spacing_nm=chosen["spacing_nm"]),
+        budget=Budget(duration_s, within=budget),
+        tip_history=history_of(resumed, tip_history),
+        drift=drift or Drift(max_drift_nm),
+        detectors=detectors,
+        notify=notify,
+    )
+    setting = yield from compute(_take_over, run, resumed)
+    stm.limits.check(setting["bias_mV"], setting["setpoint_pA"])
+    _require_an_end(run, frames)
+    ranges = [chosen[name] or sorted((setting[name] / _NEARBY, setting[name] * _NEARBY)) for name in setting]
+    options = SearchOptions(ranges[0], ranges[1], seed=seed)
+    plan_args = {
         "duration_s": duration_s,
         "frames": frames,
         "tolerance": tolerance,
-        "max_drift_nm": max_drift_nm,
-        "conditioning": asdict(bounds) if bounds else False,
+        "max_drift_nm": run.drift.max_nm,
     }
-    expected_s = min(session.budget_s, (frames or math.inf) * session.full_scan.duration_s)
-    more = {"seed": seed, "policy": "auto", "map_axes": map_axes, "expected_time_s": expected_s}
-    document = start_document(session, "track", plan_args, chosen, md, resumed, **more)
-    body = partial(tracking.run, frames or math.inf)
-    return (yield from supervised(session, body, document, notifier=notifier, verbose=verbose))
+    metadata = search_metadata("track", run, options, bounds, chosen, md, **plan_args)
+    expected_s = min(run.budget.left_s, (frames or math.inf) * run.area.full.duration_s)
+    metadata |= {"expected_time_s": expected_s, "resumed_from": resumed[-1].uid if resumed else ""}
+    yield from allow_conditioning(run, bounds)
+
+    def body() -> MsgGenerator[Ending]:
+        if run.area.full != run.area.found:
+            words = "Going back to the resumed run's area. To track the present frame, start a new run."
+            yield from run.log.notice("info", words)
+        return (yield from keep_imaging(run, setting, frames or math.inf, tolerance, options, bounds))
+
+    return (yield from stm_run_wrapper(run, body(), md=metadata, verbose=verbose))
+
+
+def _require_an_end(run: Run, frames: int | None) -> None:
+    if frames is None and math.isinf(run.budget.left_s):
+        raise ValueError("track needs to know when to stop. Pass duration_s or frames.")
+    if not run.budget.affords(run.area.full):
+        raise ValueError(
+            f"{run.budget.left_s:g} s is too little for one frame of {run.area.full.duration_s:.0f} s. "
+            "Pass a longer duration_s, in seconds."
+        )
+
+
+def _take_over(run: Run, resumed: Sequence[StoredRun]) -> Setting:
+    """Take over the resumed runs' area, and return the setting to image it at."""
+    taken = [(old, t) for old in resumed for t in old.trials if t.role == "track" and is_clean(t)]
+    if not taken:
+        return run.start
+    first, last = (old.frame(trial.stream, trial.index) for old, trial in (taken[0], taken[-1]))
+    (width_nm, height_nm), (x_nm, y_nm), (lines, pixels) = last.size_nm, last.center_nm, last.z_pm.shape
+    geometry = {"width_nm": width_nm, "height_nm": height_nm, "center_x_nm": x_nm, "center_y_nm": y_nm}
+    run.area.full = replace(run.area.full, **geometry, angle_deg=last.angle_deg, pixels=pixels, lines=lines)
+    run.stm.limits.check_scan(run.area.full)
+    run.drift.begin_at(last).remember(first.z_pm)
+    return setting_of(taken[-1][1])
 
 
 def _what_is_left(run: StoredRun) -> tuple[float | None, int | None]:

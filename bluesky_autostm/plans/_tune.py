@@ -1,27 +1,37 @@
 """The `tune` plan."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from importlib import import_module
 from typing import Any
 
 from bluesky.utils import MsgGenerator
 
 from bluesky_autostm.catalog import earlier_trials
 from bluesky_autostm.model import Result
-from bluesky_autostm.optimization import Tuner
+from bluesky_autostm.objectives import make_objective
+from bluesky_autostm.stubs import (
+    Budget,
+    Conditioning,
+    Drift,
+    Ending,
+    Run,
+    SearchOptions,
+    TipHistory,
+    prepare_run,
+    search,
+)
+from bluesky_autostm.stubs.arguments import require_positive
+from bluesky_autostm.stubs.messages import compute
+from bluesky_autostm.stubs.pulses import allow_conditioning
+from bluesky_autostm.stubs.search_options import MOST_TRIALS
 from ophyd_devices.stm import STM
 
-from ._arguments import given, notifier_for, require_count, require_positive, require_stm, stored_ranges
-from ._axes import Axes
-from ._conditioning import Conditioning
-from ._lifecycle import Ending, start_document, supervised
-from ._optimizers import Foreign
-from ._resuming import as_catalog, carried_over, runs_to_resume
-from ._search import MOST_TRIALS, Optimizer, Search
-from ._session import Session
-from ._stubs import POOL, in_thread
-from ._tip_care import TipCare
+from ._metadata import search_metadata
+from ._resuming import as_catalog, carried_over, history_of, runs_to_resume
+from ._wrapper import stm_run_wrapper
+
+_DEFAULTS = {"policy": "auto", "objective": "score", "both_polarities": False}
 
 
 def tune(
@@ -31,11 +41,13 @@ def tune(
     *,
     policy: Any = None,
     objective: Any = None,
+    spacing_nm: float | None = None,
     start: dict[str, float] | None = None,
     axes: dict | None = None,
     both_polarities: bool | None = None,
     budget_s: float | None = None,
     max_trials: int = MOST_TRIALS,
+    good_enough: float | None = None,
     conditioning: Any = False,
     seed: int = 0,
     optimizer: Any = None,
@@ -45,6 +57,10 @@ def tune(
     catalog: Any = None,
     warm_start: bool = False,
     resume: Any = None,
+    detectors: Sequence[Any] = (),
+    budget: Budget | None = None,
+    tip_history: TipHistory | None = None,
+    drift: Drift | None = None,
     notify: Any = None,
     decompose: bool = True,
     verbose: bool = True,
@@ -65,8 +81,10 @@ def tune(
         "auto" (the default), "ei_ucb", "pi_ucb", "beta_annealing", a policy object, or a mapping of
         "name" and a policy's constants.
     objective
-        "score" (the default), "bragg_pm" (the published one), or `function(frame, quality)` that returns
-        a value, or a value and its standard error.
+        "score" (the default), "bragg_pm" (the published one), "features" where there is no lattice, an
+        `Objective`, or `function(frame, quality)` that returns a value, or a value and its standard error.
+    spacing_nm
+        A lattice constant that you vouch for. No other lattice is accepted.
     start
         The first trial's `bias_mV` and `setpoint_pA`. By default, the instrument's present ones.
     axes
@@ -77,20 +95,26 @@ def tune(
         The most microscope time to spend, the confirming frame included.
     max_trials
         The most trials to take, whatever the policy says.
+    good_enough
+        Stop as soon as a setting reaches this value of the objective.
     conditioning
-        True, or a `Conditioning`, allows bias pulses if the tip is bad.
+        True, or a `Conditioning`, allows bias pulses if there is evidence that the tip is bad.
     seed
         Seeds the policy.
     optimizer
         Replaces ranges and policy: any object with blop's `suggest`, `ingest` and `get_best_points`.
     sample, material, tip
-        Names by which to find the run later.
+        Names by which to find the run later. A material in `LATTICE_CONSTANTS_NM` also names the lattice.
     catalog
         The catalog, or its folder or URL, that `warm_start` and `resume` read.
     warm_start
         Begin near the best settings of earlier runs on `material`.
     resume
         A run, or its uid, to carry on from. Ranges, policy, objective and names default to that run's.
+    detectors
+        Further devices to trigger and read with every frame.
+    budget, tip_history, drift
+        What the plans before this one have left and learned.
     notify
         A function of a message's text, or Apprise URLs, to tell how the run ended.
     decompose
@@ -99,109 +123,97 @@ def tune(
         Print a line a trial, and a summary.
     md
         Further metadata.
+
+    Returns
+    -------
+    Result
+        Its `outcome`, `doubt`, best setting and `uid`.
+
+    Examples
+    --------
+    >>> RE(tune(stm, bias_mV=(10, 510), setpoint_pA=(50, 2000), material="graphene"))  # doctest: +SKIP
     """
-    require_stm(stm)
-    require_positive(**given(budget_s=budget_s))
-    require_count(max_trials=max_trials)
-    if not isinstance(start, Mapping | None):
-        raise ValueError(f'start is {start!r}. Give it as {{"bias_mV": 500, "setpoint_pA": 50}}.')
-    notifier, bounds = notifier_for(notify), Conditioning.from_argument(conditioning)
-    resumed = yield from in_thread(runs_to_resume, resume, catalog, "tune")
+    require_positive(budget_s=budget_s)
+    bounds = Conditioning.from_argument(conditioning)
+    resumed = yield from compute(runs_to_resume, resume, catalog, "tune")
     stated = {"bias_mV": bias_mV, "setpoint_pA": setpoint_pA, "policy": policy, "objective": objective}
-    stated |= {"both_polarities": both_polarities, "axes": axes}
-    stated |= {"sample": sample, "material": material, "tip": tip}
-    chosen = carried_over(stated, resumed, {"policy": "auto", "objective": "score", "both_polarities": False})
-    further = Axes(stm, chosen["axes"])
-    objective_name = chosen["objective"] if isinstance(chosen["objective"], str) else "a function"
-    if resumed:
-        _require_same_search(resumed[-1].start["plan_args"], objective_name, further)
-    session = yield from in_thread(
-        lambda: Session(stm, budget_s=budget_s, axes=further, objective=chosen["objective"], resumed=resumed)
+    stated |= {"spacing_nm": spacing_nm, "both_polarities": both_polarities, "axes": axes}
+    chosen = carried_over(stated | {"sample": sample, "material": material, "tip": tip}, resumed, _DEFAULTS)
+    objective = make_objective(
+        chosen["objective"], material=chosen["material"], spacing_nm=chosen["spacing_nm"]
     )
-    session.start |= yield from further.read()
-    history = (yield from in_thread(_warm_history, catalog, chosen["material"])) if warm_start else []
+    options = SearchOptions(
+        **{name: chosen[name] for name in ("bias_mV", "setpoint_pA", "policy", "both_polarities")},
+        start=start,
+        seed=seed,
+        max_trials=max_trials,
+        good_enough=good_enough,
+        hints=(yield from compute(_hints, catalog, chosen["material"], objective.name)) if warm_start else (),
+        optimizer=optimizer,
+    )
+    run = yield from prepare_run(
+        stm,
+        objective,
+        budget=Budget(budget_s, within=budget),
+        tip_history=history_of(resumed, tip_history),
+        drift=drift,
+        axes=chosen["axes"],
+        detectors=detectors,
+        notify=notify,
+    )
+    if resumed:
+        _carry_on_from(resumed[-1].start, run)
     if start is not None:
-        stm.limits.check(*((session.start | start)[name] for name in ("bias_mV", "setpoint_pA")))
-
-    def make_optimizer(hints: Sequence[Mapping[str, Any]], begin: Mapping[str, float] | None) -> Optimizer:
-        if optimizer is not None:
-            aliases = {stm.bias.name: "bias_mV", stm.setpoint.name: "setpoint_pA"}
-            return optimizer if isinstance(optimizer, Tuner) else Foreign(optimizer, stm.limits, aliases)
-        if chosen["bias_mV"] is None or chosen["setpoint_pA"] is None:
-            raise ValueError(
-                "tune needs the ranges to search, such as bias_mV=(10, 510), setpoint_pA=(50, 2000)."
-            )
-        return Tuner(
-            chosen["bias_mV"],
-            chosen["setpoint_pA"],
-            policy=chosen["policy"],
-            start=begin or session.start | (start or {}),
-            seed=seed,
-            axes=further.bounds,
-            allowed=stm.limits.allows,
-            both_polarities=chosen["both_polarities"],
-            history=[*history, *hints],
-        )
-
-    first = make_optimizer([], None)
-    care = TipCare(session, bounds) if bounds else None
-    described = _describe(first, session, budget_s)
-    plan_args = {
-        **stored_ranges(chosen),
-        "policy": first.policy_description if isinstance(first, Tuner) else None,
-        "objective": objective_name,
+        stm.limits.check(*({**run.start, **start}[name] for name in ("bias_mV", "setpoint_pA")))
+    run.objective.check_frame(run.area.size)
+    plan_args: dict[str, Any] = {
         "start": start,
-        "axes": further.bounds,
-        "both_polarities": chosen["both_polarities"],
-        "budget_s": budget_s,
-        "max_trials": max_trials,
-        "conditioning": asdict(bounds) if bounds else False,
-        "warm_start": warm_start,
+        "axes": run.axes.bounds,
+        "both_polarities": options.both_polarities,
     }
-    document = start_document(session, "tune", plan_args, chosen, md, resumed, seed=seed, **described)
-    POOL.submit(import_module, "bluesky_autostm.optimization.belief")  # torch loads during the first scan
+    plan_args |= {"budget_s": budget_s, "max_trials": max_trials, "good_enough": good_enough}
+    metadata = search_metadata("tune", run, options, bounds, chosen, md, warm_start=warm_start, **plan_args)
+    metadata |= {
+        "expected_time_s": _expected_time_s(run, options),
+        "resumed_from": resumed[-1].uid if resumed else "",
+    }
+    yield from allow_conditioning(run, bounds)
 
     def body() -> MsgGenerator[Ending]:
-        if isinstance(first, Tuner) and first.allowed_share < 1:
-            share = f"{min(first.allowed_share, 0.99):.0%}"
-            yield from session.notice(
-                "info", f"The limits allow {share} of the ranges; only that is searched."
-            )
-        ending = yield from Search(session, make_optimizer, care, max_trials).run()
-        return ending if decompose else replace(ending, frame=None)
+        if (share := metadata.get("allowed_share", 1)) < 1:
+            words = f"The limits allow {min(share, 0.99):.0%} of the ranges; only that is searched."
+            yield from run.log.notice("info", words)
+        ending = yield from search(run, options, bounds)
+        has_atoms = ending.best and ending.best.has_lattice
+        return ending if decompose and has_atoms else replace(ending, frame=None)
 
-    return (yield from supervised(session, body, document, notifier=notifier, verbose=verbose))
+    return (yield from stm_run_wrapper(run, body(), md=metadata, verbose=verbose))
 
 
-def _require_same_search(earlier: Mapping[str, Any], objective: str, axes: Axes) -> None:
-    if (earlier["objective"], set(earlier["axes"])) != (objective, set(axes.bounds)):
+def _carry_on_from(earlier: Mapping[str, Any], run: Run) -> None:
+    objective, axes = (earlier["plan_args"][name] for name in ("objective", "axes"))
+    if (objective, set(axes)) != (run.objective.name, set(run.axes.bounds)):
         raise ValueError(
-            f"That run maximized {earlier['objective']} with the further axes {list(earlier['axes'])}, so "
-            "its trials say nothing of this search. Keep those, or start a new run."
+            f"That run maximized {objective} with the further axes {list(axes)}, so its trials say nothing "
+            "of this search. Keep those, or start a new run."
         )
+    if earlier["full_scan"] != asdict(run.area.full):  # the operator has chosen another area since
+        run.tip.start_epoch()
 
 
-def _warm_history(catalog: Any, material: str | None) -> list[dict[str, Any]]:
+def _hints(catalog: Any, material: str | None, objective: str) -> list[dict[str, Any]]:
     if not material:
         raise ValueError("warm_start looks for earlier runs on the same material. Pass material= as well.")
-    return earlier_trials(as_catalog(catalog, "start from earlier runs"), material)
+    return earlier_trials(as_catalog(catalog, "start from earlier runs"), material, objective=objective)
 
 
-def _describe(optimizer: Optimizer, session: Session, budget_s: float | None) -> dict[str, Any]:
-    """Return what the start document says of the search, and refuse a budget too small for it."""
-    effort = optimizer.policy.first_effort if isinstance(optimizer, Tuner) else 1.0
-    full = session.full_scan
-    if not session.affords(session.scan_for(session.start, effort), full):
+def _expected_time_s(run: Run, options: SearchOptions) -> float:
+    """Return the usual time of such a search, or 0 if that is unknown. Refuse a budget too small for any."""
+    described, full, left_s = options.make_optimizer(run).describe(), run.area.full, run.budget.left_s
+    if not run.budget.affords(run.area.scan(run.start, described["first_effort"]), full):
         raise ValueError(
-            f"budget_s is {budget_s:g}, too little for one trial and the confirming frame of "
+            f"The budget (budget_s) has {left_s:.4g} s, too little for one trial and the confirming frame of "
             f"{full.duration_s:.0f} s. Allow more seconds, or shorten the frame."
         )
-    if not isinstance(optimizer, Tuner):
-        return {"policy": "external", "expected_time_s": budget_s or 0.0}
-    usual_s = (optimizer.policy.usual_frames + 1) * full.duration_s
-    return {
-        "policy": optimizer.policy_description["name"],
-        "map_axes": optimizer.map_axes,
-        "allowed_share": optimizer.allowed_share,
-        "expected_time_s": min(usual_s, budget_s or usual_s),
-    }
+    expected_s = min((described.get("usual_frames", math.inf) + 1) * full.duration_s, left_s)
+    return expected_s if math.isfinite(expected_s) else 0.0

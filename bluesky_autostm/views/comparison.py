@@ -31,7 +31,7 @@ def comparison_figure(
         max((run.scored[-1].microscope_time_s for run in stored if run.scored), default=0)
     )
     for number, (run, name) in enumerate(zip(stored, labels or map(_name, stored), strict=True)):
-        times, scores = column(run.scored, "microscope_time_s") / unit_s, column(run.scored, "score")
+        times, scores = column(run.scored, "microscope_time_s") / unit_s, column(run.scored, "objective")
         color, dashes = f"C{number % 10}", "-" if number < 10 else "--"
         ax.step(
             times, np.fmax.accumulate(scores), dashes, where="post", color=color, linewidth=1.6, label=name

@@ -145,9 +145,8 @@ def draw_trial(ax: Axes, run: StoredRun, trial: Trial, name: str) -> None:
 
 
 def caption(trial: Trial) -> str:
-    score = (
-        f"score {trial.score:.2f}" if trial.score > 0 else "no lattice" if trial.score == 0 else "not scored"
-    )
+    score = f"score {trial.objective:.2f}" if trial.objective else "no signal"
+    score = score if isfinite(trial.objective) else "not scored"
     return f"{trial.bias_mV:.4g} mV, {trial.setpoint_pA:.4g} pA, {score}"
 
 

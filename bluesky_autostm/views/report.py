@@ -86,6 +86,7 @@ def write_report(run: figures.Run, path: str | PathLike[str]) -> Path:
         start=run.start,
         result=run.result,
         trials=run.scored,
+        best=_best_frame(run.scored),
         began=datetime.fromtimestamp(run.start["time"]).astimezone(),
         **_verdict(run),
         tip_events=[notice for notice in run.notices if notice.kind in _TIP_EVENTS],
@@ -109,7 +110,7 @@ def _verdict(run: StoredRun) -> dict[str, str]:
     """Say how the run ended, why, and whether that is good, a warning or bad."""
     if result := run.result:
         grave = not result.safe or result.outcome in ("crash", "fault")
-        tone = "bad" if grave else "good" if result.outcome == "success" else "warning"
+        tone = "bad" if grave else "good" if result.outcome == "success" and not result.doubt else "warning"
         return {"headline": words.headline(result), "reason": result.reason, "tone": tone}
     if run.stop is None:
         reason = "no end is recorded: the run is still going, or its process was killed"
@@ -119,6 +120,14 @@ def _verdict(run: StoredRun) -> dict[str, str]:
         status, ("failed", "bad")
     )
     return {"headline": headline, "reason": run.stop.get("reason", ""), "tone": tone}
+
+
+def _best_frame(trials: Sequence[Trial]) -> Trial | None:
+    """Return the last tip's best image of the area."""
+    last_tip = [t for t in trials if t.tip_epoch == trials[-1].tip_epoch and t.role != "survey"]
+    return max(
+        (t for t in last_tip if t.has_signal and not t.hazard), key=lambda t: t.objective, default=None
+    )
 
 
 def _panels(run: StoredRun, pair: Sequence[Trial]) -> Iterator[tuple[str, Callable[[Axes], Any]]]:

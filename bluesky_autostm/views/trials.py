@@ -40,10 +40,10 @@ def draw_progress(ax: Axes, trials: Sequence[Trial], notices: Sequence[Notice] =
     if not trials:
         return say(ax, title, "No trial yet.")
     unit, unit_s = time_unit(trials[-1].microscope_time_s)
-    times, scores = column(trials, "microscope_time_s") / unit_s, column(trials, "score")
+    times, scores = column(trials, "microscope_time_s") / unit_s, column(trials, "objective")
     if len(trials) < _CROWDED:
         ax.errorbar(
-            times, scores, column(trials, "score_sd"), fmt="none", ecolor=BLUE, elinewidth=0.8, alpha=0.5
+            times, scores, column(trials, "objective_sd"), fmt="none", ecolor=BLUE, elinewidth=0.8, alpha=0.5
         )
     _draw_points(ax, trials, times, scores)
     for kind, (name, color) in _EVENTS.items():

@@ -7,6 +7,7 @@ from bluesky_autostm.model import Result, Trial
 
 _HEADLINES = {
     "success": "finished",
+    "inconclusive": "inconclusive",
     "no_lattice": "no lattice found",
     "needs_conditioning": "the tip needs conditioning",
     "manual_change": "stopped, because someone is at the controls",
@@ -17,7 +18,10 @@ _HEADLINES = {
 
 
 def headline(result: Result) -> str:
-    return _HEADLINES[result.outcome] + ("" if result.safe else "; CHECK THE MICROSCOPE")
+    """Say how a run ended, with any doubt first."""
+    in_doubt = result.outcome == "success" and result.doubt
+    outcome = "in doubt, though it finished" if in_doubt else _HEADLINES[result.outcome]
+    return outcome if result.safe else f"CHECK THE MICROSCOPE; {outcome}"
 
 
 def duration(time_s: float) -> str:
@@ -32,7 +36,8 @@ def chance(probability: float) -> str:
 
 def trial_line(trial: Trial) -> str:
     size = "full" if trial.effort > 0.9 else f"1/{1 / trial.effort:.0f}"
-    score = f"score {trial.score:5.2f} ± {trial.score_sd:.2f}" if isfinite(trial.score) else "no image"
+    score = f"score {trial.objective:5.2f}" if isfinite(trial.score) else "no image"
+    score += f" ± {trial.objective_sd:.2f}" * isfinite(trial.objective_sd)
     axes = "".join(f" {name}={value:.4g}" for name, value in trial.axes.items())
     return (
         f"{trial.number:4d} {trial.acquisition or trial.role:<9} {trial.bias_mV:7.1f} mV "
@@ -41,7 +46,7 @@ def trial_line(trial: Trial) -> str:
 
 
 def summary(result: Result) -> str:
-    lines = [f"Why it stopped: {result.reason}"]
+    lines = [f"Doubt: {result.doubt}"] * bool(result.doubt) + [f"Why it stopped: {result.reason}"]
     start: tuple[float, float, float, Mapping[str, float]]
     start = (result.start_bias_mV, result.start_setpoint_pA, result.start_score, {})
     best = (result.bias_mV, result.setpoint_pA, result.score, result.axes)

@@ -7,6 +7,7 @@ import pytest
 from bluesky import RunEngine, RunEngineInterrupted
 
 from bluesky_autostm import StoredRun, catalog_writer, track, tune
+from harness.bench import pause_after
 from harness.campaign import one_run
 from harness.rigs import KINDS
 from ophyd_devices.stm import FrameLost, LinkLost, ManualChange, TipCrash
@@ -26,17 +27,6 @@ class Inbox:
     def text(self):
         assert self._arrived.wait(30)
         return self._text
-
-
-def pause_after(rig, command, nth):
-    """Ask for a pause while the RunEngine carries out its nth message of that kind."""
-    seen = count(1)
-
-    def hook(message):
-        if message.command == command and next(seen) == nth:
-            rig.engine.loop.create_task(rig.engine._request_pause_coro(False))
-
-    rig.engine.msg_hook = hook
 
 
 @pytest.mark.parametrize("how", ["abort", "stop", "halt"])
@@ -163,7 +153,7 @@ def test_failing_analysis_and_notifier_do_not_end_the_run(lab, monkeypatch):
     def fails_once(frame, quality):
         return quality.score / (next(calls) != 1)
 
-    monkeypatch.setattr("bluesky_autostm.plans._lifecycle.decompose_frame", lambda frame: 1 / 0)
+    monkeypatch.setattr("bluesky_autostm.plans._wrapper.decompose_frame", lambda frame: 1 / 0)
     lab.engine(tune(lab.stm, **lab.box, objective=fails_once, notify=lambda text: 1 / 0, max_trials=5))
     assert lab.run.result.outcome == "success"
     assert "could not be scored" in lab.run.trials[1].diagnosis
@@ -173,8 +163,10 @@ def test_failing_analysis_and_notifier_do_not_end_the_run(lab, monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_short_campaign_of_random_faults_breaks_no_promise(kind, catalog):
     engine = RunEngine(context_managers=[])
-    engine.subscribe(catalog_writer(catalog))
-    verdicts = [one_run(kind, seed, engine, catalog) for seed in range(8)]
+    first = 8 * KINDS.index(kind)
+    verdicts = [
+        one_run(kind, seed, engine, None if seed % 4 else catalog) for seed in range(first, first + 8)
+    ]
     assert [verdict for verdict in verdicts if verdict.failures] == []
     assert sum(len(verdict.struck) for verdict in verdicts) >= 4
 

@@ -11,7 +11,7 @@ from bluesky_autostm import Notifier, tune
 
 
 def finish_a_run(lab, notifier):
-    lab.engine(tune(lab.stm, **lab.box, max_trials=3, sample="wafer 7", notify=notifier, decompose=False))
+    lab.engine(tune(lab.stm, **lab.box, good_enough=1, sample="wafer 7", notify=notifier, decompose=False))
     notifier.wait()
 
 
@@ -56,7 +56,7 @@ def test_as_a_callback_it_sends_one_message_for_any_plan(lab):
     texts = []
     notifier = Notifier(texts.append)
     lab.engine.subscribe(notifier)
-    for plan in (tune(lab.stm, **lab.box, max_trials=3, decompose=False), bp.count([lab.stm])):
+    for plan in (tune(lab.stm, **lab.box, good_enough=1, decompose=False), bp.count([lab.stm])):
         lab.engine(plan)
         notifier.wait()
     assert [text.splitlines()[0] for text in texts] == ["tune: finished", "count: ended with status success"]

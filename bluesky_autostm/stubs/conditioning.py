@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
-from ._arguments import require_count, require_positive
+from .arguments import require_count, require_positive
 
 
 @dataclass(frozen=True, kw_only=True)
 class Conditioning:
-    """The bounds on conditioning, for a whole run. A pulse marks the sample and can ruin a tip."""
+    """The bounds on conditioning. A pulse marks the sample and can ruin a tip.
+
+    `max_pulses` and `max_time_s` count over one run, or over all the runs that share a `TipHistory`.
+    """
 
     max_pulses: int = 20
     first_mV: float = 2500.0
@@ -18,7 +21,7 @@ class Conditioning:
     pulse_s: float = 0.05
     max_time_s: float = 7200.0
     distance_nm: float = 100.0  # from the edge of the imaged area
-    good_score: float = 1.5  # what a good tip scores, at least, at a good setting
+    good_score: float | None = None  # the least that you know a good tip to score on this sample
 
     def __post_init__(self) -> None:
         require_count(max_pulses=self.max_pulses)

@@ -12,6 +12,8 @@ from bluesky.utils import MsgGenerator
 
 from ophyd_devices.stm import STM, ScanSettings
 
+from .messages import read_value
+
 _OWN = {"speed": "scan.speed", "gain": "gain"}
 
 
@@ -43,7 +45,7 @@ class Axes:
     def read(self) -> MsgGenerator[dict[str, float]]:
         positions = {}
         for name, movable in self._movables.items():
-            positions[name] = float((yield from bps.rd(movable)))
+            positions[name] = float((yield from read_value(movable)))
         return positions
 
     def applied_to(self, scan: ScanSettings, setting: Mapping[str, float]) -> ScanSettings:

@@ -1,0 +1,87 @@
+"""Objectives that measure a lattice."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bluesky_autostm.analysis import LATTICE_CONSTANTS_NM, Quality
+from bluesky_autostm.analysis.frames import is_finer
+from bluesky_autostm.analysis.materials import handbook_name
+from bluesky_autostm.analysis.tip.expectation import PLAIN_SCORE
+from bluesky_autostm.model import Frame
+from bluesky_autostm.optimization import short_scan
+
+from .base import Evaluation, Objective, ScanSize
+
+_LEAST_PIXELS, _GOOD_PIXELS = 2.5, 10  # to a lattice constant
+_FINEST_NM, _WIDEST_NM = 0.246, 0.543  # the usual range of atomic lattices
+_MOIRE_NM = 1.3  # a frame too coarse even for this is an overview
+_FLAT_PM = 20.0  # a window this far from the background rates half as good as a flat one
+
+
+class LatticeScore(Objective):
+    """The default objective, "score": the height of the finest lattice that shows, over the noise."""
+
+    name = "score"
+    signal = "lattice"
+    plain_value = PLAIN_SCORE
+    outcome_without_signal = "no_lattice"
+
+    def measure(self, frame: Frame, quality: Quality) -> Evaluation:
+        return Evaluation(quality.score, quality.score_sd, quality.has_lattice)
+
+    def evaluate(self, frame: Frame, *, remember: bool = True) -> tuple[Evaluation, dict[str, Any]]:
+        before = self._assessor.lattice
+        evaluation, fields = super().evaluate(frame, remember=remember)
+        return replace(evaluation, outdates_earlier=is_finer(self._assessor.lattice, before)), fields
+
+    def short_scan(self, full: ScanSize, effort: float) -> ScanSize:
+        lattice = self._assessor.lattice
+        return short_scan(*full, effort, lattice.peaks_per_nm if lattice else None)
+
+    def rate_windows(self, frame: Frame, windows: Sequence[Frame]) -> list[float]:
+        """Rate by the lattice if it shows, and else by the absence of dirt and steps."""
+        scores = [self._assessor.assess(window, remember=False) for window in windows]
+        if any(quality.has_lattice for quality in scores):
+            return [quality.score for quality in scores]
+        slopes_pm = [np.median(np.diff(frame.z_pm, axis=axis)) for axis in (1, 0)]
+
+        def untilted(part: Frame) -> np.ndarray:
+            y, x = np.indices(part.z_pm.shape)
+            first_x, first_y = frame.to_pixels(part.to_scanner_nm((0, 0)))
+            return part.z_pm - slopes_pm[0] * (x + first_x) - slopes_pm[1] * (y + first_y)
+
+        background_pm = np.median(untilted(frame))
+        return [1 / (_FLAT_PM + float(np.abs(untilted(part) - background_pm).mean())) for part in windows]
+
+    def check_frame(self, full: ScanSize) -> None:
+        if _pixel_nm(full) > (self.spacing_nm or _MOIRE_NM) / _LEAST_PIXELS:
+            raise ValueError(f"This frame cannot show a lattice: {self.frame_advice(full)}.")
+
+    def frame_advice(self, full: ScanSize) -> str:
+        spacing_nm = self.spacing_nm or LATTICE_CONSTANTS_NM.get(handbook_name(self.material))
+        if _pixel_nm(full) <= (spacing_nm or _WIDEST_NM) / _LEAST_PIXELS:
+            return ""
+        side_nm = math.floor(10 * min(full[2:]) * (spacing_nm or _FINEST_NM) / _GOOD_PIXELS) / 10
+        return (
+            f"pixels of {_pixel_nm(full):.2g} nm are too coarse. Shrink the frame to {side_nm:g} nm, or use "
+            'objective="features" on an overview, or give a wide pattern\'s spacing_nm'
+        )
+
+
+class BraggAmplitude(LatticeScore):
+    """The published objective, "bragg_pm": the mean amplitude of the first-order waves."""
+
+    name = "bragg_pm"
+    plain_value = 0.5
+
+    def measure(self, frame: Frame, quality: Quality) -> Evaluation:
+        return Evaluation(quality.bragg_pm, has_signal=quality.has_lattice)
+
+
+def _pixel_nm(scan: ScanSize) -> float:
+    width_nm, height_nm, pixels, lines = scan
+    return max(width_nm / pixels, height_nm / lines)

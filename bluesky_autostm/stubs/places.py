@@ -1,0 +1,45 @@
+"""Places away from the imaged area, for checking and pulsing the tip."""
+
+import cmath
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+from ophyd_devices.stm import LimitError, Limits, ScanSettings
+
+from .area import center_of, centered
+from .run import Run
+
+_GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))  # successive places on a circle never coincide
+_TRIES = 21  # all round the circle
+_SURVEY_NM, _SURVEY_PIXELS = 30.0, 256
+_SURVEY_NM_PER_S = 60.0  # a line a second; but at most three times the operator's own speed
+
+
+def survey_scan(full: ScanSettings, limits: Limits) -> ScanSettings:
+    """Return a scan wide enough to hold several defects, which a frame chosen to show atoms seldom is."""
+    faster = min(_SURVEY_NM_PER_S, 3 * full.speed_nm_per_s, limits.max_speed_nm_per_s)
+    side_nm, pixels = min(_SURVEY_NM, limits.max_size_nm), min(_SURVEY_PIXELS, limits.max_pixels)
+    survey = replace(full, width_nm=side_nm, height_nm=side_nm, pixels=pixels, lines=pixels)
+    return replace(survey, speed_nm_per_s=max(full.speed_nm_per_s, faster))
+
+
+def new_place(run: Run, distance_nm: float) -> complex:
+    """Return the center of a place that is this far from the area's edge, and that the limits allow."""
+    full = run.area.scan(run.start)
+    survey = survey_scan(full, run.stm.limits)
+    side_nm = max(survey.width_nm, 2 * full.width_nm, 2 * full.height_nm)
+    radius_nm = distance_nm + (math.hypot(side_nm, side_nm) + math.hypot(full.width_nm, full.height_nm)) / 2
+    # The clock turns the circle, so that a later run does not work on this one's debris.
+    first_angle = run.budget.now_s - run.budget.spent_s
+    for _ in range(_TRIES):
+        run.tip.places += 1
+        center_nm = center_of(full) + cmath.rect(radius_nm, first_angle + run.tip.places * _GOLDEN_ANGLE)
+        with suppress(LimitError):
+            widest = replace(survey, width_nm=side_nm, height_nm=side_nm)
+            run.stm.limits.check_scan(centered(widest, center_nm))
+            return center_nm
+    raise LimitError(
+        f"The limits leave no room for a scan of {side_nm:g} nm, {distance_nm:g} nm from the frame. "
+        "Raise max_offset_nm and max_size_nm, or lower the conditioning's distance_nm."
+    )

@@ -1,0 +1,43 @@
+"""Noticing that the tip has changed, by measuring a known setting again."""
+
+from bluesky.utils import MsgGenerator
+
+from bluesky_autostm.analysis.repeats import differs, relative_scatter
+from bluesky_autostm.model import Trial, setting_of
+
+from .frames import CHECK_EFFORT, take_trial
+from .run import Run
+
+_REPEATS = 3
+
+
+def has_changed(run: Run, reference: Trial) -> MsgGenerator[bool]:
+    """Repeat `reference`. If every repeat differs from it in the same direction, start a new tip epoch."""
+    # Later trials may lie on both sides of a change, which would then pass for scatter.
+    scatter = relative_scatter(run.tip.trials[: run.tip.trials.index(reference) + 1])
+    setting = setting_of(reference)
+    effort = min(reference.effort, CHECK_EFFORT)
+    repeats: list[Trial] = []
+    for _ in range(_REPEATS):
+        if not run.budget.affords(run.area.scan(setting, effort), run.area.full):
+            return False
+        repeats.append((yield from take_trial(run, setting, effort=effort, role="reference")).trial)
+        if not differs(reference, repeats[-1], scatter):
+            return False
+    # The repeats also show how much one tip scatters, which may be all that there is to it.
+    scatter = max(scatter, relative_scatter(repeats))
+    if not all(differs(reference, repeat, scatter) for repeat in repeats):
+        return False
+    if len({repeat.objective > reference.objective for repeat in repeats}) > 1:
+        return False
+    yield from note_tip_change(
+        run, f"the reference setting scored {reference.objective:.2f}, and now {repeats[-1].objective:.2f}"
+    )
+    return True
+
+
+def note_tip_change(run: Run, evidence: str) -> MsgGenerator[None]:
+    run.tip.start_epoch()
+    yield from run.log.notice(
+        "tip_change", f"The tip or the sample has changed: {evidence}. Older scores no longer count."
+    )

@@ -1,0 +1,220 @@
+"""Gathering the evidence for a verdict on the tip."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+from bluesky.utils import MsgGenerator
+
+from bluesky_autostm.analysis.tip import (
+    INSTABILITY,
+    ExpectedLattice,
+    TipEvidence,
+    TipVerdict,
+    expected_lattices,
+    tip_verdict,
+)
+from bluesky_autostm.model import Setting, Trial, is_clean, setting_of
+from ophyd_devices.stm import LimitError, ScanSettings, ZDive
+
+from .area import centered
+from .budget import OutOfTime
+from .conditioning import Conditioning
+from .frames import CHECK_EFFORT, take_trial
+from .places import new_place, survey_scan
+from .run import Run
+
+_DISTANCE_NM = 30.0  # from the area to the other places: beyond most patches of dirt
+_GENTLE_MV = 1000.0  # a higher bias begins to change the tip by itself
+_GENTLE_PA = (20.0, 100.0)  # the less current, the more the preamplifier's noise hides a hopping apex
+_GENTLER = 3.0  # in resistance
+_SURVEY_SHARE = 0.4  # of the best value: defects show without the closest approach, which wears the tip
+_SHAPE_FLAWS = frozenset({"double_tip", "blunt_tip"})
+_HOME = 0
+_OTHER_PLACES = (1, 2, 3)
+
+
+def check_tip(
+    run: Run, setting: Setting | None = None, *, conditioning: Conditioning | None = None
+) -> MsgGenerator[TipVerdict]:
+    """Judge the tip, and follow up any sign of a flaw in other places. It never pulses.
+
+    If the latest image at `setting` shows no sign of a flaw, this takes no time.
+
+    Parameters
+    ----------
+    run
+        From `prepare_run`.
+    setting
+        At which to judge. By default, the one that the run began at.
+    conditioning
+        The bounds on conditioning, if it is allowed. The tip is then also surveyed for doubled features,
+        once for each tip, which takes two scans of 30 nm.
+
+    Returns
+    -------
+    TipVerdict
+        `is_bad` only with evidence from more than one place. `run.tip.verdict` keeps it.
+
+    Examples
+    --------
+    >>> verdict = yield from check_tip(run)  # doctest: +SKIP
+    >>> if verdict.is_bad:  # doctest: +SKIP
+    ...     return Ending("needs_conditioning", verdict.value)
+    """
+    check = _TipCheck(run, {**run.start, **(setting or {})}, conditioning)
+    # Without the time, the room or a safe setting for more evidence, the verdict rests on what there is.
+    with suppress(OutOfTime, ZDive, _NoRoom):
+        yield from check.gather()
+    run.tip.verdict = tip_verdict(check.evidence)
+    return run.tip.verdict
+
+
+class _NoRoom(Exception):
+    """The limits allow no other place."""
+
+
+class _TipCheck:
+    """The scans of one check. Each step scans only while the tip is not yet known to be bad."""
+
+    def __init__(self, run: Run, setting: Setting, conditioning: Conditioning | None) -> None:
+        self.evidence: list[TipEvidence] = []
+        self._run, self._setting, self._conditioning = run, setting, conditioning
+        self._centers_nm: dict[int, complex] = {}
+
+    def gather(self) -> MsgGenerator[None]:
+        run = self._run
+        at_setting = [t for t in run.tip.present_trials if setting_of(t) == self._setting and t.score >= 0]
+        if at_setting and at_setting[-1] in run.log.trials:
+            latest = at_setting[-1]
+            self.evidence.append(
+                TipEvidence(place=_HOME, findings=_kinds(latest), has_signal=latest.has_signal)
+            )
+        else:
+            latest = yield from self._look(_HOME, self._setting)
+        # A slowly hopping apex spoils only some images, so any since the last check is worth following up.
+        if any(_kinds(trial) & INSTABILITY for trial in run.tip.trials[run.tip.checked_trials :]):
+            yield from self._look_for_instability()
+        if not self._is_bad and (expected := self._unmet_expectation(latest)):
+            yield from self._look_for_lattice(expected)
+        wants_survey = self._conditioning or _kinds(latest) & _SHAPE_FLAWS
+        if wants_survey and not self._is_bad and run.tip.surveyed_epoch != run.tip.epoch:
+            yield from self._survey()
+        run.tip.checked_trials = len(run.tip.trials)
+
+    @property
+    def _is_bad(self) -> bool:
+        return tip_verdict(self.evidence).is_bad
+
+    def _look_for_instability(self) -> MsgGenerator[None]:
+        """Scan other places from afar, where the sample does not pull at the apex."""
+        gentle = _gentle_setting(self._run, self._setting)
+        yield from self._best_of_three(lambda place: self._look(place, gentle, gentle=True), INSTABILITY)
+
+    def _unmet_expectation(self, latest: Trial) -> ExpectedLattice | None:
+        run = self._run
+        expected = expected_lattices(
+            run.tip.trials,
+            searched=run.tip.searched,
+            least_allowed_MOhm=run.stm.limits.min_resistance_MOhm,
+            material=run.objective.material,
+            spacing_nm=run.objective.spacing_nm,
+            good_score=self._conditioning.good_score if self._conditioning else None,
+        )
+        return next((lattice for lattice in expected if not lattice.is_met_by(latest)), None)
+
+    def _look_for_lattice(self, expected: ExpectedLattice) -> MsgGenerator[None]:
+        for place in (_HOME, *_OTHER_PLACES[:2]):
+            for setting in expected.settings:
+                yield from self._look(place, {**self._setting, **setting}, expected=expected)
+                if self.evidence[-1].shows_expected:
+                    return
+
+    def _survey(self) -> MsgGenerator[None]:
+        run = self._run
+        seen = [trial for trial in run.tip.present_trials if is_clean(trial) and trial.has_signal]
+        least = _SURVEY_SHARE * max((trial.objective for trial in seen), default=0)
+        gentlest = max(
+            (t for t in seen if t.objective >= least), key=lambda t: t.resistance_MOhm, default=None
+        )
+        setting = setting_of(gentlest) if gentlest else self._setting
+        scan = survey_scan(run.area.scan(setting), run.stm.limits)
+        yield from self._best_of_three(lambda place: self._look(place, setting, scan), _SHAPE_FLAWS)
+        if self._is_bad:
+            return
+        run.tip.surveyed_epoch = run.tip.epoch
+        if any(image.findings & INSTABILITY for image in self.evidence if not image.gentle and image.place):
+            yield from self._look_for_instability()
+
+    def _best_of_three(
+        self, look: Callable[[int], MsgGenerator[Trial]], flaws: frozenset[str]
+    ) -> MsgGenerator[None]:
+        """Scan other places until the tip is known to be bad, or two of them have shown none of `flaws`."""
+        flawless = 0
+        for place in _OTHER_PLACES:
+            flawless += not _kinds((yield from look(place))) & flaws
+            if self._is_bad or flawless == 2:
+                return
+
+    def _look(
+        self,
+        place: int,
+        setting: Setting,
+        scan: ScanSettings | None = None,
+        *,
+        gentle: bool = False,
+        expected: ExpectedLattice | None = None,
+    ) -> MsgGenerator[Trial]:
+        run, began_s = self._run, self._run.budget.spent_s
+        scan = scan or run.area.scan(setting, CHECK_EFFORT)
+        if place != _HOME:
+            scan = centered(scan, self._center_nm(place))
+        most_s = self._conditioning.max_time_s if self._conditioning else math.inf
+        in_bounds = run.tip.conditioning_s + run.budget.cost_s(scan) <= most_s
+        if not (in_bounds and run.budget.affords(scan, run.area.full)):
+            raise OutOfTime
+        taken = yield from take_trial(run, setting, role="survey" if place else "reference", scan=scan)
+        run.tip.conditioning_s += run.budget.spent_s - began_s
+        self.evidence.append(
+            TipEvidence(
+                place=place,
+                findings=_kinds(taken.trial),
+                has_signal=taken.trial.has_signal,
+                gentle=gentle,
+                shows_expected=expected.shows_in(taken.trial, taken.frame) if expected else None,
+            )
+        )
+        return taken.trial
+
+    def _center_nm(self, place: int) -> complex:
+        if place not in self._centers_nm:
+            try:
+                self._centers_nm[place] = new_place(self._run, _DISTANCE_NM)
+            except LimitError:
+                raise _NoRoom from None
+        return self._centers_nm[place]
+
+
+def _gentle_setting(run: Run, setting: Setting) -> Setting:
+    """Return a setting of high bias, and of clearly more resistance than where the tip was unstable."""
+    limits, trials = run.stm.limits, run.tip.trials
+    same_sign = [t.bias_mV for t in trials if t.bias_mV * setting["bias_mV"] > 0 and t.hazard != "z_dive"]
+    high_mV = math.copysign(min(_GENTLE_MV, limits.bias_mV[1]), setting["bias_mV"])
+    bias_mV = max(
+        (bias_mV for bias_mV in (high_mV, *same_sign) if not limits.excludes(bias_mV, bias_mV)), key=abs
+    )
+    unstable_MOhm = min(
+        trial.resistance_MOhm for trial in trials[run.tip.checked_trials :] if _kinds(trial) & INSTABILITY
+    )
+    setpoint_pA = np.clip(1e3 * abs(bias_mV) / (_GENTLER * unstable_MOhm), *_GENTLE_PA)
+    most_pA = min(limits.setpoint_pA[1], 1e3 * abs(bias_mV) / limits.min_resistance_MOhm)
+    return {
+        **setting,
+        "bias_mV": bias_mV,
+        "setpoint_pA": float(np.clip(setpoint_pA, limits.setpoint_pA[0], most_pA)),
+    }
+
+
+def _kinds(trial: Trial) -> frozenset[str]:
+    return frozenset(trial.findings.split())
