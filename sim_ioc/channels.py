@@ -7,9 +7,11 @@ from typing import Any
 import caproto as ca
 import numpy as np
 
+_CHANGED = ca.SubscriptionType.DBE_VALUE | ca.SubscriptionType.DBE_LOG
+
 
 class Live(ca.ChannelData):
-    """Reads call `getter`, and writes call `putter`: in a thread, if it is `slow`."""
+    """A read calls `getter`, and a write calls `putter`. A `slow` putter runs in a thread."""
 
     def __init__(
         self,
@@ -20,20 +22,20 @@ class Live(ca.ChannelData):
         **kwargs: Any,
     ) -> None:
         super().__init__(value=getter(), **kwargs)
-        self._getter, self._putter, self._slow = getter, putter, slow
-        self._published: Any = None
+        self._getter, self._putter, self.slow = getter, putter, slow
+        self._last = np.asarray(self.value).tobytes()
 
     def check_access(self, hostname: str, username: str) -> Any:
         return ca.AccessRights.READ | ca.AccessRights.WRITE if self._putter else ca.AccessRights.READ
 
     async def read(self, data_type: Any) -> Any:
-        self._fetch()
+        await self.refresh()
         return await super().read(data_type)
 
     async def write(self, value: Any, **kwargs: Any) -> None:
         assert self._putter is not None
         value = self.preprocess_value(value)
-        if self._slow:
+        if self.slow:
             await asyncio.to_thread(self._putter, value)
         else:
             self._putter(value)
@@ -43,15 +45,11 @@ class Live(ca.ChannelData):
         await super().subscribe(*args)
 
     async def refresh(self) -> None:
-        """Tell monitors of a change."""
-        value = np.asarray(self._fetch())
-        if value.tobytes() != self._published:
-            self._published = value.tobytes()
-            await self.publish(ca.SubscriptionType.DBE_VALUE | ca.SubscriptionType.DBE_LOG)
-
-    def _fetch(self) -> Any:
-        self._data.update(value=self._getter(), timestamp=ca.TimeStamp.now())
-        return self._data["value"]
+        """Fetch the value, and tell monitors if it has changed."""
+        value = self._getter()
+        if (content := np.asarray(value).tobytes()) != self._last:
+            self._last = content
+            await super().write(value, flags=_CHANGED, verify_value=False)
 
 
 class Double(Live, ca.ChannelDouble):

@@ -33,7 +33,11 @@ _IMAGES = {
 def make_database(instrument: Instrument, prefix: str) -> dict[str, Live]:
     """Build the channels by their PV names."""
     groups = (_junction, _scan, _images, _pulse, _simulation)
-    return {prefix + role: channel for group in groups for role, channel in group(instrument).items()}
+    channels = {prefix + role: channel for group in groups for role, channel in group(instrument).items()}
+    if instrument.microscope.lab.link.latency_s and math.isfinite(instrument.speedup):
+        for channel in channels.values():
+            channel.slow = True  # so that the IOC answers reads while a command is on its way
+    return channels
 
 
 def _number(getter: Callable[[], float], units: str, putter: Any = None, **kwargs: Any) -> Double:
@@ -53,7 +57,8 @@ def _tip(status: Status) -> str:
 
 
 def _junction(instrument: Instrument) -> dict[str, Live]:
-    field, environment = partial(_field, instrument), instrument.microscope.environment
+    field, scope = partial(_field, instrument), instrument.microscope
+    environment = scope.environment
 
     def state() -> list[float]:
         now = instrument.status()
@@ -61,9 +66,10 @@ def _junction(instrument: Instrument) -> dict[str, Live]:
         return [now.bias_mV, now.setpoint_pA, now.feedback, now.z_pm, tip, now.scanning, now.lines_done]
 
     return {
-        "Bias": _number(field("bias_mV"), "mV", instrument.set_bias),
+        # An output shows its value at once; a read-back is as late as the laboratory makes it.
+        "Bias": _number(lambda: scope.bias_mV, "mV", instrument.set_bias),
         "Bias_RBV": _number(field("bias_mV"), "mV"),
-        "Setpoint": _number(field("setpoint_pA"), "pA", instrument.set_setpoint),
+        "Setpoint": _number(lambda: scope.setpoint_pA, "pA", instrument.set_setpoint),
         "Setpoint_RBV": _number(field("setpoint_pA"), "pA"),
         "Feedback": Integer(field("feedback", int), instrument.set_feedback),
         "Feedback_RBV": Integer(field("feedback", int)),
@@ -96,6 +102,7 @@ def _scan(instrument: Instrument) -> dict[str, Live]:
         "Scan:Stop": _command(instrument.stop_scan),
         "Scan:Running": Integer(_field(instrument, "scanning", int)),
         "Scan:State": Double(lambda: [float(get(name)) for name, _ in _RASTER.values()]),
+        "Scan:Reach": _number(lambda: math.inf, "nm"),  # served, so that no search waits for it
         "Scan:Line": Integer(_field(instrument, "lines_done", int)),
     }
     for role, (name, units) in _RASTER.items():
@@ -110,6 +117,7 @@ def _images(instrument: Instrument) -> dict[str, Live]:
 
     return {
         "Image:Count": Integer(_field(instrument, "frame_count", int)),
+        "Image:File": Text(lambda: "", max_length=256),  # the simulator saves no files
         "Image:LineTime": _number(lambda: instrument.frame().line_time_s, "s"),
     } | {
         f"Image:{role}": Float(partial(image, name), units=units, max_length=MOST_PIXELS)

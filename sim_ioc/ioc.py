@@ -8,7 +8,7 @@ from typing import Any, Self
 from .audit import Envelope
 from .database import make_database
 from .instrument import Instrument
-from .physics import Microscope, Sample, make_sample
+from .physics import Lab, Microscope, Sample, make_sample
 from .server import Server
 
 PREFIX = "SIM:STM:"
@@ -20,15 +20,48 @@ def make_instrument(
     seed: int = 0,
     speedup: float = math.inf,
     limits: Any = None,
+    *,
+    lab: str | Lab = "default",
     **microscope: Any,
 ) -> Instrument:
-    """Build a microscope whose audit holds clients to `limits`; other keywords go to `Microscope`."""
-    scope = Microscope(make_sample(sample) if isinstance(sample, str) else sample, seed=seed, **microscope)
+    """Build a simulated microscope and its controller, with no server.
+
+    Parameters
+    ----------
+    sample, seed, speedup, limits, lab, **microscope
+        As for `simulated_ioc`.
+
+    Returns
+    -------
+    Instrument
+        What `SimulatedIOC` and the Nanonis server serve.
+
+    Examples
+    --------
+    >>> make_instrument("oxide").status().bias_mV
+    1000.0
+    """
+    sample = make_sample(sample) if isinstance(sample, str) else sample
+    scope = Microscope(sample, seed=seed, lab=lab, **microscope)
     return Instrument(scope, speedup, envelope=limits and Envelope.like(limits))
 
 
 class SimulatedIOC:
-    """An IOC over an instrument, which runs while it is entered. Port 0 takes any free one."""
+    """An IOC that serves a simulated instrument, inside a `with` block or between `start` and `kill`.
+
+    Parameters
+    ----------
+    instrument
+        From `make_instrument`.
+    prefix, interface, port
+        As for `simulated_ioc`.
+
+    Examples
+    --------
+    >>> with SimulatedIOC(make_instrument()) as ioc:
+    ...     ioc.pv_prefix
+    'SIM:STM:'
+    """
 
     def __init__(
         self, instrument: Instrument, prefix: str = PREFIX, *, interface: str = LOOPBACK, port: int = 0
@@ -75,6 +108,7 @@ def simulated_ioc(
     speedup: float = math.inf,
     *,
     limits: Any = None,
+    lab: str | Lab = "default",
     prefix: str = PREFIX,
     interface: str = LOOPBACK,
     port: int = 0,
@@ -82,9 +116,36 @@ def simulated_ioc(
 ) -> Iterator[SimulatedIOC]:
     """Serve a simulated microscope from a thread, on a free loopback port unless told otherwise.
 
-    `speedup` is microscope seconds in a wall-clock second. With `limits`, `instrument.violations` records
-    every step outside them. Other keywords, such as `tip` and `environment`, go to `Microscope`.
+    Parameters
+    ----------
+    sample
+        A sample, or the name of one.
+    seed
+        Fixes the noise and the sample's details, and chooses a random laboratory.
+    speedup
+        Microscope seconds in a wall-clock second. The default never waits.
+    limits
+        A `Limits`. `ioc.instrument.violations` then records every step outside them.
+    lab
+        The laboratory: its noise, drift, converters and link. A `Lab`, the name of one, or "random".
+    prefix
+        What the PV names start with.
+    interface, port
+        Where to listen. Port 0 takes any free one.
+    **microscope
+        Passed to `Microscope`, such as `tip` and `environment`.
+
+    Yields
+    ------
+    SimulatedIOC
+        Give its `prefix` to `EpicsSTM`.
+
+    Examples
+    --------
+    >>> with simulated_ioc("oxide", lab="slow-link") as ioc:
+    ...     ioc.instrument.violations
+    []
     """
-    instrument = make_instrument(sample, seed, speedup, limits, **microscope)
+    instrument = make_instrument(sample, seed, speedup, limits, lab=lab, **microscope)
     with SimulatedIOC(instrument, prefix, interface=interface, port=port) as ioc:
         yield ioc

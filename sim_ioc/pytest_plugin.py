@@ -15,11 +15,15 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.fixture
 def stm_ioc(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator["SimulatedIOC"]:
-    """A running IOC, set up by `@pytest.mark.stm_ioc(sample="oxide", ...)`. EPICS searches go only to it."""
+    """A running IOC, and the only place where EPICS searches go.
+
+    `@pytest.mark.stm_ioc(sample="oxide", lab="room", ...)` passes arguments to `simulated_ioc`.
+    """
     from .ioc import simulated_ioc  # here, since pytest loads this plugin for every project
 
     marker = request.node.get_closest_marker("stm_ioc")
     with simulated_ioc(*marker.args, **marker.kwargs) if marker else simulated_ioc() as ioc:
         for name, value in ioc.environment.items():
             monkeypatch.setenv(name, value)
+        monkeypatch.delenv("EPICS_CA_NAME_SERVERS", raising=False)  # a real microscope may be behind one
         yield ioc

@@ -1,4 +1,9 @@
-"""caproto's server in a thread of its own, on one interface and one port, whatever the environment says."""
+"""caproto's server in a thread of its own, on one interface and one port, whatever the environment says.
+
+caproto's own `run` takes its port and beacon addresses from the environment, broadcasts by default, and
+cannot drop its clients. So this module starts the server's parts itself. caproto does not document them:
+it is the only module that uses them, and the reason for the cap on caproto's version.
+"""
 
 import asyncio
 import logging
@@ -6,8 +11,10 @@ import socket
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any
 
+import caproto as ca
 from caproto.asyncio.server import Context, VirtualCircuit
 
 from .channels import Live
@@ -25,29 +32,46 @@ class _Circuit(VirtualCircuit):
         self.log = logger
 
 
-class _Context(Context):
-    """Unlike the stock `run`, this sends no beacons, which would be broadcast by default."""
+class _SearchResponder(asyncio.DatagramProtocol):
+    """Answers searches over UDP for the PVs that a context serves."""
 
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._protocol = ca.Broadcaster(ca.SERVER)
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+
+    def datagram_received(self, data: bytes, address: tuple[str, int]) -> None:
+        version, replies = ca.DEFAULT_PROTOCOL_VERSION, []
+        with suppress(ca.CaprotoError):  # not Channel Access
+            for request in self._protocol.recv(data, address):
+                if (
+                    isinstance(request, ca.SearchRequest)
+                    and request.name.partition(".")[0] in self._context.pvdb
+                ):
+                    replies.append(ca.SearchResponse(self._context.port, None, request.cid, version))
+        if replies:
+            self._transport.sendto(self._protocol.send(ca.VersionResponse(version), *replies), address)
+
+
+class _Context(Context):
     CircuitClass = _Circuit
 
     async def serve(self, listener: socket.socket, ready: Callable[[], None], stop: asyncio.Event) -> None:
         self.log = logger
         interface, self.port = listener.getsockname()
-        self.ca_server_port = self.port
-        await self._create_broadcaster_transport(interface)
+        loop, udp = asyncio.get_running_loop(), ca.bcast_socket()
+        udp.bind((interface, self.port))
+        searches, _ = await loop.create_datagram_endpoint(lambda: _SearchResponder(self), sock=udp)
         await self.server_accept_loop(listener)
-        for loop in (
-            self.broadcaster_receive_loop,
-            self.broadcaster_queue_loop,
-            self.subscription_queue_loop,
-            self._monitor_loop,
-        ):
-            self.server_tasks.create(loop())
+        self.server_tasks.create(self.subscription_queue_loop())
+        self.server_tasks.create(self._monitor_loop())
         ready()
         await stop.wait()
-        asyncio.get_running_loop().remove_reader(listener)
+        loop.remove_reader(listener)
         listener.close()
-        self.udp_socks[interface].close()
+        searches.close()
         for circuit in self.circuits:
             circuit.client.writer.transport.abort()
 

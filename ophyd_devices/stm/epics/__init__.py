@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from ..backend import Finding
@@ -11,14 +12,34 @@ from ..errors import STMError
 from ..limits import Limits
 from .backend import EpicsBackend
 
-__all__ = ["EpicsSTM", "check_epics"]
+__all__ = ["DATABASE_TEMPLATE", "EpicsSTM", "check_epics"]
+
+DATABASE_TEMPLATE = Path(__file__).with_name("stm.db")
+"""EPICS records that meet the PV contract, as a start for a facility's IOC."""
 
 
 class EpicsSTM(STM):
     """An STM behind an IOC that meets the PV contract in docs/pvs.md.
 
-    `prefix` may start with an address, as in "127.0.0.1:5064/SIM:STM:", and no search is then sent.
-    `pvs` maps roles in the contract, such as "Bias", to full PV names. `timeout_s` bounds each call.
+    Parameters
+    ----------
+    prefix
+        What the PV names start with, such as "LAB:STM:". With an address before it, as in
+        "127.0.0.1:5064/SIM:STM:", the device connects there and sends no search.
+    name
+        The device's name, which starts its keys in a run.
+    limits
+        What the device may do to the instrument. The default suits a metal.
+    pvs
+        Full PV names for roles in the contract, such as "Bias". None drops an optional role.
+    timeout_s
+        How long to wait for a search, a connection or an answer.
+    **kwargs
+        Passed to `STM`.
+
+    Examples
+    --------
+    >>> stm = EpicsSTM("LAB:STM:", name="stm", pvs={"Bias": "LAB:DAC1:V", "Gain": None})
     """
 
     def __init__(
@@ -42,7 +63,22 @@ def check_epics(
     pvs: Mapping[str, str | None] | None = None,
     timeout_s: float = 3.0,
 ) -> list[Finding]:
-    """Check an IOC against the PV contract and the limits, writing nothing."""
+    """Check an IOC against the PV contract and the limits, writing nothing.
+
+    Parameters
+    ----------
+    prefix, limits, pvs, timeout_s
+        As for `EpicsSTM`.
+
+    Returns
+    -------
+    list of Finding
+        Each has a `level` ("ok", "warning" or "error"), a `topic` and a `message`.
+
+    Examples
+    --------
+    >>> errors = [finding.message for finding in check_epics("LAB:STM:") if finding.level == "error"]
+    """
     with closing(EpicsBackend(prefix, pvs, timeout_s)) as backend:
         try:
             return inspect_instrument(backend, limits or Limits())

@@ -1,70 +1,46 @@
-"""Moving values over Channel Access."""
+"""The back end for an IOC that meets the PV contract."""
 
+import logging
 import math
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from ..backend import Finding, Images, Ranges, ScanSettings, State, WallClock
-from ..errors import FrameLost, LinkLost, STMError
+from ..backend import Finding, Images, Ranges, ScanSettings, State
+from ..errors import FrameLost, LinkLost, STMError, WriteRefused
 from ..limits import number
+from .clock import IocClock
+from .inspection import inspect_ioc
 from .link import Link
-from .pvs import IMAGE_PVS, OPTIONAL, PACKED, SCAN_PVS, TIP_STATES, UNITS, WRITTEN, pv_names
+from .pvs import (
+    IMAGE_PVS,
+    MAY_BE_UNDEFINED,
+    OPTIONAL,
+    PACKED,
+    PULSE_PVS,
+    RANGE_PVS,
+    SCAN_PVS,
+    STATE_PVS,
+    TIP_STATES,
+    pv_names,
+)
+from .record import Record
+from .units import UNITS, wrong_units
+
+logger = logging.getLogger(__package__)
 
 _ADDRESSED = re.compile(r"(?P<host>[\w.-]+):(?P<port>\d+)/(?P<prefix>.*)")
-_COMPUTING_S = 30.0
-_WRITE_ACCESS = 2  # a bit of Channel Access's rights
-
-
-def _scalars(link: Link, *roles: str) -> dict[str, float]:
-    """Read those of the roles that are served."""
-    served = [role for role in roles if role in link.channels()]
-    return {
-        role: float(reply.data[0]) for role, reply in zip(served, link.read(served, count=1), strict=True)
-    }
-
-
-def _nonsense(values: Mapping[str, float]) -> LinkLost:
-    return LinkLost(f"The IOC reports {values}, which makes no sense. Check its link to the controller.")
-
-
-def _text(raw: Any) -> str:
-    return bytes(raw).partition(b"\0")[0].decode(errors="replace")
-
-
-class IocClock:
-    """A simulated IOC's own clock, or else the wall clock."""
-
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._wall = WallClock()
-        self._speedup: float | None = None
-        self._simulated = False
-
-    @property
-    def speedup(self) -> float:
-        if self._speedup is None:
-            self._simulated = {"Sim:Time", "Sim:Speedup", "Sim:Dwell"} <= self._link.channels().keys()
-            self._speedup = _scalars(self._link, "Sim:Speedup")["Sim:Speedup"] if self._simulated else 1.0
-        return self._speedup
-
-    def now_s(self) -> float:
-        if self.speedup and self._simulated:
-            return _scalars(self._link, "Sim:Time")["Sim:Time"]
-        return self._wall.now_s()
-
-    def sleep(self, duration_s: float) -> None:
-        if math.isinf(self.speedup):
-            self._link.write({"Sim:Dwell": float(duration_s)})
-        else:
-            self._wall.sleep(duration_s / self.speedup)
+_COMPUTING_S = 30.0  # an unpaced simulator computes the whole frame before it answers Scan:Start
+_RECHECK_S = 1.0  # of wall-clock time
+_PULSE_ROUNDING = 0.02  # the share by which a controller may round a pulse's bias or duration
 
 
 class EpicsBackend:
-    """An IOC that meets the PV contract."""
+    """Moves values to and from an IOC. The parameters are those of `EpicsSTM`."""
 
     def __init__(
         self, prefix: str, pvs: Mapping[str, str | None] | None = None, timeout_s: float = 5.0
@@ -80,14 +56,14 @@ class EpicsBackend:
         self._link = Link(names, set(OPTIONAL) - set(pvs or {}), address, timeout_s)
         self.clock = IocClock(self._link)
         self._count_before: float | None = None
-        self._units_are_right = False
+        self._checked: dict[str, Record] = {}  # as `_check_records` last read them
+        self._recheck_at_s = -math.inf
+        self._warned = False
 
     def state(self) -> State:
-        if not self._units_are_right:  # nothing moves without a look at the state first
-            if wrong := self._wrong_units():
-                raise STMError(" ".join(finding.message for finding in wrong))
-            self._units_are_right = True
-        values = self._group("State")
+        if time.monotonic() >= self._recheck_at_s:
+            self._check_records()
+        values = self._read_group("State")
         if values["Tip"] not in range(len(TIP_STATES)):
             raise _nonsense(values)
         return State(
@@ -100,98 +76,77 @@ class EpicsBackend:
             lines_done=int(line) if math.isfinite(line := values.get("Scan:Line", math.nan)) else None,
         )
 
-    def _group(self, waveform: str) -> dict[str, float]:
-        roles = PACKED[waveform]
-        if waveform in self._link.channels():
-            (reply,) = self._link.read([waveform], count=len(roles))
-            values = dict(zip(roles, reply.data.tolist(), strict=False))
-        else:
-            values = _scalars(self._link, *roles)
-        if not all(math.isfinite(values.get(role, math.nan)) for role in roles if role not in OPTIONAL):
-            raise _nonsense(values)
-        return values
-
     def current_pA(self) -> float:
-        return _scalars(self._link, "Current")["Current"]
+        return self._read_values("Current")["Current"]
 
     def ranges(self) -> Ranges:
-        fields = {
-            "Z:Low": "z_low_pm",
-            "Z:High": "z_high_pm",
-            "Current:Range": "current_pA",
-            "Scan:Reach": "xy_nm",
-        }
-        return Ranges(**{fields[role]: value for role, value in _scalars(self._link, *fields).items()})
+        self._check_records()
+        values = self._read_values(*RANGE_PVS.values())
+        ranges = Ranges(**{field: values[role] for field, role in RANGE_PVS.items() if role in values})
+        if not (ranges.z_low_pm < ranges.z_high_pm and ranges.current_pA > 0 and ranges.xy_nm > 0):
+            raise STMError(
+                f"The IOC gives the hardware's ranges as {values}, which cannot be. Set those records, or "
+                "do without one by mapping it to None in pvs=."
+            )
+        names = self._link.names
+        guards = ("Z:Low", "Z:High", "Current:Range")
+        if not self._warned and (absent := [names[each] for each in guards if each in names.keys() - values]):
+            self._warned = True
+            logger.warning(
+                "%s not found, so the ends of Z or the preamplifier's range are not guarded. Behind a slow "
+                "gateway, raise timeout_s. If the IOC lacks them, map them to None in pvs=.",
+                ", ".join(absent),
+            )
+        return ranges
 
     def inspect(self) -> list[Finding]:
-        channels, names = self._link.channels(), self._link.names
-        findings = self._wrong_units()
-        locked = [
-            role for role in WRITTEN if role in channels and not channels[role].access_rights & _WRITE_ACCESS
-        ]
-        if locked:
-            message = (
-                f"This account may not write {', '.join(names[role] for role in locked)}. Ask for access."
-            )
-            findings.append(Finding("error", "access", message))
-        scan, room = (
-            self.scan_settings(),
-            min(channels[role].native_data_count for role in IMAGE_PVS.values()),
-        )
-        if scan.pixels * scan.lines > room:
-            message = f"The image PVs hold {room} values, too few for this frame. Enlarge them."
-            findings.append(Finding("error", "images", message))
-        if absent := [role for role in ("Gain", "Pulse:Fire") if role not in channels]:
-            message = f"Without {' and '.join(absent)}, the device cannot offer what needs them."
-            findings.append(Finding("warning", "PVs", message))
-        return [
-            Finding("ok", "PVs", f"All required PVs answer, {len(channels)} with the optional."),
-            *findings,
-        ]
-
-    def _wrong_units(self) -> list[Finding]:
-        roles = [role for role in UNITS if role in self._link.channels()]
-        findings = []
-        for role, reply in zip(roles, self._link.read(roles, count=1, kind="control"), strict=True):
-            units = _text(getattr(reply.metadata, "units", b"")).strip()
-            if units not in ("", UNITS[role]):
-                message = f"{self._link.names[role]} is in {units}, not {UNITS[role]}. Convert it in the IOC."
-                findings.append(Finding("error", "units", message))
-        return findings
+        return inspect_ioc(self._link, self.scan_settings())
 
     def set_bias(self, bias_mV: float) -> None:
-        self._link.write({"Bias": float(bias_mV)})
+        self._write_step("Bias", float(bias_mV))
 
     def set_setpoint(self, setpoint_pA: float) -> None:
-        self._link.write({"Setpoint": float(setpoint_pA)})
+        self._write_step("Setpoint", float(setpoint_pA))
 
     def set_feedback(self, on: bool) -> None:
-        self._link.write({"Feedback": int(on)})
+        self._link.write("Feedback", int(on))
 
     def gain(self) -> float:
-        return _scalars(self._link, "Gain").get("Gain", math.nan)
+        # An output that failed or was never set does not hold the controller's gain: it must not be restored.
+        record = self._link.read(self._served(["Gain"])).get("Gain")
+        if record is None or record.fault or (record.undefined and record.value == 0):
+            return math.nan
+        return record.value
 
     def set_gain(self, gain: float) -> None:
-        self._link.write({"Gain": float(gain)})
+        self._write_settings({"Gain": float(gain)})
 
     def scan_settings(self) -> ScanSettings:
-        values = self._group("Scan:State")
+        values = self._read_group("Scan:State")
         settings: dict[str, Any] = {field: values[role] for field, role in SCAN_PVS.items()}
         return ScanSettings(**settings | {name: int(settings[name]) for name in ("pixels", "lines")})
 
     def set_scan(self, settings: ScanSettings) -> None:
-        # One at a time, speed last: a controller may keep the line time when the width changes.
-        old = asdict(self.scan_settings())
-        for field, value in asdict(settings).items():
-            if value != old[field] or field == "speed_nm_per_s":
-                self._link.write({SCAN_PVS[field]: value})
+        # Speed always, and last: a controller may keep the line time when the width changes.
+        old, failed = asdict(self.scan_settings()), self._failed_scan_settings()
+        self._write_settings(
+            {
+                SCAN_PVS[field]: value
+                for field, value in asdict(settings).items()
+                if value != old[field] or SCAN_PVS[field] in failed or field == "speed_nm_per_s"
+            }
+        )
 
     def start_scan(self) -> None:
-        self._count_before = _scalars(self._link, "Image:Count")["Image:Count"]
-        unpaced = math.isinf(self.clock.speedup)  # such a simulator computes the frame before it answers
-        self._link.write({"Scan:Start": 1}, extra_s=_COMPUTING_S if unpaced else 0.0)
+        if failed := self._failed_scan_settings():
+            raise WriteRefused(
+                f"{', '.join(failed.values())}, so the controller may hold another frame than the IOC shows. "
+                "Set the scan settings again."
+            )
+        self._count_before = self._read_values("Image:Count")["Image:Count"]
+        self._link.write("Scan:Start", 1, extra_s=_COMPUTING_S if math.isinf(self.clock.speedup) else 0.0)
         for _ in range(60):  # the status may lag the start
-            values = _scalars(self._link, "Scan:Running", "Image:Count")
+            values = self._read_values("Scan:Running", "Image:Count")
             if values["Scan:Running"] or values["Image:Count"] != self._count_before:
                 return
             self.clock.sleep(0.05)
@@ -201,29 +156,39 @@ class EpicsBackend:
         self.clock.sleep(duration_s)
 
     def stop_scan(self) -> None:
-        self._link.write({"Scan:Stop": 1})
+        self._link.write("Scan:Stop", 1)
 
     def images(self) -> Images:
-        values = _scalars(self._link, "Image:Count", "Image:LineTime", "Scan:Lines", "Scan:Pixels")
-        if values["Image:Count"] == self._count_before:
+        if self._read_values("Image:Count")["Image:Count"] == self._count_before:
             raise FrameLost("The scan ended without a new frame: Image:Count has not risen. Scan again.")
+        values = self._read_values("Image:LineTime", "Scan:Lines", "Scan:Pixels")
         shape = int(values["Scan:Lines"]), int(values["Scan:Pixels"])
         images = {}
-        for field, role in IMAGE_PVS.items():
-            data = self._link.read([role], count=0)[0].data[: math.prod(shape)]
-            if data.size < math.prod(shape):
-                raise FrameLost(f"{role} holds {data.size} values, too few for {shape}. Scan again.")
-            images[field] = data.astype(np.float32).reshape(shape)
-        has_file = "Image:File" in self._link.channels()
-        file = _text(self._link.read(["Image:File"], count=0)[0].data) if has_file else ""
-        return Images(**images, line_time_s=values["Image:LineTime"], file=file)
+        for field, role in IMAGE_PVS.items():  # one at a time, so that each has the whole time-out
+            record = self._link.read([role], count=0)[role]
+            record.require_reading()
+            if record.data.size < math.prod(shape):
+                raise FrameLost(f"{role} holds {record.data.size} values, too few for {shape}. Scan again.")
+            images[field] = record.data[: math.prod(shape)].astype(np.float32).reshape(shape)
+        file = self._link.read(self._served(["Image:File"]), count=0).get("Image:File")
+        name = file.text if file and not file.fault else ""
+        return Images(**images, line_time_s=values["Image:LineTime"], file=name)
 
     def pulse(self, bias_mV: float, duration_s: float) -> None:
-        self._link.write({"Pulse:Bias": float(bias_mV), "Pulse:Duration": float(duration_s)})
-        self._link.write({"Pulse:Fire": 1}, extra_s=duration_s)
+        self._require_served(PULSE_PVS)
+        wanted = {"Pulse:Bias": float(bias_mV), "Pulse:Duration": float(duration_s)}
+        # Read back as well: a driver may have limits of its own, which the record does not show.
+        for role, record in self._write_settings(wanted).items():
+            if not math.isclose(record.value, wanted[role], rel_tol=_PULSE_ROUNDING):
+                raise WriteRefused(
+                    f"{record.name} reads {record.value:g} after it was set to {wanted[role]:g}, so the "
+                    "pulse was not fired. Check the controller's own limits."
+                )
+        self._link.write("Pulse:Fire", 1, extra_s=duration_s)
+        self._link.read(["Pulse:Fire"])["Pulse:Fire"].require_written()
 
     def withdraw(self) -> None:
-        self._link.write({"Withdraw": 1})
+        self._link.write("Withdraw", 1)
 
     def take_over(self) -> None:
         """The contract leaves an IOC no options to change."""
@@ -233,3 +198,81 @@ class EpicsBackend:
 
     def close(self) -> None:
         self._link.close()
+
+    def _check_records(self) -> None:
+        """Check all units once, and at each run and every second what a step of a ramp is too short to check.
+
+        That is the drive limits, which can follow a range switch, and the alarms that `State` would hide.
+        """
+        unchecked = [role for role in UNITS if role not in self._checked]
+        roles = dict.fromkeys(("Bias", "Setpoint", *STATE_PVS, *unchecked))
+        records = self._link.read(self._served(roles), with_limits=True)
+        if wrong := wrong_units(records):
+            raise STMError(" ".join(wrong))
+        _readings({role: record for role, record in records.items() if role in STATE_PVS})
+        self._checked |= records
+        # Each read draws noise, so an unpaced simulation repeats only if the wall clock causes none.
+        self._recheck_at_s = math.inf if math.isinf(self.clock.speedup) else time.monotonic() + _RECHECK_S
+
+    def _served(self, roles: Iterable[str]) -> list[str]:
+        served = self._link.served()
+        return [role for role in roles if role in served]
+
+    def _require_served(self, roles: Iterable[str]) -> None:
+        if absent := [self._link.names.get(role, role) for role in roles if role not in self._link.served()]:
+            raise WriteRefused(f"The IOC does not serve {', '.join(absent)}. Map or add the PVs.")
+
+    def _read_values(self, *roles: str) -> dict[str, float]:
+        """Read those of the roles that are served."""
+        return _readings(self._link.read(self._served(roles)))
+
+    def _read_group(self, waveform: str) -> dict[str, float]:
+        roles = PACKED[waveform]
+        if waveform in self._link.served():
+            record = self._link.read([waveform], count=len(roles))[waveform]
+            record.require_reading()
+            values = dict(zip(roles, record.data.tolist(), strict=False))
+        else:
+            values = self._read_values(*roles)
+        if not all(math.isfinite(values.get(role, math.nan)) for role in roles if role not in OPTIONAL):
+            raise _nonsense(values)
+        return values
+
+    def _failed_scan_settings(self) -> dict[str, str]:
+        """Return the fault of each scan setting whose last write did not reach the controller."""
+        if "Scan:State" in self._link.served():
+            return {}  # the settings are then read from the controller, not from the outputs
+        records = self._link.read(list(SCAN_PVS.values()))
+        return {role: record.fault for role, record in records.items() if record.fault}
+
+    def _write_step(self, role: str, value: float) -> None:
+        """Write with no read before it, as a rule: the device has just looked for changes made by hand."""
+        if not self._checked:
+            self._check_records()
+        self._checked[role].require_within_limits(value)
+        self._link.write(role, value)
+
+    def _write_settings(self, values: Mapping[str, float]) -> dict[str, Record]:
+        """Write all in order, or none if one would be clipped. Return the records as they then read."""
+        self._require_served(values)
+        for role, record in self._link.read(list(values), with_limits=True).items():
+            record.require_within_limits(values[role])
+        for role, value in values.items():
+            self._link.write(role, value)
+        records = self._link.read(list(values))
+        for record in records.values():
+            record.require_written()
+        return records
+
+
+def _readings(records: Mapping[str, Record]) -> dict[str, float]:
+    for role, record in records.items():
+        if role not in SCAN_PVS.values():  # a failed output can be written again; `start_scan` insists on it
+            record.require_reading(allow_undefined=role in MAY_BE_UNDEFINED)
+    if "Scan:Line" in records and records["Scan:Line"].undefined:  # not connected, so progress goes by time
+        records = {role: record for role, record in records.items() if role != "Scan:Line"}
+    return {role: record.value for role, record in records.items()}
+
+
+def _nonsense(values: Mapping[str, float]) -> LinkLost:
+    return LinkLost(f"The IOC reports {values}, which makes no sense. Check its link to the controller.")

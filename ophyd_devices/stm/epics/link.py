@@ -1,149 +1,87 @@
-"""A blocking Channel Access link on caproto's socket-free core.
+"""Reads and writes PVs by their role in the contract, over Channel Access.
 
-The stock clients will not do: they read the network settings once for the whole process, keep threads
-that outlive a script, and take a round trip for each PV. This one sends each batch in one packet, has
-a deadline on every call, and given an address sends nothing anywhere else.
+No stock client can keep what the device promises: pyepics reports a refused write as done, and caproto's
+clients know no name servers. docs/pvs.md lists the reasons in full.
 """
 
-import getpass
-import socket
 import threading
-import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import caproto as ca
 
-from .._deadline import remaining_s
 from ..errors import LinkLost, WriteRefused
+from .circuit import Address, Circuit, Timeout
+from .pvs import NOT_AWAITED
+from .record import Record
+from .search import search
 
-Address = tuple[str, int]
-
-_SEARCH_EVERY_S = 0.25
-_SEARCHES_PER_DATAGRAM = 10  # keeps each under the network's MTU
-
-
-class _Circuit:
-    """The connection to one IOC."""
-
-    def __init__(self, address: Address, deadline_s: float) -> None:
-        self.socket = socket.create_connection(address, remaining_s(deadline_s))
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.core = ca.VirtualCircuit(ca.CLIENT, address, priority=0)
-
-    def send(self, commands: Sequence[Any], deadline_s: float) -> None:
-        self.socket.settimeout(remaining_s(deadline_s))
-        self.socket.sendall(b"".join(self.core.send(*commands)))
-
-    def receive(self, deadline_s: float) -> Sequence[Any]:
-        self.socket.settimeout(remaining_s(deadline_s))
-        data = self.socket.recv(1 << 20)
-        if not data:
-            raise ConnectionError("the IOC closed the connection")
-        commands, _ = self.core.recv(data)
-        for command in commands:
-            self.core.process_command(command)
-        return commands
-
-    def greet(self, deadline_s: float) -> None:
-        version = ca.VersionRequest(priority=0, version=ca.DEFAULT_PROTOCOL_VERSION)
-        names = ca.HostNameRequest(socket.gethostname()), ca.ClientNameRequest(getpass.getuser())
-        self.send([version, *names], deadline_s)
-
-    def create(self, names: Mapping[str, str], deadline_s: float) -> dict[str, Any]:
-        """Return a channel for each role whose PV this IOC has."""
-        channels = {role: ca.ClientChannel(name, self.core) for role, name in names.items()}
-        self.send([channel.create() for channel in channels.values()], deadline_s)
-        while any(each.states[ca.CLIENT] is ca.AWAIT_CREATE_CHAN_RESPONSE for each in channels.values()):
-            self.receive(deadline_s)
-        return {role: each for role, each in channels.items() if each.states[ca.CLIENT] is ca.CONNECTED}
-
-
-def _search(names: Mapping[str, str], deadline_s: float) -> dict[str, Address]:
-    """Find the IOC of each PV where the EPICS environment variables say to look."""
-    roles, version = list(names), ca.DEFAULT_PROTOCOL_VERSION
-    core = ca.Broadcaster(ca.CLIENT)
-    found: dict[str, Address] = {}
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as udp:
-        udp.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
-        while len(found) < len(roles) and time.monotonic() < deadline_s:
-            requests = [
-                ca.SearchRequest(names[role], cid, version)
-                for cid, role in enumerate(roles)
-                if role not in found
-            ]
-            for first in range(0, len(requests), _SEARCHES_PER_DATAGRAM):
-                datagram = core.send(
-                    ca.VersionRequest(0, version), *requests[first:][:_SEARCHES_PER_DATAGRAM]
-                )
-                for destination in ca.get_client_address_list():
-                    with suppress(OSError):  # one unreachable network must not hide the others
-                        udp.sendto(datagram, destination)
-            resend_s = min(time.monotonic() + _SEARCH_EVERY_S, deadline_s)
-            with suppress(TimeoutError):
-                while len(found) < len(roles):
-                    udp.settimeout(remaining_s(resend_s))
-                    for reply in core.recv(*udp.recvfrom(ca.MAX_UDP_RECV)):
-                        if isinstance(reply, ca.SearchResponse) and reply.cid < len(roles):
-                            found[roles[reply.cid]] = ca.extract_address(reply)
-    return found
+_LINK_ERRORS = (OSError, ca.CaprotoError, KeyError, ValueError)  # caproto raises the last two on nonsense
 
 
 class Link:
-    """Reads and writes PVs by their role. It connects when first used, and again after any failure."""
+    """Connects when first used, and again after any failure. Never sends a write twice. Thread-safe.
+
+    Given an `address`, it connects there without searching, and sends nothing anywhere else.
+    """
 
     def __init__(
         self, names: Mapping[str, str], optional: Collection[str], address: Address | None, timeout_s: float
     ) -> None:
         self.names = names
-        self._optional = optional
+        self._required = [role for role in names if role not in optional]
         self._address = address
         self._timeout_s = timeout_s
         self._lock = threading.RLock()
-        self._circuits: dict[Address, _Circuit] = {}
+        self._circuits: dict[Address, Circuit] = {}
         self._channels: dict[str, Any] = {}
+        self._served: frozenset[str] = frozenset()
 
-    def channels(self) -> Mapping[str, Any]:
-        """Return caproto's channel for each role that is served."""
-        with self._connected():
-            return self._channels
+    def served(self) -> frozenset[str]:
+        """Return the roles whose PVs were ever found, so that one that vanishes is an error when used."""
+        if not self._served:
+            with self._connected(()):
+                pass
+        return self._served
 
-    def read(self, roles: Sequence[str], *, count: int | None = None, kind: str = "status") -> list[Any]:
-        """Return caproto's response for each role. An INVALID alarm means the IOC has lost its hardware."""
+    def channels(self, roles: Collection[str]) -> dict[str, Any]:
+        """Return caproto's channel for each role, which knows its access rights and size."""
+        with self._connected(roles):
+            return {role: self._channels[role] for role in roles}
+
+    def read(self, roles: Sequence[str], *, count: int = 1, with_limits: bool = False) -> dict[str, Record]:
+        """Read `count` values (0 for all) of each role, in one round trip."""
+        if not roles:
+            return {}
 
         def ask() -> list[Any]:
-            with self._connected() as deadline_s:
-                requests = [self._channels[role].read(data_type=kind, data_count=count) for role in roles]
-                return self._exchange(roles, requests, deadline_s)
+            kind = "control" if with_limits else "status"
+            with self._connected(roles):
+                requests = {role: self._channels[role].read(kind, data_count=count) for role in roles}
+                return self._exchange(requests, self._timeout_s)
 
         try:
             replies = ask()
         except LinkLost as error:
             if not isinstance(error.__cause__, ConnectionError):
                 raise
-            replies = ask()  # the IOC may have restarted since the last call
+            replies = ask()  # the IOC has just restarted, and a read is safe to repeat
+        records = {}
         for role, reply in zip(roles, replies, strict=True):
             if failure := _failure(reply):
                 raise LinkLost(f"{self.names[role]} cannot be read: {failure}")
-            invalid = reply.metadata.severity == ca.AlarmSeverity.INVALID_ALARM
-            if invalid and reply.metadata.status != ca.AlarmStatus.UDF:
-                raise LinkLost(f"{self.names[role]} is INVALID. Check the IOC's link to the controller.")
-        return replies
+            records[role] = Record(self.names[role], reply)
+        return records
 
-    def write(self, values: Mapping[str, float], *, extra_s: float = 0.0) -> None:
-        """Write, and wait until the IOC has processed each value, allowing `extra_s` for that."""
-        with self._connected() as deadline_s:
-            if absent := [self.names.get(role, role) for role in values if role not in self._channels]:
-                raise WriteRefused(f"The IOC does not serve {', '.join(absent)}. Map or add the PVs.")
-            requests = [
-                self._channels[role].write([value], notify=True, data_type=_wire_type(value))
-                for role, value in values.items()
-            ]
-            replies = self._exchange(list(values), requests, deadline_s + extra_s)
-        for (role, value), reply in zip(values.items(), replies, strict=True):
-            if failure := _failure(reply):
-                raise WriteRefused(f"{self.names[role]} refused {value:g}: {failure}")
+    def write(self, role: str, value: float, *, extra_s: float = 0.0) -> None:
+        """Write, and wait until the IOC has processed the value, allowing `extra_s` more for that."""
+        wire_type = ca.ChannelType.LONG if isinstance(value, int) else ca.ChannelType.DOUBLE
+        with self._connected([role]):
+            request = self._channels[role].write([value], notify=True, data_type=wire_type)
+            (reply,) = self._exchange({role: request}, self._timeout_s + extra_s)
+        if failure := _failure(reply):
+            raise WriteRefused(f"{self.names[role]} refused {value:g}: {failure}")
 
     def close(self) -> None:
         with self._lock:
@@ -152,62 +90,78 @@ class Link:
             self._circuits, self._channels = {}, {}
 
     @contextmanager
-    def _connected(self) -> Iterator[float]:
+    def _connected(self, roles: Collection[str]) -> Iterator[None]:
         with self._lock:
             try:
-                if not self._channels:
-                    self._connect(time.monotonic() + self._timeout_s)
-                yield time.monotonic() + self._timeout_s
-            except WriteRefused:
-                raise
+                self._close_if_dead()
+                if not self._channels or not self._channels.keys() >= set(roles):
+                    self._connect(roles)
+                if not (missing := self._missing(roles)):
+                    yield
+                    return
             except BaseException as error:
                 self.close()  # a late reply must not answer the next request
-                if not isinstance(error, OSError | ca.CaprotoError | KeyError | ValueError):
+                if not isinstance(error, _LINK_ERRORS):
                     raise
                 where = " at {}:{}".format(*self._address) if self._address else ""
                 raise LinkLost(
                     f"No link to the IOC of {self.names['Bias']}{where} ({error}). Check that it is running."
                 ) from error
+        # The link stays open: the PVs that are left may be all that withdrawing the tip needs.
+        raise LinkLost(f"No IOC serves {missing} any longer. Check the IOC, and any gateway before it.")
 
-    def _connect(self, deadline_s: float) -> None:
-        required = {role: name for role, name in self.names.items() if role not in self._optional}
-        found = dict.fromkeys(required, self._address) if self._address else _search(required, deadline_s)
-        if not found:
+    def _missing(self, roles: Collection[str]) -> str:
+        return ", ".join(self.names[role] for role in roles if role not in self._channels)
+
+    def _close_if_dead(self) -> None:
+        """Notice a dead connection before sending: once a write is sent, it cannot be repeated."""
+        try:
+            for circuit in self._circuits.values():
+                circuit.check()
+        except _LINK_ERRORS:
+            self.close()
+
+    def _connect(self, needed: Collection[str]) -> None:
+        """Open the channels that are not open. The first connection must find all the required ones."""
+        names = {role: name for role, name in self.names.items() if role not in self._channels}
+        if self._address:
+            servers = dict.fromkeys(names.values(), self._address)
+        else:
+            awaited = needed if self._served else [role for role in names if role not in NOT_AWAITED]
+            awaited_names = [names[role] for role in awaited if role in names]
+            servers = search(list(dict.fromkeys(names.values())), awaited_names, self._timeout_s)
+        if not servers and not self._channels:
             raise LinkLost(
                 f"No IOC answers for {self.names['Bias']} within {self._timeout_s:g} s. Check that it is "
-                "running, and check the prefix and EPICS_CA_ADDR_LIST."
+                "running, and check the prefix, EPICS_CA_ADDR_LIST and EPICS_CA_NAME_SERVERS."
             )
-        deadline_s = time.monotonic() + self._timeout_s
-        # A search for an absent PV only ends by timing out, so optional ones are asked of the main IOC.
-        main = found.get("Bias") or next(iter(found.values()))
-        channels: dict[str, Any] = {}
-        for address in set(found.values()):
-            circuit = self._circuits[address] = _Circuit(address, deadline_s)
-            circuit.greet(deadline_s)
-            here = {role: name for role, name in self.names.items() if found.get(role, main) == address}
-            channels |= circuit.create(here, deadline_s)
-        if missing := [name for role, name in required.items() if role not in channels]:
-            raise LinkLost(f"No IOC serves {', '.join(missing)}. Check the prefix, or map them with pvs=.")
-        self._channels = channels
+        timeout = Timeout(self._timeout_s)
+        for address in set(servers.values()):
+            if address not in self._circuits:
+                self._circuits[address] = Circuit(address, timeout.left_s)
+                self._circuits[address].greet(timeout)
+            here = {role: name for role, name in names.items() if servers.get(name) == address}
+            self._channels |= self._circuits[address].open_channels(here, timeout)
+        if not self._served and (missing := self._missing(self._required)):
+            raise LinkLost(f"No IOC serves {missing}. Check the prefix, or map them with pvs=.")
+        self._served = self._served.union(self._channels)
 
-    def _exchange(self, roles: Sequence[str], requests: Sequence[Any], deadline_s: float) -> list[Any]:
-        addresses = [self._channels[role].circuit.address for role in roles]
+    def _exchange(self, requests: Mapping[str, Any], timeout_s: float) -> list[Any]:
+        """Send each server its requests in one packet, and return the replies in the requests' order."""
+        timeout = Timeout(timeout_s)
+        keys = {(self._channels[role].circuit.address, each.ioid): each for role, each in requests.items()}
         replies: dict[tuple[Address, int], Any] = {}
-        for address in set(addresses):
+        for address in {address for address, _ in keys}:
             circuit = self._circuits[address]
-            batch = [request for request, to in zip(requests, addresses, strict=True) if to == address]
-            circuit.send(batch, deadline_s)
-            while any((address, request.ioid) not in replies for request in batch):
-                for reply in circuit.receive(deadline_s):
+            batch = {key: request for key, request in keys.items() if key[0] == address}
+            circuit.send(list(batch.values()))
+            while not replies.keys() >= batch.keys():
+                for reply in circuit.receive(timeout):
                     if isinstance(reply, ca.ErrorResponse):
                         replies[address, reply.original_request.parameter2] = reply
                     elif isinstance(reply, ca.ReadNotifyResponse | ca.WriteNotifyResponse):
                         replies[address, reply.ioid] = reply
-        return [replies[address, request.ioid] for address, request in zip(addresses, requests, strict=True)]
-
-
-def _wire_type(value: float) -> Any:
-    return ca.ChannelType.LONG if isinstance(value, int) else ca.ChannelType.DOUBLE
+        return [replies[key] for key in keys]
 
 
 def _failure(reply: Any) -> str:

@@ -26,28 +26,24 @@ STATE_PVS = ("Bias_RBV", "Setpoint_RBV", "Feedback_RBV", "Z", "Tip", "Scan:Runni
 PACKED = {"State": STATE_PVS, "Scan:State": tuple(SCAN_PVS.values())}
 TIP_STATES: tuple[Tip, ...] = ("ok", "crashed", "withdrawn")
 
+RANGE_PVS = {"z_low_pm": "Z:Low", "z_high_pm": "Z:High", "current_pA": "Current:Range", "xy_nm": "Scan:Reach"}
+PULSE_PVS = ("Pulse:Bias", "Pulse:Duration", "Pulse:Fire")
+SIMULATOR_PVS = ("Sim:Time", "Sim:Speedup", "Sim:Dwell")
+
 WRITTEN = (
-    *("Bias", "Setpoint", "Feedback", "Gain", "Withdraw", "Scan:Start", "Scan:Stop", *SCAN_PVS.values()),
-    *("Pulse:Bias", "Pulse:Duration", "Pulse:Fire", "Sim:Dwell"),
+    *("Bias", "Setpoint", "Feedback", "Gain", "Withdraw", "Scan:Start", "Scan:Stop"),
+    *(*SCAN_PVS.values(), *PULSE_PVS, "Sim:Dwell"),
 )
-OPTIONAL = (
-    *("Gain", "Pulse:Bias", "Pulse:Duration", "Pulse:Fire", "Scan:Line", "Image:File", *PACKED),
-    *("Z:Low", "Z:High", "Current:Range", "Scan:Reach", "Sim:Time", "Sim:Speedup", "Sim:Dwell"),
-)
+OPTIONAL = ("Gain", "Scan:Line", "Image:File", *PULSE_PVS, *RANGE_PVS.values(), *PACKED, *SIMULATOR_PVS)
+# A real instrument loses nothing without these, so a search does not wait for them.
+NOT_AWAITED = (*PACKED, *SIMULATOR_PVS)
+# These may never have been processed: the status before the first scan, and constants.
+MAY_BE_UNDEFINED = ("Scan:Running", "Scan:Line", "Image:Count", *RANGE_PVS.values())
 ALL = tuple(
     dict.fromkeys(
         (*WRITTEN, *STATE_PVS, "Current", *IMAGE_PVS.values(), "Image:Count", "Image:LineTime", *OPTIONAL)
     )
 )
-UNITS = {
-    **dict.fromkeys(("Bias", "Bias_RBV", "Pulse:Bias"), "mV"),
-    **dict.fromkeys(("Setpoint", "Setpoint_RBV", "Current", "Current:Range"), "pA"),
-    **dict.fromkeys(("Image:Current", "Image:CurrentRetrace"), "pA"),
-    **dict.fromkeys(("Z", "Z:Low", "Z:High", "Image:Z", "Image:ZRetrace"), "pm"),
-    **dict.fromkeys(("Scan:Width", "Scan:Height", "Scan:CenterX", "Scan:CenterY", "Scan:Reach"), "nm"),
-    **dict.fromkeys(("Scan:Speed", "Gain"), "nm/s"),
-    **dict.fromkeys(("Pulse:Duration", "Image:LineTime"), "s"),
-}
 
 
 def pv_names(prefix: str, pvs: Mapping[str, str | None]) -> dict[str, str]:

@@ -1,44 +1,29 @@
 """The PV contract, from both ends: our client against other PVs, and caproto's client against our IOC."""
 
+import asyncio
 import re
-import socket
 import subprocess
 import sys
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import caproto as ca
 import numpy as np
 import pytest
+from caproto.asyncio.server import Context as ServerContext
 from caproto.sync.client import read, write
 from caproto.threading.client import Context
 
-from ophyd_devices.stm import EpicsSTM, FrameLost, Limits, LinkLost, STMError, WriteRefused, check_epics
+from ophyd_devices.stm import EpicsSTM, FrameLost, Limits, STMError, WriteRefused, check_epics
 from ophyd_devices.stm.epics import pvs as contract
 from sim_ioc import make_instrument, simulated_ioc
 from sim_ioc.channels import Double
 from sim_ioc.database import make_database
-from sim_ioc.server import Server
+from sim_ioc.physics import Environment, Lab, Link
 from tests.device.helpers import WAIT_S, eventually
+from tests.epics.facility import facility
 
 pytest_plugins = ["pytester"]
-
-
-@contextmanager
-def facility(monkeypatch, edit, speedup=np.inf):
-    """An IOC found by searching, whose database `edit` has changed."""
-    instrument = make_instrument(speedup=speedup, limits=Limits())
-    instrument.raster = replace(instrument.raster, pixels=16, lines=8, speed_nm_per_s=400)
-    channels = make_database(instrument, "")
-    edit(channels)
-    server = Server(lambda: {f"LAB:{role}": each for role, each in channels.items()}, "127.0.0.1", 0)
-    server.start()
-    monkeypatch.setenv("EPICS_CA_ADDR_LIST", f"127.0.0.1:{server.port}")
-    try:
-        yield instrument
-    finally:
-        server.stop()
 
 
 def errors(findings):
@@ -52,7 +37,7 @@ def test_the_required_pvs_are_enough_even_under_other_names(monkeypatch):
         channels["V"], channels["V-I"] = channels.pop("Bias"), channels.pop("Bias_RBV")
 
     with facility(monkeypatch, edit, speedup=1) as instrument:
-        stm = EpicsSTM("LAB:", name="stm", pvs={"Bias": "LAB:V", "Bias_RBV": "LAB:V-I"})
+        stm = EpicsSTM("LAB:", name="stm", pvs={"Bias": "LAB:V", "Bias_RBV": "LAB:V-I"}, timeout_s=1)
         stm.preflight()
         stm.bias.put(450)
         stm.trigger().wait(WAIT_S)
@@ -88,6 +73,48 @@ def test_an_invalid_alarm_counts_as_a_lost_link(monkeypatch):
         assert "LAB:Z is INVALID" in errors(check_epics("LAB:"))
 
 
+def test_the_state_waveform_does_not_hide_a_record_that_was_never_processed(monkeypatch):
+    alarm = ca.ChannelAlarm(status=ca.AlarmStatus.UDF)  # with no severity, as when the database gives VAL
+    with facility(monkeypatch, lambda channels: channels.update(Z=Double(lambda: 0.0, alarm=alarm))):
+        assert "LAB:Z has never been processed" in errors(check_epics("LAB:"))
+
+
+def test_invalid_outputs_do_not_block_a_new_device(monkeypatch):
+    def edit(channels):
+        for role in ("Bias", "Setpoint", "Feedback", "Gain", "Scan:Width", "Pulse:Bias", "Withdraw"):
+            channels[role].alarm = ca.ChannelAlarm(
+                status=ca.AlarmStatus.WRITE, severity=ca.AlarmSeverity.INVALID_ALARM
+            )
+
+    with facility(monkeypatch, edit) as instrument:
+        assert any(
+            "LAB:Bias is INVALID" in each.message for each in check_epics("LAB:") if each.level == "warning"
+        )
+        stm = EpicsSTM("LAB:", name="stm")
+        stm.preflight()
+        stm.stage()
+        stm.bias.put(450)
+        stm.trigger().wait(WAIT_S)
+        stm.unstage()
+        assert instrument.status().bias_mV == 450
+        with pytest.raises(WriteRefused, match="LAB:Pulse:Bias is INVALID after a write"):
+            stm.pulse.put((3000, 0.05))
+        stm.destroy()
+
+
+def test_the_undocumented_parts_of_caproto_that_the_server_uses_are_there():
+    async def missing():
+        context = ServerContext({}, ["127.0.0.1"])
+        names = ("CircuitClass", "server_accept_loop", "server_tasks", "subscription_queue_loop")
+        return [
+            name
+            for name in (*names, "subscriptions", "circuits", "log", "port")
+            if not hasattr(context, name)
+        ]
+
+    assert asyncio.run(missing()) == [], f"sim_ioc/server.py needs adapting to caproto {ca.__version__}"
+
+
 def test_the_check_passes_the_simulator_and_writes_nothing(monkeypatch):
     monkeypatch.setattr("sim_ioc.channels.Live.write", None)
     with simulated_ioc() as ioc:
@@ -99,16 +126,6 @@ def test_the_check_passes_the_simulator_and_writes_nothing(monkeypatch):
 def test_a_bad_mapping_is_refused(pvs, words):
     with pytest.raises(ValueError, match=words):
         EpicsSTM("LAB:", name="stm", pvs=pvs)
-
-
-@pytest.mark.parametrize("reply", [b"", b"HTTP/1.1 400 Bad Request\r\n\r\n" * 4, bytes(range(255, 0, -1))])
-def test_a_server_that_is_silent_or_talks_nonsense_is_a_lost_link(reply):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        stm = EpicsSTM(f"127.0.0.1:{listener.getsockname()[1]}/X:", name="stm", timeout_s=0.2)
-        status = stm.trigger()
-        with listener.accept()[0] as peer:
-            peer.sendall(reply)
-            assert isinstance(status.exception(WAIT_S), LinkLost)
 
 
 def test_simulators_run_side_by_side_and_can_restart():
@@ -136,6 +153,24 @@ def test_any_client_can_inject_faults_and_read_the_audit(monkeypatch):
         assert b"5000 mV" in read("SIM:STM:Sim:LastViolation", **options).data.tobytes()
 
 
+def test_a_laboratorys_link_and_converters_show_through_the_pvs(monkeypatch):
+    link = Link(latency_s=0.05, readback_interval_s=0.5, readback_delay_s=0.3)
+    with simulated_ioc(lab=Lab(link=link, environment=Environment(bias_step_mV=0.5))) as ioc:
+        monkeypatch.setenv("EPICS_CA_ADDR_LIST", ioc.address)
+        options = {"repeater": False, "timeout": 10}
+
+        def values(*roles):
+            return [read(f"SIM:STM:{role}", **options).data[0] for role in roles]
+
+        (began_s,) = values("Sim:Time")
+        write("SIM:STM:Bias", 500.4, notify=True, **options)
+        assert values("Bias", "Bias_RBV", "State", "Sim:Time") == pytest.approx(
+            [500.5, 510, 510, began_s + 0.05]
+        )
+        write("SIM:STM:Sim:Dwell", 0.8, notify=True, **options)
+        assert values("Bias_RBV", "State") == [500.5, 500.5]
+
+
 def test_a_monitor_sees_the_image_grow_line_by_line(monkeypatch):
     with simulated_ioc(speedup=1) as ioc, Context() as client:
         monkeypatch.setenv("EPICS_CA_ADDR_LIST", ioc.address)
@@ -155,7 +190,7 @@ def test_a_monitor_sees_the_image_grow_line_by_line(monkeypatch):
 def test_the_docs_list_exactly_the_pvs_that_exist():
     documented = re.findall(r"`([A-Z][\w:]*)`", (Path(__file__).parents[2] / "docs" / "pvs.md").read_text())
     assert set(contract.ALL) | set(make_database(make_instrument(), "")) <= set(documented)
-    assert set(contract.ALL) - set(make_database(make_instrument(), "")) == {"Scan:Reach", "Image:File"}
+    assert set(contract.ALL) <= set(make_database(make_instrument(), ""))
 
 
 def test_a_facility_can_use_the_fixture(pytester):
@@ -163,8 +198,9 @@ def test_a_facility_can_use_the_fixture(pytester):
         import pytest
         from ophyd_devices.stm import EpicsSTM
 
-        @pytest.mark.stm_ioc(sample="oxide")
+        @pytest.mark.stm_ioc(sample="oxide", lab="room")
         def test_it(stm_ioc):
+            assert stm_ioc.instrument.microscope.lab.name == "room"
             assert EpicsSTM(stm_ioc.prefix, name="stm").bias.get() == 1000
             assert EpicsSTM("SIM:STM:", name="stm").bias.get() == 1000
     """)
