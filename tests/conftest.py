@@ -16,6 +16,13 @@ os.environ.update(
 )
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _lock_files_outside_the_home_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def scans():
     """The folder of real scans. Without it a test skips, except in CI that promises to have it."""

@@ -14,7 +14,7 @@ import pytest
 from bluesky import RunEngine, plans
 from caproto.sync.client import read, write
 
-from ophyd_devices.stm import EpicsSTM, LinkLost, STMError, WriteRefused, check_epics
+from ophyd_devices.stm import EpicsSTM, LimitError, LinkLost, STMError, WriteRefused, check_epics
 from ophyd_devices.stm.epics import DATABASE_TEMPLATE
 from ophyd_devices.stm.epics import pvs as contract
 from tests.device.helpers import WAIT_S
@@ -128,15 +128,26 @@ def test_a_pulse_that_the_ioc_would_change_or_drop_fails_and_nothing_fires(ioc, 
 
 
 @pytest.mark.parametrize(
-    ("role", "part", "wanted"), [("Bias", "bias", 400), ("Setpoint", "setpoint", 40), ("Gain", "gain", 20)]
+    ("role", "part", "wanted", "error"),
+    [
+        ("Bias", "bias", 400, LimitError),
+        ("Setpoint", "setpoint", 40, LimitError),
+        ("Gain", "gain", 20, WriteRefused),
+        (
+            "Bias",
+            "bias",
+            1600,
+            WriteRefused,
+        ),  # the end is allowed, but the ramp's first step would be clipped
+    ],
 )
-def test_nothing_jumps_to_a_drive_limit(ioc, role, part, wanted):
+def test_nothing_jumps_to_a_drive_limit(ioc, role, part, wanted, error):
     signal = getattr(ioc.device(), part)
     before = signal.get()
     # A passive record is processed by a change of its limits, and would jump by itself.
     for field, value in [("SCAN", "Event"), ("DRVL", 1500), ("DRVH", 3000), ("SCAN", "Passive")]:
         ioc.change(f"LAB:{role}.{field}", value)
-    with pytest.raises((WriteRefused, ValueError), match="1500"):
+    with pytest.raises(error, match="1500"):
         signal.put(wanted)
     assert signal.get() == before
 

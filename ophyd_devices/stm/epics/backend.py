@@ -82,7 +82,11 @@ class EpicsBackend:
     def ranges(self) -> Ranges:
         self._check_records()
         values = self._read_values(*RANGE_PVS.values())
-        ranges = Ranges(**{field: values[role] for field, role in RANGE_PVS.items() if role in values})
+        ranges = Ranges(
+            bias_mV=self._checked["Bias"].drive_limits,
+            setpoint_pA=self._checked["Setpoint"].drive_limits,
+            **{field: values[role] for field, role in RANGE_PVS.items() if role in values},
+        )
         if not (ranges.z_low_pm < ranges.z_high_pm and ranges.current_pA > 0 and ranges.xy_nm > 0):
             raise STMError(
                 f"The IOC gives the hardware's ranges as {values}, which cannot be. Set those records, or "
