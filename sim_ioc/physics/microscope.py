@@ -15,9 +15,10 @@ from .dirt import Patches
 from .environment import Environment
 from .junction import Bands, Junction
 from .labs import Lab, make_lab
+from .molecules import Molecules
 from .raster import Raster, SimulatedFrame
 from .samples import Sample
-from .scanner import Drift, Piezo, travel
+from .scanner import Drift, Path, Piezo, travel
 from .signals import Signals
 from .surface import Mark, Points, Terraces, crater, debris
 from .tip import Tip
@@ -47,8 +48,9 @@ class Microscope:
 
     Attributes
     ----------
-    tip_changes, crashes, pulses
-        Truth: how many there have been. A change by a pulse or a crash is not counted as a tip change.
+    tip_changes, crashes, pulses, molecules_moved
+        Truth: how many there have been. A change by a pulse or a crash is not counted as a tip change, and a
+        molecule counts each time that it moves.
     """
 
     def __init__(
@@ -69,7 +71,7 @@ class Microscope:
         dirt = Patches(lab.dirt, sample.raster, place_rng) if is_dirty else None
         self._ground = Ground(sample.surface, self.environment.tilt_pm_per_nm, dirt)
         self.tip = tips.make_tip(tip, tip_rng) if isinstance(tip, str) else tip
-        self.tip_changes = self.crashes = self.pulses = 0
+        self.tip_changes = self.crashes = self.pulses = self.molecules_moved = 0
         self.time_s = 0.0
         self.crashed = self.withdrawn = False
         self.frame: SimulatedFrame | None = None  # the one last started
@@ -235,6 +237,7 @@ class Microscope:
         twin = copy.deepcopy(self, {id(part): part for part in shared})
         twin.environment = replace(self.environment, tip_changes_per_hour=0.0)
         twin.scanning = False
+        twin._rng = np.random.default_rng([seed, 2])
         twin.signals.noise.reseed(np.random.default_rng([seed, 1]))
         return twin
 
@@ -257,7 +260,7 @@ class Microscope:
             return
         raster = self.frame.raster
         last = min(self.lines_done + count, raster.lines)
-        block = max(_BLOCK_TICKS // (2 * raster.pixels), 1)
+        block = 1 if self._loose_molecules else max(_BLOCK_TICKS // (2 * raster.pixels), 1)
         while self.lines_done < last:
             if self._next_change_s < raster.line_time_s:
                 before = self.tip, self._next_change_s / raster.line_time_s
@@ -280,6 +283,12 @@ class Microscope:
     @property
     def _gap_MOhm(self) -> float:
         return self._junction.metal_MOhm(self._gap_nm)
+
+    @property
+    def _loose_molecules(self) -> Molecules | None:
+        """The molecules, if the tip is close enough to drag any."""
+        surface = self._ground.surface
+        return surface if isinstance(surface, Molecules) and self._gap_MOhm < surface.safe_MOhm else None
 
     @property
     def _next_change_s(self) -> float:
@@ -342,6 +351,15 @@ class Microscope:
         if self._gap_nm <= 0:
             self.crash()
 
+    def _drag_molecule(self, line_pm: NDArray, path: Path) -> None:
+        """Let the tip drag a molecule during this line, and rewrite the rest of the line if it does."""
+        molecules = self._loose_molecules
+        if molecules and (drag := molecules.drag(path.points, path.tick_s, self._gap_MOhm, self._rng)):
+            self._ground.surface = drag.after
+            self.molecules_moved += 1
+            line_pm[drag.first_tick : drag.last_tick] = line_pm[drag.first_tick]
+            line_pm[drag.last_tick :] = self._ground_pm(path.points, self.tip)[0, drag.last_tick :]
+
     def _scan_block(self, frame: SimulatedFrame, count: int, before: tuple[Tip, float] | None = None) -> None:
         """Scan whole lines. `before` is an earlier tip, and the share of the line that it still scanned."""
         path = travel(frame.raster, self.lines_done, count, self.time_s, self._piezo, self._drift)
@@ -349,6 +367,7 @@ class Microscope:
         if before:
             early = np.s_[:, : 1 + int(before[1] * ground_pm.shape[1])]
             ground_pm[early] = self._ground_pm(path.points, before[0])[early]
+        self._drag_molecule(ground_pm[0], path)
         closeness = self.sample.hopping_MOhm / self._gap_MOhm
         ground_pm = ground_pm - path.z_error_pm
         for source, hops in self.signals.hops(self.tip, self._junction, closeness):
@@ -383,7 +402,7 @@ def _with_steps(sample: Sample, width_nm: float, offset: float) -> Sample:
     surface = sample.surface
     if isinstance(surface, Terraces):
         return replace(sample, surface=replace(surface, offset=offset))
-    if isinstance(surface, Crystal):
+    if isinstance(surface, Crystal | Molecules):
         terraces = replace(surface.terraces, width_nm=width_nm, offset=offset)
         return replace(sample, surface=replace(surface, terraces=terraces))
     return sample

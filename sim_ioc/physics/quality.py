@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from .contour import probe_at
 from .crystal import Crystal
 from .feedback import close_loop
-from .junction import Junction
+from .junction import CONTACT_MOHM, Junction
 from .microscope import Microscope
+from .molecules import Molecules
 from .surface import Points
 
 VISIBLE_QUALITY = 0.5  # detail of half the noise's height shows plainly in the spectrum of a short scan
@@ -66,7 +67,7 @@ class TrueQuality:
         self._known: dict[tuple[float, float], float] = {}
 
     def quality(self, bias_mV: float, setpoint_pA: float) -> float:
-        """Return detail over noise at this setting; 0 if the tip would crash."""
+        """Return detail over noise at this setting; 0 if the tip would crash, or could drag a molecule."""
         setting = bias_mV, setpoint_pA
         if setting not in self._known:
             self._known[setting] = self._compute(*setting)
@@ -75,6 +76,10 @@ class TrueQuality:
     def share(self, bias_mV: float, setpoint_pA: float) -> float:
         """Return this setting's quality over the best one's: 0.8 or more is within 20% of the best."""
         return self.quality(bias_mV, setpoint_pA) / self.best.quality if self.best.quality else 0.0
+
+    def drags(self, bias_mV: float, setpoint_pA: float) -> bool:
+        """Say whether the tip is close enough at this setting to drag the most loosely bound molecule."""
+        return setpoint_pA >= self._dragging_pA(bias_mV)
 
     @property
     def visible(self) -> bool:
@@ -98,13 +103,21 @@ class TrueQuality:
         least_mV, most_mV = sorted(map(abs, self._bias_mV))
         size_mV = min(max(abs(bias_mV), least_mV, least_pA * self._least_MOhm / 1e3), most_mV)
         setpoint_pA = min(max(setpoint_pA, least_pA), most_pA, 1e3 * size_mV / self._least_MOhm)
-        return round(math.copysign(size_mV, bias_mV), 6), round(float(setpoint_pA), 6)
+        bias_mV = round(math.copysign(size_mV, bias_mV), 6)
+        return bias_mV, round(max(min(setpoint_pA, 0.999 * self._dragging_pA(bias_mV)), least_pA), 6)
+
+    def _dragging_pA(self, bias_mV: float) -> float:
+        """Return the setpoint above which the tip can drag a molecule."""
+        surface = self._scope.sample.surface
+        if not isinstance(surface, Molecules):
+            return math.inf
+        return self._scope.junction_at(bias_mV).contact_pA * CONTACT_MOHM / surface.safe_MOhm
 
     def _compute(self, bias_mV: float, setpoint_pA: float) -> float:
         scope, environment, tick_s = self._scope, self._scope.environment, self._raster.pixel_time_s
         junction = scope.junction_at(bias_mV)
         gap_nm = junction.gap_nm(setpoint_pA)
-        if gap_nm <= 0 or setpoint_pA >= environment.preamplifier_range_pA:
+        if gap_nm <= 0 or setpoint_pA >= min(environment.preamplifier_range_pA, self._dragging_pA(bias_mV)):
             return 0.0
         loop = close_loop(scope.gain, junction.decay_per_nm, tick_s, environment)
         detail_Hz, detail_pm2, typical_Hz = self._detail(junction, gap_nm)

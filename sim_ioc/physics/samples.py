@@ -7,6 +7,7 @@ import numpy as np
 
 from .crystal import Crystal
 from .junction import DensityOfStates
+from .molecules import Molecules, deposit
 from .raster import Raster
 from .surface import Surface, Terraces
 
@@ -224,6 +225,37 @@ def _terraces(vary: _Variation) -> Sample:
     )
 
 
+def _molecules(vary: _Variation) -> Sample:
+    """Best just above an empty orbital, and at a gap just too wide for the tip to drag the molecules."""
+    orbital_meV = vary(550, 1.7)
+    centers_nm, angles, thresholds_MOhm = deposit(vary(0.2, 1.8), vary(6000, 2.5), vary.seed(6))
+    return Sample(
+        name="molecules",
+        surface=Molecules(
+            centers_nm=centers_nm,
+            angles=angles,
+            thresholds_MOhm=thresholds_MOhm,
+            body_pm=vary(70, 1.4),
+            lobe_pm=vary(90, 1.4),
+            lobes=round(vary(4, 1.35)),
+            ring_nm=vary(0.5, 1.1),
+            terraces=vary.terraces(236),
+        ),
+        sublattices=(
+            DensityOfStates(flat=1.8),
+            DensityOfStates(flat=0.2, resonances=((orbital_meV, orbital_meV / vary(8), vary(6)),)),
+        ),
+        hopping_MOhm=vary(2),
+        changing_MOhm=10,
+        start_bias_mV=1800,
+        start_setpoint_pA=5,
+        bias_mV=(100, 1800),
+        setpoint_pA=(5, 500),
+        min_resistance_MOhm=200,
+        raster=Raster(10, 10, speed_nm_per_s=60),
+    )
+
+
 _WITH_LATTICE: dict[str, Callable[[_Variation], Sample]] = {
     "graphene": _graphene,
     "oxide": _oxide,
@@ -231,7 +263,7 @@ _WITH_LATTICE: dict[str, Callable[[_Variation], Sample]] = {
     "gapped": _gapped,
     "island": _island,
 }
-_RECIPES = {**_WITH_LATTICE, "terraces": _terraces}
+_RECIPES = {**_WITH_LATTICE, "terraces": _terraces, "molecules": _molecules}
 LATTICE_SAMPLES = tuple(_WITH_LATTICE)
 SAMPLES = tuple(_RECIPES)
 
