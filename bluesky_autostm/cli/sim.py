@@ -136,7 +136,9 @@ def _serve_epics(servers: ExitStack, instrument: "Instrument", args: argparse.Na
 
 
 def _serve_nanonis(servers: ExitStack, instrument: "Instrument", args: argparse.Namespace, port: int) -> str:
-    from sim_ioc.nanonis import serve
+    from sim_ioc.nanonis import random_quirks, serve
 
-    server = servers.enter_context(serve(instrument, port=port, quirks=args.quirk, interface=args.interface))
-    return f'Connect with NanonisSTM("{server.address}", name="stm").'
+    quirks = [*args.quirk, *(random_quirks(args.seed) if args.lab == "random" else ())]
+    server = servers.enter_context(serve(instrument, port=port, quirks=quirks, interface=args.interface))
+    listed = f"\nQuirks: {', '.join(quirks)}" if quirks else ""
+    return f'Connect with NanonisSTM("{server.address}", name="stm").{listed}'

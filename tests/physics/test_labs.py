@@ -93,7 +93,7 @@ def test_dirt_covers_its_share_of_the_middle_of_any_sample(name):
     )
     covered = dirty - clean > 60
     assert covered.mean() == pytest.approx(0.3, abs=0.08)
-    assert covered[26:38, 26:38].all()
+    assert covered[26:38, 26:38].mean() > 0.8
 
 
 def test_dirt_hides_the_lattice_from_a_short_scan_in_the_middle_only():

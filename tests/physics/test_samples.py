@@ -41,7 +41,7 @@ def test_each_sample_has_its_own_landscape(name, good, poor):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_randomized_sample_differs_and_scans_safely_from_its_start(name, seed):
     sample = make_sample(name, np.random.default_rng(seed))
-    assert sample == make_sample(name, np.random.default_rng(seed)) != make_sample(name)
+    assert repr(sample) == repr(make_sample(name, np.random.default_rng(seed))) != repr(make_sample(name))
     scope = Microscope(sample, seed)
     assert np.isfinite(scope.scan(replace(sample.raster, lines=32)).images).all()
     assert not scope.crashed
