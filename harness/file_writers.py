@@ -272,17 +272,52 @@ def matrix(path, passes=((Z, Z_BACK),), *, recorded=None, pixels=None):
     for n, part in enumerate(parts, start=1):
         path.with_name(f"{path.name.rpartition('--')[0]}_{n:04d}.mtrx").write_bytes(b"ONTMATRX0101" + part)
 
-    lines = [
-        np.stack([image[:, :: -1 if n else 1] for n, image in enumerate(pair)], axis=1)[:: 1 if down else -1]
-        for down, pair in enumerate(passes)
-    ]
-    samples = np.ravel(lines)
+    samples = _in_scanning_order(passes)
     for target, counts in ((path, samples + 5), (path.with_suffix(".I_mtrx"), samples * 4)):
         kept = counts[:recorded].astype("<i4")
         content = block(b"CSED", struct.pack("<20xII28x", counts.size, kept.size), b"")
         content += block(b"ATAD", kept.tobytes(), b"")
         target.write_bytes(b"ONTMATRX0101" + block(b"TLKB", bytes(4) + content))
     return path
+
+
+def flat(path, passes=((Z, Z_BACK),), *, pixels=None, recorded=None):
+    """`passes` holds the upward pass and perhaps the downward one, each with or without its retrace."""
+
+    def text(*items):
+        return b"".join(struct.pack("<I", len(item)) + item.encode("utf-16-le") for item in items)
+
+    def axis(name, points, directions, length_nm):
+        pitch_m = length_nm * 1e-9 / points
+        return text(name, "", "m") + struct.pack("<I16xdII", points * directions, pitch_m, directions - 1, 0)
+
+    rows, columns = pixels or Z.shape
+    samples = (_in_scanning_order(passes) + 5)[:recorded].astype("<i4")
+    content = b"FLAT0100" + struct.pack("<I", 2)
+    content += axis("X", columns, len(passes[0]), SIZE_NM[0]) + axis("Y", rows, len(passes), SIZE_NM[1])
+    content += text("Z", "TFF_Linear1D", "m") + struct.pack("<I", 2)
+    content += text("Factor") + struct.pack("<d", 1e12) + text("Offset") + struct.pack("<d", 5)
+    content += struct.pack("<IIQ", 1, 3, 0) + text("comment")
+    content += struct.pack("<II", np.size(passes), samples.size)
+    content += samples.tobytes() + bytes(4) + text(*9 * ["about"]) + struct.pack("<8xI", 2)
+    for element, name, unit, value in (
+        ("GapVoltageControl", "Voltage", "Volt", BIAS_MV / 1e3),
+        ("Regulator", "Setpoint_1", "Ampere", SETPOINT_PA / 1e12),
+    ):
+        content += text(element) + struct.pack("<I", 1) + text(name) + bytes(4) + text(unit, str(value))
+    path.write_bytes(content)
+    return path
+
+
+def _in_scanning_order(passes):
+    return np.ravel(
+        [
+            np.stack([image[:, :: -1 if n else 1] for n, image in enumerate(pair)], axis=1)[
+                :: 1 if down else -1
+            ]
+            for down, pair in enumerate(passes)
+        ]
+    )
 
 
 def npy(path, image=Z):
@@ -320,6 +355,7 @@ WRITERS = {
     "scan.gsf": gsf,
     "scan.sm4": sm4,
     "scan--1_2.Z_mtrx": matrix,
+    "scan.Z_flat": flat,
     "scan.npy": npy,
     "scan.npz": npz,
     "scan.mat": mat,

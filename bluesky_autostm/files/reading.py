@@ -24,6 +24,7 @@ from bluesky_autostm.files.formats import (
     nanonis,
     nanosurf,
     omicron,
+    omicron_flat,
     rhk,
     text,
     wsxm,
@@ -45,6 +46,7 @@ class Format(NamedTuple):
 FORMATS = (
     Format("Nanonis", rb"\s*:NANONIS_VERSION:", (".sxm",), nanonis.read),
     Format("Omicron MATRIX", b"ONTMATRX0101", (".z_mtrx", ".i_mtrx"), omicron.read),
+    Format("Omicron Flat", omicron_flat.SIGNATURE, (".z_flat", ".i_flat", ".flat"), omicron_flat.read),
     Format("RHK", b".." + "STiMage".encode("utf-16-le"), (".sm4",), rhk.read),
     Format("Createc", rb"\[Param(eter|et32|co32)\]", (".dat",), createc.read),
     Format("Nanosurf", rb"\[DataSet\]", (".nid",), nanosurf.read),

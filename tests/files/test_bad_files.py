@@ -25,6 +25,7 @@ CLAIMING = [
     "scan.gsf",
     "scan.sm4",
     "scan--1_2.Z_mtrx",
+    "scan.Z_flat",
 ]
 
 

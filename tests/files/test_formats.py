@@ -42,6 +42,15 @@ def test_retrace_current_and_settings_are_read(tmp_path, name):
     assert not (scan.constant_height or scan.notes)
 
 
+def test_flat_file_gives_both_passes_and_its_settings(tmp_path):
+    passes = [(Z, Z_BACK), (CURRENT, CURRENT_BACK)]
+    path = writers.flat(tmp_path / "a.Z_flat", passes, recorded=3 * Z.size)
+    up, down = read_scan(path), read_scan(path, index=1)
+    same(up.retrace_pm, Z_BACK)
+    same(down.z_pm, np.where(np.arange(12)[:, None] < 6, CURRENT, np.nan))
+    assert (up.bias_mV, up.setpoint_pA) == pytest.approx((BIAS_MV, SETPOINT_PA))
+
+
 def test_nanonis_upward_scan_with_channels_of_one_direction(tmp_path):
     channels = {
         ("LI_Demod_1_X", "A", "forward"): (Z,),

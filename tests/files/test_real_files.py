@@ -51,6 +51,16 @@ def test_current_under_feedback_is_the_setpoint(scans, scan_id):
     assert abs(np.median(scan.current_pA)) == pytest.approx(scan.setpoint_pA, rel=0.02)
 
 
+def test_flat_file_has_its_labelled_size_and_lattice(scans):
+    scan = read_scan(scans.parent / "more-scans/files/si7x7-flat/test.flat")
+    assert scan.size_nm == pytest.approx((20.05, 20.05), rel=1e-3)
+    assert (scan.bias_mV, scan.setpoint_pA) == pytest.approx((1500, 1300))
+    slopes = np.gradient(scan.z_pm, axis=1)
+    spectrum = abs(np.fft.fft2(slopes * np.outer(*2 * [np.hanning(400)])))
+    # The labelled peaks lie at rows 7.5 and -8.95, which fixes which way up the image is.
+    assert spectrum[7, 11] > 3 * spectrum[-7, 11] and spectrum[-9, 11] > spectrum[9, 11]
+
+
 def test_reference_arrays_open_as_scans(scans):
     scan = read_scan(scans / "arrays" / "hbn-sxm-1.npz")
     trace, size_nm, retrace = arrays("hbn-sxm-1")

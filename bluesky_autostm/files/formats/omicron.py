@@ -4,8 +4,10 @@ Parsed here because access2theMatrix fails on files cut short, and fills an unfi
 pass with uninitialized memory.
 """
 
+import math
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -66,7 +68,6 @@ def _parameter_files(path: Path) -> Iterator[Path]:
 
 
 def _passes(path: Path, signal: str, experiment: Experiment) -> Iterator[Channel]:
-    """Samples are in the order of scanning: each row forth and back, upward and then downward."""
     data = path.read_bytes()
     description_bytes, planned, recorded = struct.unpack_from("<4xI20xII", data, _DESCRIPTION_START)
     start = _DESCRIPTION_START + 8 + description_bytes + 8
@@ -82,26 +83,37 @@ def _passes(path: Path, signal: str, experiment: Experiment) -> Iterator[Channel
             f"has room for {planned} samples, but its companion .mtrx file describes {columns} x {rows} "
             "pixels. Use the companion from the same experiment, with all its numbered parts."
         )
+    unit, scale, offset = experiment.calibration(signal)
+    whole = Channel(
+        name=signal, raw=samples, unit=unit, settings=experiment.settings(), scale=scale, offset=offset
+    )
+    yield from split_passes(whole, recorded, (rows, directions, columns))
+
+
+def split_passes(whole: Channel, recorded: int, shape: tuple[int, int, int]) -> Iterator[Channel]:
+    """Cut a signal's samples, of which a whole file has `recorded`, into images.
+
+    They are in the order of scanning: each row forth and back, upward and then downward.
+    `shape` is that of one pass: (rows, directions, columns).
+    """
     if not recorded:
         raise ScanFileError("holds no scanned pixel.")
-    unit, scale, offset = experiment.calibration(signal)
+    assert whole.raw is not None
+    per_pass = math.prod(shape)
     for number, name in enumerate(("up", "down")):
         wanted = min(recorded - number * per_pass, per_pass)
-        part = samples[number * per_pass :][:per_pass]
+        part = whole.raw[number * per_pass :][:per_pass]
         if wanted <= 0:
             return
         frame = None
         if part.size == wanted:
             frame = np.full(per_pass, np.nan)
             frame[:wanted] = part
-            frame = frame.reshape(rows, directions, columns)[:: -1 if name == "up" else 1]
-        for direction in range(directions):
-            yield Channel(
-                name=f"{signal} {name}",
+            frame = frame.reshape(shape)[:: -1 if name == "up" else 1]
+        for direction in range(shape[1]):
+            yield replace(
+                whole,
+                name=f"{whole.name} {name}",
                 raw=None if frame is None else frame[:, direction, :: -1 if direction else 1],
-                unit=unit,
-                settings=experiment.settings(),
                 backward=bool(direction),
-                scale=scale,
-                offset=offset,
             )

@@ -27,13 +27,7 @@ class Experiment:
     def calibration(self, signal: str) -> tuple[str, float, float]:
         """A signal's unit, and the scale and offset that turn its samples into that unit."""
         function, unit, terms = self.transfers[self.signals[signal.upper()]]
-        if function == "TFF_Linear1D":
-            scale = 1 / terms["Factor"]
-        elif function == "TFF_MultiLinear1D":
-            scale = (terms["Raw_1"] - terms["PreOffset"]) / (terms["NeutralFactor"] * terms["PreFactor"])
-        else:
-            raise ScanFileError(f"is calibrated by {function}, which is not supported.")
-        return unit, scale, -terms["Offset"] * scale
+        return unit, *scale_and_offset(function, terms)
 
     def settings(self) -> Settings:
         """How the image was recorded, if the log knows."""
@@ -54,7 +48,20 @@ class Experiment:
         )
 
 
-class _Cursor:
+def scale_and_offset(function: str, terms: dict[str, float]) -> tuple[float, float]:
+    """Reduce one of MATRIX's transfer functions to `sample * scale + offset`."""
+    if function == "TFF_Linear1D":
+        scale = 1 / terms["Factor"]
+    elif function == "TFF_MultiLinear1D":
+        scale = (terms["Raw_1"] - terms["PreOffset"]) / (terms["NeutralFactor"] * terms["PreFactor"])
+    else:
+        raise ScanFileError(f"is calibrated by {function}, which is not supported.")
+    return scale, -terms["Offset"] * scale
+
+
+class Cursor:
+    """Reads MATRIX's numbers and strings one after another."""
+
     def __init__(self, data: bytes, position: int) -> None:
         self.data, self.position = data, position
 
@@ -85,7 +92,7 @@ def replay(chain: Iterable[Path], image_name: str) -> Experiment:
         position = start + length
         if position > len(data):  # the experiment is still running, or its log was cut short
             break
-        if tag == b"FERB" and _Cursor(data, start + 4).text().rpartition("--")[2].lower() == wanted:
+        if tag == b"FERB" and Cursor(data, start + 4).text().rpartition("--")[2].lower() == wanted:
             experiment.names_the_image = True
             break
         if tag == b"APEE":  # a list of all parameters outdates the lists and changes before it
@@ -93,41 +100,41 @@ def replay(chain: Iterable[Path], image_name: str) -> Experiment:
         if tag in _BLOCK_READERS:
             blocks.append((tag, data[start:position]))
     for tag, content in blocks:
-        _BLOCK_READERS[tag](_Cursor(content, 4), experiment)
+        _BLOCK_READERS[tag](Cursor(content, 4), experiment)
     if not experiment.parameters:
         raise ScanFileError("has a companion .mtrx file that is cut short. Copy it again from its source.")
     return experiment
 
 
-def _read_parameter(cursor: _Cursor, experiment: Experiment, element: str) -> None:
+def _read_parameter(cursor: Cursor, experiment: Experiment, element: str) -> None:
     key = f"{element}.{cursor.text()}"
     experiment.units[key] = cursor.text()
     cursor.position += 4
     experiment.parameters[key] = cursor.value()
 
 
-def _read_all_parameters(cursor: _Cursor, experiment: Experiment) -> None:
+def _read_all_parameters(cursor: Cursor, experiment: Experiment) -> None:
     for _ in range(cursor.take("<I")):
         element = cursor.text()
         for _ in range(cursor.take("<I")):
             _read_parameter(cursor, experiment, element)
 
 
-def _read_change(cursor: _Cursor, experiment: Experiment) -> None:
+def _read_change(cursor: Cursor, experiment: Experiment) -> None:
     _read_parameter(cursor, experiment, cursor.text())
 
 
-def _read_channel_setup(cursor: _Cursor, experiment: Experiment) -> None:
+def _read_channel_setup(cursor: Cursor, experiment: Experiment) -> None:
     while cursor.position < len(cursor.data):
         tag, length = cursor.take("4s"), cursor.take("<I")
-        block = _Cursor(cursor.take(f"{length}s"), 0)
+        block = Cursor(cursor.take(f"{length}s"), 0)
         if tag == b"TCID":
             _read_signal_names(block, experiment)
         elif tag == b"REFX":
             _read_transfers(block, experiment)
 
 
-def _read_signal_names(cursor: _Cursor, experiment: Experiment) -> None:
+def _read_signal_names(cursor: Cursor, experiment: Experiment) -> None:
     for _ in range(cursor.take("<8xI")):  # the axes
         cursor.position += 16
         cursor.text(), cursor.text()
@@ -137,7 +144,7 @@ def _read_signal_names(cursor: _Cursor, experiment: Experiment) -> None:
         cursor.text()
 
 
-def _read_transfers(cursor: _Cursor, experiment: Experiment) -> None:
+def _read_transfers(cursor: Cursor, experiment: Experiment) -> None:
     while cursor.position < len(cursor.data):
         number, function, unit = cursor.take("<4xI"), cursor.text(), cursor.text()
         terms = {cursor.text(): cursor.value() for _ in range(cursor.take("<I"))}
