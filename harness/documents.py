@@ -25,6 +25,7 @@ class Run:
     def __init__(self, callback, when=None, **metadata):
         self.callback = callback
         metadata = {"autostm_format": FORMAT_VERSION, "plan_name": "tune", "policy": "auto"} | metadata
+        metadata.setdefault("plan_args", {"objective": "score"})
         metadata["map_axes"] = MAP_AXES
         self.bundle = compose_run(metadata=metadata, time=when, validate=False)
         self.uid = self.bundle.start_doc["uid"]
@@ -44,7 +45,8 @@ class Run:
         self.count += 1
         settings = {"bias_mV": 10.0 * self.count, "setpoint_pA": 100.0}
         self.emit(PRIMARY, frame_data(lattice(self.count, pixels), **settings))
-        scores = {"score": score, "objective": score, "score_sd": 0.1, "has_lattice": True}
+        scores = {"score": score, "objective": score, "score_sd": 0.1, "objective_sd": 0.1}
+        scores |= {"has_lattice": True, "has_signal": True}
         place = {"stream": PRIMARY, "index": self.count - 1, "microscope_time_s": 77.0 * self.count}
         trial = Trial(number=self.count, role="trial", effort=1.0, **settings | scores | place | fields)
         self.emit(TRIALS, trial.to_data())

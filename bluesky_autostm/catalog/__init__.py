@@ -6,6 +6,7 @@ from bluesky_autostm.catalog.opening import catalog_writer, open_catalog
 from bluesky_autostm.catalog.queries import (
     by_date,
     by_material,
+    by_objective,
     by_outcome,
     by_plan,
     by_policy,
@@ -23,6 +24,7 @@ __all__ = [
     "best_settings",
     "by_date",
     "by_material",
+    "by_objective",
     "by_outcome",
     "by_plan",
     "by_policy",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs, urlsplit
 
 from bluesky_autostm.catalog.opening import Catalog
-from bluesky_autostm.catalog.queries import by_material, by_outcome, by_plan, by_tip
+from bluesky_autostm.catalog.queries import by_material, by_objective, by_outcome, by_plan, by_tip
 from bluesky_autostm.catalog.run import StoredRun
 from bluesky_autostm.model import FORMAT_VERSION, Result, check_format, is_clean, setting_of
 
@@ -41,9 +41,9 @@ def runs_table(catalog: Catalog) -> "pd.DataFrame":
     return table.astype(numbers).set_index("uid").sort_values("time")
 
 
-def best_settings(catalog: Catalog, material: str) -> "pd.DataFrame":
-    """Return the setting that each successful tuning of `material` ended at, best score first."""
-    table = runs_table(_tunings(catalog, material)).dropna(subset="score")
+def best_settings(catalog: Catalog, material: str, *, objective: str = "score") -> "pd.DataFrame":
+    """Return the setting that each successful tuning of `material` for `objective` ended at, best first."""
+    table = runs_table(_tunings(catalog, material, objective)).dropna(subset="score")
     columns = ["bias_mV", "setpoint_pA", *table.filter(regex="^axis_"), "score", "score_sd"]
     return table.sort_values("score", ascending=False)[[*columns, "time", "sample", "tip"]]
 
@@ -64,15 +64,15 @@ def tip_history(catalog: Catalog, tip: str) -> "pd.DataFrame":
     return runs_table(catalog.search(by_tip(tip)))[columns]
 
 
-def earlier_trials(catalog: Catalog, material: str) -> list[dict[str, Any]]:
+def earlier_trials(catalog: Catalog, material: str, *, objective: str = "score") -> list[dict[str, Any]]:
     """Return the trials of the latest successful tunings of `material`, as `Tuner(history=)` takes them.
 
-    Each run gives those made with its final tip, scaled so that all runs peak where the latest does: a tip
-    changes how good the best image is, more than where it lies.
+    Only runs with this `objective` count. Each gives the trials of its final tip, scaled so that all runs
+    peak where the latest does: a tip changes how good the best image is, more than where it lies.
     """
     from databroker.queries import Key
 
-    readable = _tunings(catalog, material).search(Key("start.autostm_format") <= FORMAT_VERSION)
+    readable = _tunings(catalog, material, objective).search(Key("start.autostm_format") <= FORMAT_VERSION)
     rows: list[dict[str, Any]] = []
     latest_best = 0.0
     for run in readable.sort(("start.time", -1)).values().head(_RUNS_TO_LEARN_FROM):
@@ -82,20 +82,22 @@ def earlier_trials(catalog: Catalog, material: str) -> list[dict[str, Any]]:
             for trial in trials
             if trial.tip_epoch == trials[-1].tip_epoch and trial.role != "survey" and is_clean(trial)
         ]
-        if (best := max((trial.score for trial in usable), default=0.0)) > 0:
+        if (best := max((trial.objective for trial in usable), default=0.0)) > 0:
             latest_best = latest_best or best
             scale = latest_best / best
             rows += [
                 setting_of(trial)
-                | {"score": scale * trial.score, "score_sd": scale * trial.score_sd}
-                | {"effort": trial.effort, "has_lattice": trial.has_lattice}
+                | {"score": scale * trial.objective, "score_sd": scale * trial.objective_sd}
+                | {"effort": trial.effort, "has_signal": trial.has_signal}
                 for trial in usable
             ]
     return rows
 
 
-def _tunings(catalog: Catalog, material: str) -> Catalog:
-    return catalog.search(by_material(material)).search(by_plan("tune")).search(by_outcome("success"))
+def _tunings(catalog: Catalog, material: str, objective: str) -> Catalog:
+    for query in (by_material(material), by_plan("tune"), by_objective(objective), by_outcome("success")):
+        catalog = catalog.search(query)
+    return catalog
 
 
 def _summaries(catalog: Catalog) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:

@@ -33,6 +33,11 @@ def by_policy(name: str) -> Query:
     return _key("start.policy") == name
 
 
+def by_objective(name: str) -> Query:
+    """Runs that maximized the objective of this name, such as "score" or "features"."""
+    return _key("start.plan_args.objective") == name
+
+
 def by_date(since: str | date | float | None = None, until: str | date | float | None = None) -> Query:
     """Runs begun from `since` up to, but not at, `until`. Text such as "2026-03-01 18:00" is local time."""
     from databroker.queries import TimeRange
