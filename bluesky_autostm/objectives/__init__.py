@@ -3,12 +3,13 @@
 from typing import Any
 
 from .base import Evaluation, Objective
+from .features import Features
 from .function import FunctionObjective
 from .lattice import BraggAmplitude, LatticeScore
 
-__all__ = ["BraggAmplitude", "Evaluation", "LatticeScore", "Objective", "make_objective"]
+__all__ = ["BraggAmplitude", "Evaluation", "Features", "LatticeScore", "Objective", "make_objective"]
 
-_BY_NAME = {kind.name: kind for kind in (LatticeScore, BraggAmplitude)}
+_BY_NAME = {kind.name: kind for kind in (LatticeScore, BraggAmplitude, Features)}
 
 
 def make_objective(

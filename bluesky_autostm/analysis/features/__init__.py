@@ -2,6 +2,13 @@
 
 from .compare import FeatureChange, compare_features
 from .score import FeatureScore, score_features
-from .window import find_feature_window
+from .window import feature_map, find_feature_window
 
-__all__ = ["FeatureChange", "FeatureScore", "compare_features", "find_feature_window", "score_features"]
+__all__ = [
+    "FeatureChange",
+    "FeatureScore",
+    "compare_features",
+    "feature_map",
+    "find_feature_window",
+    "score_features",
+]

@@ -1,14 +1,14 @@
 """Choosing where a short scan has most to see."""
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 from ..inputs import as_size
 from ..steps import median_of_three_lines
 from .detail import detail_size_px, is_too_small, local_mean, read_images, slopes_of, spread
 
-_TALL = 0.05  # detail with this share of the strongest detail's power counts half as much
+_TALL = 0.01  # detail with this share of the strongest detail's power counts half as much
 
 
 def find_feature_window(z_pm: ArrayLike, size_nm: ArrayLike, window_nm: ArrayLike) -> tuple[float, float]:
@@ -37,14 +37,8 @@ def find_feature_window(z_pm: ArrayLike, size_nm: ArrayLike, window_nm: ArrayLik
     array([7., 3.])
     """
     size, window = as_size(size_nm), as_size(window_nm)
-    heights, pitch_nm, kept = read_images(size, z_pm=z_pm)
-    interest = np.zeros((len(kept), heights.shape[-1] - 1))
-    if not is_too_small(heights):
-        detail_px = detail_size_px(pitch_nm)
-        curvature = ndimage.gaussian_filter1d(slopes_of(heights[0]), detail_px[0] / 8, order=1)
-        detail = median_of_three_lines(curvature)
-        power = np.maximum(local_mean(detail**2, detail_px / 2), 0)
-        interest[kept] = power / (power + 4 * spread(detail) ** 2 + _TALL * power.max() + 1e-30)
+    interest = feature_map(z_pm, size)
+    pitch_nm = size / interest.shape[::-1]
     if not interest.any():
         return float(size[0] / 2), float(size[1] / 2)
 
@@ -52,7 +46,7 @@ def find_feature_window(z_pm: ArrayLike, size_nm: ArrayLike, window_nm: ArrayLik
         box_px = np.rint(share * np.minimum(window, size) / pitch_nm).astype(int) | 1
         interest = ndimage.uniform_filter(interest, box_px[::-1], mode="constant")
     margin_nm = np.minimum(window, size) / 2
-    x_nm = (np.arange(interest.shape[1]) + 1) * pitch_nm[0]
+    x_nm = (np.arange(interest.shape[1]) + 0.5) * pitch_nm[0]
     y_nm = (np.arange(interest.shape[0]) + 0.5) * pitch_nm[1]
     fits_x, fits_y = (
         abs(at_nm - side / 2) <= side / 2 - margin + pitch
@@ -61,3 +55,16 @@ def find_feature_window(z_pm: ArrayLike, size_nm: ArrayLike, window_nm: ArrayLik
     row, column = np.unravel_index(np.where(np.outer(fits_y, fits_x), interest, -1).argmax(), interest.shape)
     x, y = np.clip((x_nm[column], y_nm[row]), margin_nm, size - margin_nm)
     return float(x), float(y)
+
+
+def feature_map(z_pm: ArrayLike, size_nm: ArrayLike) -> NDArray:
+    """Return how plainly each pixel lies on a feature, from 0 to 1. A tall feature counts as any other."""
+    heights, pitch_nm, kept = read_images(size_nm, z_pm=z_pm)
+    interest = np.zeros((len(kept), heights.shape[-1] - 1))
+    if not is_too_small(heights):
+        detail_px = detail_size_px(pitch_nm)
+        curvature = ndimage.gaussian_filter1d(slopes_of(heights[0]), detail_px[0] / 8, order=1)
+        detail = median_of_three_lines(curvature)
+        power = np.maximum(local_mean(detail**2, detail_px / 2), 0)
+        interest[kept] = power / (power + 4 * spread(detail) ** 2 + _TALL * power.max() + 1e-30)
+    return np.pad(interest, ((0, 0), (0, 1)))
