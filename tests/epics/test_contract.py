@@ -171,6 +171,19 @@ def test_a_laboratorys_link_and_converters_show_through_the_pvs(monkeypatch):
         assert values("Bias_RBV", "State") == [500.5, 500.5]
 
 
+def test_a_seeded_run_repeats_however_much_wall_time_passes(monkeypatch):
+    def run(recheck_s):
+        monkeypatch.setattr("ophyd_devices.stm.epics.backend._RECHECK_S", recheck_s)
+        with simulated_ioc(seed=3, lab="16-bit") as ioc:
+            stm = EpicsSTM(ioc.prefix, name="stm")
+            stm.bias.put(300)
+            readings = stm.backend.state().z_pm, stm.backend.current_pA()
+            stm.destroy()
+            return readings
+
+    assert run(recheck_s=0) == run(recheck_s=1000)
+
+
 def test_a_monitor_sees_the_image_grow_line_by_line(monkeypatch):
     with simulated_ioc(speedup=1) as ioc, Context() as client:
         monkeypatch.setenv("EPICS_CA_ADDR_LIST", ioc.address)
@@ -233,6 +246,9 @@ for _ in range(2):
 """
 
 
-def test_without_any_epics_variables_nothing_leaves_loopback_or_prints():
-    done = subprocess.run([sys.executable, "-c", WATCHED_SCRIPT], env={}, capture_output=True, timeout=WAIT_S)
+def test_without_any_epics_variables_nothing_leaves_loopback_or_prints(tmp_path):
+    env = {"XDG_STATE_HOME": str(tmp_path)}
+    done = subprocess.run(
+        [sys.executable, "-c", WATCHED_SCRIPT], env=env, capture_output=True, timeout=WAIT_S
+    )
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")

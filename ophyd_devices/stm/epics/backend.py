@@ -167,7 +167,7 @@ class EpicsBackend:
             raise FrameLost("The scan ended without a new frame: Image:Count has not risen. Scan again.")
         values = self._read_values("Image:LineTime", "Scan:Lines", "Scan:Pixels")
         shape = int(values["Scan:Lines"]), int(values["Scan:Pixels"])
-        images = {}
+        images: dict[str, Any] = {}
         for field, role in IMAGE_PVS.items():  # one at a time, so that each has the whole time-out
             record = self._link.read([role], count=0)[role]
             record.require_reading()
