@@ -1,4 +1,4 @@
-"""Randomized analytic landscapes of five kinds, and one run of a bare optimizer on one of them."""
+"""Randomized analytic landscapes of many kinds, and one run of a bare optimizer on one of them."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,8 @@ from bluesky_autostm.optimization.space import Array
 
 BIAS_MV, SETPOINT_PA = (10.0, 510.0), (50.0, 2000.0)
 START = {"bias_mV": 510.0, "setpoint_pA": 50.0}
-NOISE, SCATTER, SETTLING = 0.025, 0.04, 0.03  # of the best score; of the score; of a frame
+SETTLING = 0.025  # frames a trial: 2 s of a 79 s frame
+RAMP_PER_FRAME = 79_200, 792_000  # mV and pA, at the device's default rates
 
 Shape = Callable[[Array, Array], Array]  # of ln V and ln I, each scaled to 0..1 over the box
 
@@ -82,18 +83,114 @@ def _basins(rng: np.random.Generator) -> Shape:
     )
 
 
-KINDS = {"corner": _corner, "ridge": _ridge, "gap": _gap, "window": _window, "basins": _basins}
+def _spike(rng: np.random.Generator) -> Shape:
+    """A resonance, 19% to 45% wide in bias at half height, beside a broad peak that is nearly as good."""
+    broad, narrow = rng.uniform(0.1, 0.9, 2)
+    while abs(broad - narrow) < 0.2:
+        broad, narrow = rng.uniform(0.1, 0.9, 2)
+    height, breadth, width = rng.uniform(0.65, 0.85), rng.uniform(0.12, 0.3), rng.uniform(0.02, 0.04)
+    i0, i_width = rng.uniform(0.3, 1.1), rng.uniform(0.3, 0.8)
+    return lambda v, i: (
+        np.maximum(height * _bell(v, broad, breadth), _bell(v, narrow, width)) * _bell(i, i0, i_width)
+    )
+
+
+def _edge(rng: np.random.Generator) -> Shape:
+    """A gap with a step-like edge, toward which the contrast rises steeply."""
+    edge, power, i0, i_width = rng.uniform(0.15, 0.8), rng.uniform(0.4, 1.1), rng.uniform(0.5, 1.2), 0.6
+    return lambda v, i: expit((v - edge) / 0.003) * np.exp(-power * _V_SPAN * v) * _bell(i, i0, i_width)
+
+
+def _hopping(rng: np.random.Generator) -> Shape:
+    """Contrast rises as the tip nears, until its apex hops: the shape of the simulator's samples."""
+    power, cliff, steepness = rng.uniform(0.4, 0.9), rng.uniform(0.3, 4), rng.uniform(1.5, 3)
+    tilt = rng.uniform(0, 0.4)
+    return lambda v, i: (
+        np.exp(-power * _log_r(v, i) + tilt * _I_SPAN * i) * expit(steepness * (_log_r(v, i) - cliff))
+    )
+
+
+def _lorentzian(rng: np.random.Generator) -> Shape:
+    """A narrow resonance that multiplies the junction's contrast by 2 to 3.5."""
+    contrast, center, width = _contrast(rng), rng.uniform(0.1, 0.7), rng.uniform(0.025, 0.06)
+    gain = rng.uniform(1, 2.5)
+    return lambda v, i: contrast(v, i) * (1 + gain / (1 + ((v - center) / width) ** 2))
+
+
+def _band(rng: np.random.Generator) -> Shape:
+    """A band with two hard edges, brightest at one of them, and a faint image outside it."""
+    low, width, slope = (
+        rng.uniform(0.1, 0.6),
+        rng.uniform(0.2, 0.4),
+        rng.choice([-1, 1]) * rng.uniform(1, 2.5),
+    )
+    floor, power = rng.uniform(0.05, 0.3), rng.uniform(0.1, 0.5)
+
+    def shape(v: Array, i: Array) -> Array:
+        within = np.exp(slope * (v - low) - max(slope * width, 0))
+        return np.where((v > low) & (v < low + width), within, floor) * np.exp(power * _I_SPAN * i)
+
+    return shape
+
+
+def _inversion(rng: np.random.Generator) -> Shape:
+    """The contrast changes sign along a slanted line, so the score has a lobe on each side."""
+    contrast, place, slant = _contrast(rng), rng.uniform(0.15, 0.6), rng.uniform(-0.4, 0.4)
+    width, other = rng.uniform(0.05, 0.2), rng.uniform(0.3, 1)
+
+    def shape(v: Array, i: Array) -> Array:
+        signed = np.tanh((v - place - slant * (i - 0.5)) / width)
+        return contrast(v, i) * np.maximum(signed, -other * signed)
+
+    return shape
+
+
+def _arc(rng: np.random.Generator) -> Shape:
+    """A curved ridge."""
+    v0, i0, bend = rng.uniform(0.2, 0.8), rng.uniform(0.2, 0.8), rng.choice([-1, 1]) * rng.uniform(1, 3)
+    length, width = rng.uniform(0.25, 0.5), rng.uniform(0.12, 0.25)
+    return lambda v, i: _bell(v, v0, length) * _bell(i - bend * (v - v0) ** 2, i0, width)
+
+
+def _mesa(rng: np.random.Generator) -> Shape:
+    """A flat top with steep sides, slightly tilted."""
+    (v0, i0), radii, tilt = rng.uniform(0.2, 0.8, 2), rng.uniform(0.2, 0.4, 2), rng.uniform(-0.5, 0.5, 2)
+    return lambda v, i: (
+        np.exp(tilt[0] * v + tilt[1] * i) / (1 + np.hypot((v - v0) / radii[0], (i - i0) / radii[1]) ** 6)
+    )
+
+
+def _rolling(rng: np.random.Generator) -> Shape:
+    """A random smooth field, with several maxima."""
+    waves, phases = rng.normal(0, (5, 3), (12, 2)), rng.uniform(0, 2 * math.pi, 12)
+    return lambda v, i: np.exp(
+        0.25 * sum(np.cos(a * v + b * i + phase) for (a, b), phase in zip(waves, phases, strict=True))
+    )
+
+
+# `auto` was developed on the first group, with seeds below 1000, and never on the second.
+DEVELOPMENT = {
+    make.__name__[1:]: make for make in (_corner, _ridge, _gap, _window, _basins, _spike, _edge, _hopping)
+}
+HELD_OUT = {make.__name__[1:]: make for make in (_lorentzian, _band, _inversion, _arc, _mesa, _rolling)}
+KINDS = DEVELOPMENT | HELD_OUT
 
 
 class Landscape:
-    """A true quality, 1 at its best, and noisy scores of it on a scale of their own."""
+    """A true quality, 1 at its best, and noisy scores of it on a scale of their own.
 
-    def __init__(self, kind: str, seed: int) -> None:
+    `noise` is the stated error of a scan of 1/16 frame, as a share of the best score. `scatter` is a
+    further error that is not stated, as a share of the score: by default 0.4 times `noise`.
+    """
+
+    def __init__(self, kind: str, seed: int, noise: float = 0.03, scatter: float | None = None) -> None:
         self._rng = np.random.default_rng([list(KINDS).index(kind), seed])
         self._shape = KINDS[kind](self._rng)
-        self._best = self._shape(*np.meshgrid(*[np.linspace(0, 1, 161)] * 2)).max()
+        self._best = self._shape(*np.meshgrid(np.linspace(0, 1, 641), np.linspace(0, 1, 61))).max()
         self._scale = 10 ** self._rng.uniform(-2, 3)
         self._least = self._rng.choice([0, -math.inf])  # some scores stop at 0, others are pure noise there
+        self._noise, self._scatter = noise, 0.4 * noise if scatter is None else scatter
+        self._setting = np.array(list(START.values()))
 
     def quality(self, setting: dict[str, Any]) -> float:
         v = math.log(abs(setting["bias_mV"]) / BIAS_MV[0]) / _V_SPAN
@@ -101,9 +198,14 @@ class Landscape:
         return float(self._shape(np.array(v), np.array(i)) / self._best)
 
     def measure(self, trial: dict[str, Any]) -> dict[str, Any]:
-        sd = NOISE / math.sqrt(trial["effort"])
-        score = self.quality(trial) * self._rng.normal(1, SCATTER) + self._rng.normal(0, sd)
-        return {**trial, "score": self._scale * max(score, self._least), "score_sd": self._scale * sd}
+        sd = self._noise / math.sqrt(16 * trial["effort"])
+        score = self.quality(trial) * self._rng.normal(1, self._scatter) + self._rng.normal(0, sd)
+        before, self._setting = self._setting, np.array([trial[name] for name in START])
+        return trial | {
+            "score": self._scale * max(score, self._least),
+            "score_sd": self._scale * sd,
+            "overhead": SETTLING + float(np.sum(np.abs(self._setting - before) / RAMP_PER_FRAME)),
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,8 +235,9 @@ def run_on_landscape(optimizer: Any, landscape: Landscape, budget: float) -> Cou
     frames, qualities, spent = [], [], 0.0
     while spent < budget and not optimizer.done:
         (trial,) = optimizer.suggest(1)
-        optimizer.ingest([landscape.measure(trial)])
-        spent += trial["effort"] + SETTLING
+        outcome = landscape.measure(trial)
+        optimizer.ingest([outcome])
+        spent += outcome["effort"] + outcome["overhead"]
         frames.append(spent)
         qualities.append(landscape.quality(optimizer.get_best_points()[0][1]))
     return Course(frames=frames, qualities=qualities, confidence=getattr(optimizer, "confidence", math.nan))

@@ -1,4 +1,6 @@
-"""Numbers in, the next setting out. Importing this, or building a `Tuner`, does not load torch."""
+"""Numbers in, the next setting out. Only the published policies load torch, at their first decision."""
+
+from importlib import import_module
 
 from .auto import Auto
 from .policies import make_policy
@@ -6,7 +8,7 @@ from .policy import Decision, Policy
 from .published import BetaAnnealing, EiUcb, Fixed, Stalled
 from .safe import SafeOptimizer, guarded
 from .scans import short_scan
-from .tuner import SurrogateMap, Tuner, preload
+from .tuner import SurrogateMap, Tuner
 
 __all__ = [
     "Auto",
@@ -21,6 +23,10 @@ __all__ = [
     "Tuner",
     "guarded",
     "make_policy",
-    "preload",
     "short_scan",
 ]
+
+
+def preload() -> None:
+    """Load torch now, for the published policies."""
+    import_module(".rbf_surrogate", __package__)

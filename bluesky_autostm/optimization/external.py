@@ -9,11 +9,10 @@ import numpy as np
 
 from .hazards import HazardLog
 from .policy import Decision
-from .space import Allowed, Array, log_resistance
+from .space import OUTCOME_KEYS, Allowed, Array, log_resistance
 
 _MOST_REFUSALS = 100
 _JUNCTION = ("bias_mV", "setpoint_pA")
-_NOT_SETTINGS = {"_id", "effort", "overhead", "score", "score_sd", "has_signal", "has_lattice", "hazard"}
 
 
 @dataclass(frozen=True)
@@ -147,7 +146,7 @@ class ExternalOptimizer:
         return bool(np.all(self._allowed(*junction[:, None])) and not self._hazards.forbids(junction[None]))
 
     def _setting(self, point: Mapping[str, Any]) -> dict[str, float]:
-        setting = {self._aliases.get(key, key): point[key] for key in point if key not in _NOT_SETTINGS}
+        setting = {self._aliases.get(key, key): point[key] for key in point if key not in OUTCOME_KEYS}
         if not setting.keys() >= set(_JUNCTION):
             raise ValueError(
                 f"The optimizer suggested {dict(point)}. Name its parameters bias_mV and setpoint_pA."

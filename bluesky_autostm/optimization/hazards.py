@@ -109,13 +109,3 @@ class HazardLog:
             if not region.contains(closer).any():
                 return region
         return Region(hazard=hazard, bias_mV=nearby_mV, log_r=(clearly_lower, below[1]))
-
-
-def region_of(
-    hazard: str, point: Array, harmless: Array, earlier: list[Region], least_log_r: float
-) -> Region:
-    """Return the region that a `HazardLog` with this content would forbid."""
-    log = HazardLog(least_log_r)
-    log.harmless, log.regions = harmless, list(earlier)
-    log.forbid(point, hazard)
-    return log.regions[-1]

@@ -17,7 +17,22 @@ _NAMED: dict[str, tuple[type[Policy], dict[str, Any]]] = {
 
 
 def make_policy(policy: str | Mapping[str, Any] | Policy) -> Policy:
-    """Return a policy given itself, its name, or a mapping of "name" and any of its constants."""
+    """Build a policy from its name or description.
+
+    Parameters
+    ----------
+    policy
+        A name, a mapping of "name" and any of the policy's constants, or a policy, which is returned as is.
+
+    Returns
+    -------
+    Policy
+
+    Examples
+    --------
+    >>> make_policy({"name": "pi_ucb", "ucb_trials": 5}).first
+    'pi'
+    """
     if isinstance(policy, Policy):
         return policy
     options: dict[str, Any] = dict(policy) if isinstance(policy, Mapping) else {"name": policy}

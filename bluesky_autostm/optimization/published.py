@@ -4,18 +4,30 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
-from .policy import Choice, Decision, Observation, Policy, Situation
-from .space import Space
+from .policy import Choice, Decision, Observation, Policy, Situation, apart_from
+from .space import Array, Space
+from .surrogate import Surrogate
 
 if TYPE_CHECKING:
-    from .belief import Belief
+    from .rbf_surrogate import RbfSurrogate
 
 
 @dataclass(frozen=True)
 class Stalled:
-    """A switch on progress: the best score has risen by no more than `gain` over the last `trials`."""
+    """A `switch` for `EiUcb` that fires when the best score has stopped rising.
+
+    Parameters
+    ----------
+    trials, gain
+        It fires once the last `trials` have raised the best score by no more than the share `gain`.
+
+    Examples
+    --------
+    >>> Stalled(trials=2)([1.0, 3.0, 2.0, 3.01])
+    True
+    """
 
     trials: int = 4
     gain: float = 0.02
@@ -34,7 +46,7 @@ class _Published(Policy):
     """Full frames, and a GP with a constant mean and an RBF kernel that is refitted at every trial.
 
     The paper fits with 150 steps of Adam, which `adam_steps=150` repeats. The default maximizes the same
-    likelihood by L-BFGS, several times faster. The starting frame counts as the first trial.
+    likelihood by L-BFGS, which is faster. The starting frame counts as the first trial.
     """
 
     adam_steps: int | None = None
@@ -48,20 +60,20 @@ class _Published(Policy):
         self._require("adam_steps", self.adam_steps is None or self.adam_steps >= 1, "None, or 1 or more")
         self._require("adam_rate", 0 < self.adam_rate < math.inf, "above 0")
 
-    def fit(self, space: Space, observations: Sequence[Observation]) -> "Belief":
-        from .rbf_gp import RbfBelief
+    def fit(
+        self, space: Space, observations: Sequence[Observation], earlier: Surrogate | None = None
+    ) -> "RbfSurrogate":
+        from .rbf_surrogate import RbfSurrogate  # torch loads at the first decision
 
-        return RbfBelief(space, observations, self.adam_steps, self.adam_rate)
+        return RbfSurrogate(space, observations, self.adam_steps, self.adam_rate)
 
-    def choose(self, situation: Situation) -> Choice:
-        from .acquisition import published_acquisition
-
+    def choose(self, situation: Situation, pending: Array) -> Choice:
         scores = [observation.score for observation in situation.observations]
-        decision, _ = self._schedule(scores, len(scores) + len(situation.pending))
-        belief = situation.belief.expecting(situation.pending)
-        values = published_acquisition(belief, situation.candidates, decision)
-        order = situation.rng.permutation(len(values))  # far from all data, values tie
-        return Choice(situation.candidates[order[values[order].argmax()]], 1.0, decision)
+        decision, _ = self._schedule(scores, len(scores) + len(pending))
+        # Shuffled, since values tie far from all data.
+        points = situation.rng.permutation(situation.candidates[apart_from(situation, pending)])
+        values = cast("RbfSurrogate", situation.surrogate).acquisition(points, decision)
+        return Choice(points[values.argmax()], 1.0, decision)
 
     def stop_reason(self, situation: Situation) -> str:
         scores = [observation.score for observation in situation.observations]
@@ -71,7 +83,22 @@ class _Published(Policy):
 
 @dataclass(frozen=True)
 class Fixed(_Published):
-    """One acquisition throughout. `parameter` is xi for "ei" and "pi", and beta for "ucb"."""
+    """One acquisition throughout.
+
+    Parameters
+    ----------
+    acquisition
+        "ei", "pi" or "ucb".
+    parameter
+        xi for "ei" and "pi", and beta for "ucb".
+    trials
+        How many full frames to take.
+
+    Examples
+    --------
+    >>> Fixed("ucb", 500, trials=30).usual_frames
+    30
+    """
 
     name = "fixed"
 
@@ -98,8 +125,21 @@ class Fixed(_Published):
 class EiUcb(_Published):
     """Explore by EI or PI until `switch`, then exploit by UCB for `ucb_trials`.
 
-    `switch` is a number of trials, or a condition on the scores so far, such as `Stalled()`. A condition
-    that never holds gives way after `switch_by` trials.
+    Parameters
+    ----------
+    first, xi
+        "ei" or "pi", and its margin in standard deviations of the scores.
+    switch
+        A number of trials, or a condition on the scores so far, such as `Stalled()`.
+    switch_by
+        A condition that never holds gives way after this many trials.
+    beta, ucb_trials
+        UCB is the mean plus `beta` standard deviations, and gets this many trials.
+
+    Examples
+    --------
+    >>> EiUcb(switch=5, ucb_trials=3).usual_frames
+    8
     """
 
     name = "ei_ucb"
@@ -144,7 +184,18 @@ class EiUcb(_Published):
 
 @dataclass(frozen=True, kw_only=True)
 class BetaAnnealing(_Published):
-    """UCB whose beta starts at `beta` and is multiplied by `decay` each trial, down to `final_beta`."""
+    """UCB that explores at first, and less with every trial.
+
+    Parameters
+    ----------
+    beta, decay, final_beta
+        Beta starts at `beta` and is multiplied by `decay` each trial. The search ends at `final_beta`.
+
+    Examples
+    --------
+    >>> BetaAnnealing().usual_frames
+    52
+    """
 
     name = "beta_annealing"
 

@@ -13,23 +13,16 @@ Allowed = Callable[[Array, Array], Any]
 
 MAP_SIDE = 32
 
-_BIAS_STEPS, _SETPOINT_STEPS = 49, 17  # electronic structure is sharp in bias; nothing is in setpoint
+_BIAS_STEPS, _SETPOINT_STEPS = 49, 13  # electronic structure is sharp in bias; nothing is in setpoint
 _AXIS_STEPS = 9
 _SCATTERED = 512  # candidates spread over all axes, where there are further ones
 _MOST_AXES = 6
 _USUAL_AREA = 23.0  # (1 + ln 51)(1 + ln 40)
 _LEAST_BIAS_MV = 10.0  # how near a range that straddles zero comes to it
-_RESERVED = {
-    "_id",
-    "bias_mV",
-    "setpoint_pA",
-    "effort",
-    "score",
-    "score_sd",
-    "has_signal",
-    "has_lattice",
-    "hazard",
-}
+_NEIGHBORS = np.exp([(v, i) for v in (-0.04, 0, 0.04) for i in (-0.15, 0, 0.15) if v or i])  # half steps
+
+# The keys of an outcome that are not settings.
+OUTCOME_KEYS = {"_id", "effort", "overhead", "score", "score_sd", "has_signal", "has_lattice", "hazard"}
 
 
 def log_resistance(points: Array) -> Array:
@@ -48,7 +41,7 @@ class Space:
         allowed: Sequence[Allowed],
         both_polarities: bool,
     ) -> None:
-        if taken := _RESERVED & set(axes):
+        if taken := {"bias_mV", "setpoint_pA", *OUTCOME_KEYS} & set(axes):
             raise ValueError(f"An axis cannot be called {min(taken)!r}: a trial has that field. Rename it.")
         if len(axes) > _MOST_AXES:
             raise ValueError(f"{len(axes)} further axes are too many to search. Give at most {_MOST_AXES}.")
@@ -69,6 +62,11 @@ class Space:
         self.allowed_share = float(inside.mean())
         self._grid = np.unique(box[inside], axis=0)
         self.least_log_r = float(log_resistance(self._grid).min())
+        self.most_log_r = float(log_resistance(self._grid).max())
+        self.polarities = len(self._bias_ranges)
+        self.corners = self.features(
+            self.complete(self._plane(2 * self.polarities, 2), self.highest_resistance())
+        )
         self.size = self._size()
         self.map_axes = self._axes(MAP_SIDE, MAP_SIDE)
 
@@ -89,7 +87,8 @@ class Space:
 
     def candidates(self, around: Array) -> Array:
         """Return allowed points to choose among: dense in each axis about `around`, scattered elsewhere."""
-        plane = self.complete(self._grid, around)
+        neighbors = self.clip(self.complete(around[:2] * _NEIGHBORS, around))
+        plane = np.vstack([self.complete(self._grid, around), neighbors[self.allows(neighbors)]])
         if not self._axis_ranges:
             return plane
         rng = np.random.default_rng(0)
@@ -110,7 +109,7 @@ class Space:
     def map_points(self, around: Array) -> Array:
         return self.complete(self._plane(MAP_SIDE, MAP_SIDE), around)
 
-    def gentlest(self) -> Array:
+    def highest_resistance(self) -> Array:
         """Return the allowed point of highest resistance, with further axes in their middle."""
         middles = [math.sqrt(a * b) if _spans_ratios(a, b) else (a + b) / 2 for a, b in self._axis_ranges]
         grid = self._grid[::-1]  # a tie between polarities goes to the positive one
@@ -124,6 +123,10 @@ class Space:
                 values, low, high = np.log(np.maximum(values, low / 10)), math.log(low), math.log(high)
             columns.append((values - low) / (high - low or 1.0))
         return np.column_stack(columns)
+
+    def distances(self, points: Array, others: Array) -> Array:
+        """Return [point, other]: how far apart they are in `features`."""
+        return np.linalg.norm(self.features(points)[:, None] - self.features(others), axis=2)
 
     def unit(self, points: Array) -> Array:
         """Scale every axis linearly to 0..1."""
@@ -148,7 +151,7 @@ class Space:
 
     def _size(self) -> float:
         """Return the work of a search here, relative to one over 10-510 mV and 50-2000 pA or more."""
-        spans = np.ptp(self.features(self.complete(self._grid, self.gentlest()))[:, :2], axis=0)
+        spans = np.ptp(self.features(self.complete(self._grid, self.highest_resistance()))[:, :2], axis=0)
         plane = min(1.0, math.sqrt(np.prod(1 + spans) / _USUAL_AREA))
         further = sum(high > low for low, high in self._axis_ranges)
         return plane * (1 + 0.5 * (len(self._bias_ranges) - 1 + further))

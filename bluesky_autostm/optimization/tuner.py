@@ -3,10 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,25 @@ from .hazards import HazardLog, require_known
 from .policies import make_policy
 from .policy import Choice, Decision, Observation, Policy, Situation, points_of
 from .space import MAP_SIDE, Allowed, Array, Mask, Space
+from .surrogate import Surrogate
 
 _SIGNIFICANT = 3.5  # standard errors at which a score shows a signal, where the outcome does not say
+_FUTILE_RADIUS = 0.5  # in ln V and ln I, about a setting that keeps losing frames
+_USUAL_TRIALS = 24
 _READ_BACK = 0.02  # a read-back may lie this share outside the box
 
 
 @dataclass(frozen=True, kw_only=True)
 class SurrogateMap:
-    """The expected score over the box, as [setpoint, bias], with further axes at their best."""
+    """The expected score over the box, with further axes at their best.
+
+    Attributes
+    ----------
+    bias_mV, setpoint_pA
+        The axes.
+    mean, sd, allowed
+        As [setpoint, bias]: the score, its standard deviation, and whether the setting may be tried.
+    """
 
     bias_mV: Array
     setpoint_pA: Array
@@ -49,7 +59,20 @@ class Tuner:
     both_polarities
         Search the mirror image of the bias range too, or both sides of one that straddles zero.
     history
-        Outcomes of earlier runs, each with its setting. They steer the first trials and nothing else.
+        Outcomes of earlier runs, each with its setting. `auto` tries their best setting first, and trusts
+        their shape as far as the new scores agree with it.
+    seed
+        Seeds the few random choices.
+
+    Examples
+    --------
+    >>> tuner = Tuner(bias_mV=(10, 510), setpoint_pA=(50, 2000))
+    >>> (trial,) = tuner.suggest(1)
+    >>> trial
+    {'_id': 0, 'bias_mV': 510.0, 'setpoint_pA': 50.0, 'effort': 0.0625}
+    >>> tuner.ingest([{"_id": trial["_id"], "score": 1.2, "score_sd": 0.1}])
+    >>> tuner.get_best_points()[0][1]
+    {'bias_mV': 510.0, 'setpoint_pA': 50.0}
     """
 
     def __init__(
@@ -71,7 +94,7 @@ class Tuner:
         self._space = self._make_space(self._allowed)
         if unknown := set(start or {}) - set(self._space.names):
             raise ValueError(f"start has {sorted(unknown)}, which is not among {list(self._space.names)}.")
-        self._start = self._space.point(start or {}, self._space.gentlest())
+        self._start = self._space.point(start or {}, self._space.highest_resistance())
         self._rng = np.random.default_rng(seed)
 
         self._choices: dict[Any, Choice] = {}
@@ -83,6 +106,7 @@ class Tuner:
         usable = [row for row in history if not row.get("hazard")]
         earlier = [self._observe(row, self._space.point(row, self._start), 1.0) for row in usable]
         self._earlier = [observation for observation in earlier if observation]
+        self._earlier_fit: Surrogate | None = None
 
     @property
     def policy_description(self) -> dict[str, Any]:
@@ -121,7 +145,23 @@ class Tuner:
         self._pending = []
 
     def suggest(self, num_points: int | None = None) -> list[dict[str, Any]]:
-        """Return the next trials: `_id`, the settings, and `effort`, a share of a full frame's time."""
+        """Choose the next trials.
+
+        Parameters
+        ----------
+        num_points
+            How many; by default one. A batch spreads out.
+
+        Returns
+        -------
+        list of dict
+            Each has `_id`, the settings, and `effort`, a share of a full frame's time.
+
+        Raises
+        ------
+        ValueError
+            If every setting is forbidden, which `stop_reason` says beforehand.
+        """
         suggestions = []
         for _ in range(1 if num_points is None else num_points):
             number, choice = len(self._choices), self._choose()
@@ -131,10 +171,14 @@ class Tuner:
         return suggestions
 
     def ingest(self, points: Iterable[Mapping[str, Any]]) -> None:
-        """Learn from outcomes, each with `score` and either a suggestion's `_id` or its own settings.
+        """Learn from outcomes. If one is refused, none is taken.
 
-        Optional are `score_sd`, the settings as read back, `effort` as spent, `has_signal` and `hazard`.
-        A score of NaN or None is a lost frame. If one outcome is refused, none is taken.
+        Parameters
+        ----------
+        points
+            Each has `score`, which is None or NaN for a lost frame, and either a suggestion's `_id` or its
+            own settings. Optional are `score_sd`, the settings as read back, `effort` as spent, `overhead`
+            (ramps and settling, in full frames), `has_signal` (or `has_lattice`) and `hazard`.
         """
         outcomes = list(points)
         read = [self._read(outcome) for outcome in outcomes]
@@ -159,8 +203,9 @@ class Tuner:
         self._cached = None
 
     def forget_scores(self) -> None:
-        """Start afresh after a tip change. Older scores become hints; forbidden regions stay."""
-        self._earlier = self._observations or self._earlier
+        """Start afresh after a tip change. Older scores become hints, and forbidden regions stay."""
+        if 2 * len(self._observations) >= min(len(self._earlier), _USUAL_TRIALS):  # else too brief
+            self._earlier, self._earlier_fit = self._observations, None
         self._observations, self._cached = [], None
 
     def explain(self, _id: Any) -> Decision:
@@ -168,15 +213,16 @@ class Tuner:
         return self._choices[_id].decision if _id in self._choices else Decision("")
 
     def get_best_points(self) -> list[tuple[Any, dict[str, float], dict[str, float]]]:
-        """Return `[(_id, setting, outcome)]` for the tried setting with the highest posterior mean.
+        """Return `[(_id, setting, outcome)]` for the tried setting that the policy recommends.
 
+        The outcome is the model's `score` and `score_sd` there.
         The list is empty until a setting that is allowed, and not forbidden, has a score.
         """
         situation = self._situation()
-        if situation is None or (best := situation.best) is None:
+        if not (situation and situation.eligible):
             return []
-        with _one_thread():
-            (score,), (sd,) = situation.belief.predict(best.point[None])
+        best = situation.eligible[self.policy.recommend(situation)]
+        (score,), (sd,) = situation.surrogate.predict(best.point[None])
         setting = self._space.setting(self._space.clip(best.point[None])[0])
         return [(best.id, setting, {"score": float(score), "score_sd": float(sd)})]
 
@@ -184,7 +230,9 @@ class Tuner:
     def confidence(self) -> float:
         """The model's chance that the best point scores within 10% of the optimum."""
         situation = self._situation()
-        return situation.confidence if situation else 0.0
+        if not (situation and situation.eligible and situation.signal_seen):
+            return 0.0
+        return float(situation.chances[self.policy.recommend(situation)])
 
     @property
     def stop_reason(self) -> str:
@@ -206,11 +254,9 @@ class Tuner:
     def map(self) -> SurrogateMap:
         """Return the surrogate on a fixed grid; its mean and sd are NaN before the first score."""
         situation = self._situation()
-        points = self._space.map_points(situation.best.point if situation and situation.best else self._start)
-        mean, sd = np.full((2, len(points)), np.nan)
-        if situation:
-            with _one_thread():
-                mean, sd = situation.belief.predict(points)
+        best = self.get_best_points()
+        points = self._space.map_points(self._space.point(best[0][1]) if best else self._start)
+        mean, sd = situation.surrogate.predict(points) if situation else np.full((2, len(points)), np.nan)
         bias_mV, setpoint_pA = self._space.map_axes
         shape = (MAP_SIDE, MAP_SIDE)
         return SurrogateMap(
@@ -224,15 +270,7 @@ class Tuner:
     def _choose(self) -> Choice:
         if situation := self._situation():
             pending = self._rows([self._choices[number].point for number in self._pending])
-            # A lost frame is tried again. A setting that keeps losing them is passed over.
-            futile = self._rows([np.array(point) for point, count in self._losses.items() if count > 1])
-            fresh = ~np.any(np.all(situation.candidates[:, None] == futile, axis=2), axis=1)
-            candidates = situation.candidates[fresh | ~fresh.any()]
-            with _one_thread():
-                belief = situation.belief.expecting(futile)
-                return self.policy.choose(
-                    replace(situation, pending=pending, belief=belief, candidates=candidates)
-                )
+            return self.policy.choose(situation, pending)
         return Choice(self._opening(), self.policy.first_effort, Decision("start"))
 
     def _opening(self) -> Array:
@@ -255,34 +293,34 @@ class Tuner:
         if self._cached or not self._observations:
             return self._cached
         observations, tried = tuple(self._observations), points_of(self._observations)
+        self._earlier_fit = self._earlier_fit or self.policy.fit_hints(self._space, self._earlier)
+        surrogate = self.policy.fit(self._space, observations, self._earlier_fit)
         clipped = self._space.clip(tried)
         eligible = np.isclose(clipped, tried, rtol=_READ_BACK).all(1) & self._is_open(clipped)
-        with _one_thread():
-            belief = self.policy.fit(self._space, observations)
-            index = np.where(eligible, belief.predict(tried)[0], -np.inf).argmax()
-            best = observations[index] if eligible.any() else None
-            candidates = np.vstack([self._candidates(clipped[index]), clipped[index][None][: eligible.sum()]])
-            if not len(candidates):
-                return None
-            seen = any(observation.has_signal for observation in observations)
+        with_signal = eligible & [observation.has_signal for observation in observations]
+        eligible = with_signal if with_signal.any() else eligible
+        highest = clipped[np.where(eligible, surrogate.marginals(tried)[0], -np.inf).argmax()]
+        candidates = np.vstack([clipped[eligible], self._candidates(highest)])
+        if len(candidates):
             self._cached = Situation(
                 space=self._space,
                 observations=observations,
-                belief=belief,
-                best=best,
+                eligible=list(compress(observations, eligible)),
                 candidates=candidates,
-                pending=self._rows([]),
+                surrogate=surrogate,
+                earlier=self._earlier_fit,
                 hazards=self._hazards,
-                earlier=self._earlier,
-                signal_seen=seen,
-                confidence=belief.confidence(best.point, candidates) if best and seen else 0.0,
                 rng=self._rng,
             )
         return self._cached
 
     def _candidates(self, around: Array) -> Array:
         points = self._space.candidates(around)
-        return points[self._is_open(points)]
+        points = points[self._is_open(points)]
+        # A lost frame is tried again. The surroundings of a setting that keeps losing them are passed over.
+        futile = self._rows([np.array(point) for point, count in self._losses.items() if count > 1])
+        fresh = np.all(self._space.distances(points, futile) > _FUTILE_RADIUS, axis=1)
+        return points[fresh] if fresh.any() else points
 
     def _is_open(self, points: Array) -> Mask:
         return self._space.allows(points) & ~self._hazards.forbids(points)
@@ -305,7 +343,8 @@ class Tuner:
 
     @staticmethod
     def _observe(outcome: Mapping[str, Any], point: Array, effort: float) -> Observation | None:
-        score, sd, spent = np.array([outcome.get(key) for key in ("score", "score_sd", "effort")], float)
+        keys = ("score", "score_sd", "effort", "overhead")
+        score, sd, spent, overhead = np.array([outcome.get(key) for key in keys], float)
         if not math.isfinite(score) or sd == math.inf:
             return None
         if sd < 0:
@@ -317,16 +356,6 @@ class Tuner:
             score=float(score),
             score_sd=float(sd),
             effort=float(spent) if spent > 0 else effort,
+            overhead=float(overhead) if overhead >= 0 else math.nan,
             has_signal=bool(abs(score) > _SIGNIFICANT * sd if has_signal is None else has_signal),
         )
-
-
-def preload() -> None:
-    """Import the numerical libraries now, in a thread say, so that the first decision need not wait."""
-    import_module(".belief", __package__)
-
-
-def _one_thread() -> AbstractContextManager[None]:
-    from .belief import one_thread  # torch loads at the first decision
-
-    return one_thread()

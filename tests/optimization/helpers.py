@@ -21,13 +21,13 @@ def corner(setting):
     return math.sqrt(5 / resistance(setting))
 
 
-def drive(tuner, quality, *, trials=None, hazard=lambda setting: "", scale=3.0, seed=0):
+def drive(tuner, quality, *, trials=None, hazard=lambda setting: "", scale=3.0, noise=0.0075, seed=0):
     """Run until done, or for so many trials, and return the outcomes."""
     rng, outcomes = np.random.default_rng(seed), []
     while len(outcomes) < trials if trials else not tuner.done:
         assert len(outcomes) < 200
         (point,) = tuner.suggest(1)
-        sd = 0.025 / math.sqrt(point["effort"])
+        sd = noise / math.sqrt(point["effort"])
         score = scale * (quality(point) + rng.normal(0, sd))
         outcomes.append({**point, "score": score, "score_sd": scale * sd, "hazard": hazard(point)})
         tuner.ingest(outcomes[-1:])

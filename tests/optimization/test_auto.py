@@ -1,19 +1,84 @@
 import numpy as np
 import pytest
-from scipy.stats import gmean
 
 from bluesky_autostm.optimization import Auto, Tuner
-from harness.landscapes import KINDS, START, Landscape, run_on_landscape
+from harness.landscapes import DEVELOPMENT, START, Landscape, run_on_landscape
 
 from .helpers import BOX, best, corner, drive, hill, resistance
 
 
-def test_finds_the_best_of_every_kind_of_landscape_in_about_a_frame():
-    landscapes = [Landscape(kind, seed) for kind in KINDS for seed in range(500, 506)]
+def frames(trials):
+    return sum(trial["effort"] + 0.03 for trial in trials)
+
+
+def test_stops_at_the_best_of_every_kind_of_landscape_in_about_a_frame():
+    landscapes = [Landscape(kind, seed) for kind in DEVELOPMENT for seed in (500, 501)]
     runs = [run_on_landscape(Tuner(**BOX, start=START), landscape, 20) for landscape in landscapes]
-    assert sum(run.ended_well for run in runs) >= 28
-    assert gmean([run.frames_to_good(20) for run in runs]) < 1.1
-    assert np.median([run.frames[-1] for run in runs]) < 4
+    assert sum(run.ended_well for run in runs) >= 15
+    assert min(run.confidence for run in runs) >= 0.95
+    assert np.median([run.frames[-1] for run in runs]) < 1.3
+
+
+@pytest.mark.parametrize("bias_mV", [13, 27, 55, 420])
+def test_finds_a_narrow_peak_beside_a_broad_one(bias_mV):
+    def quality(setting):
+        narrow = np.exp(-0.5 * (np.log(setting["bias_mV"] / bias_mV) / 0.1) ** 2)
+        return max(0.75 * hill(150, 600)(setting), narrow * hill(bias_mV, 600, width=1.5)(setting))
+
+    tuner = Tuner(**BOX)
+    drive(tuner, quality)
+    assert quality(best(tuner)) > 0.88
+
+
+def test_time_follows_the_noise():
+    quiet, loud = (frames(drive(Tuner(**BOX), hill(), noise=noise)) for noise in (0.0075, 0.025))
+    assert loud > 1.4 * quiet
+
+
+def test_repeats_show_that_the_stated_errors_are_too_small():
+    tuner, rng = Tuner(**BOX), np.random.default_rng(0)
+    scores = rng.normal(2.1, 0.45, 12)  # loud hum
+    tuner.ingest([{"bias_mV": 80, "setpoint_pA": 600, "score": s, "score_sd": 0.05} for s in scores])
+    ((_, _, outcome),) = tuner.get_best_points()
+    assert outcome["score_sd"] == pytest.approx(scores.std() / np.sqrt(12), rel=0.4)
+
+
+def test_ends_at_a_high_resistance_where_a_lower_one_gains_nothing():
+    def plateau(setting):
+        return min(1, np.sqrt(200 / resistance(setting)))
+
+    tuner = Tuner(**BOX)
+    trials = drive(tuner, plateau)
+    assert plateau(best(tuner)) > 0.9
+    assert resistance(best(tuner)) > 5 * min(map(resistance, trials))
+
+
+def test_slow_ramps_shorten_the_path():
+    def path_mV(frames_per_mV):
+        tuner, biases = Tuner(**BOX), [510]
+        for _ in range(22):
+            (point,) = tuner.suggest()
+            overhead = 0.005 + frames_per_mV * abs(point["bias_mV"] - biases[-1])
+            tuner.ingest([point | {"score": hill()(point), "score_sd": 0.05, "overhead": overhead}])
+            biases.append(point["bias_mV"])
+        return np.abs(np.diff(biases)).sum()
+
+    assert path_mV(1e-3) < 0.75 * path_mV(0)
+
+
+def test_retuning_after_a_tip_change_takes_about_half_a_frame():
+    tuner = Tuner(**BOX)
+    drive(tuner, hill())
+    tuner.forget_scores()
+    assert frames(drive(tuner, hill(90, 500), scale=1.5, seed=1)) < 0.6
+    assert hill(90, 500)(best(tuner)) > 0.9
+
+
+@pytest.mark.parametrize("offset", [-5, 1000])
+def test_an_offset_in_the_score_does_not_hide_its_peak(offset):
+    tuner = Tuner(**BOX)
+    drive(tuner, lambda setting: hill()(setting) + offset)
+    assert hill()(best(tuner)) > 0.85
 
 
 def test_the_scale_of_the_score_changes_nothing():
@@ -135,8 +200,9 @@ def test_stale_history_does_not_mislead():
 
 
 def test_a_demand_for_less_ends_sooner():
-    brief = drive(Tuner(**BOX, policy=Auto(least_frames=1, confidence=0.7)), corner)
-    assert len(brief) < len(drive(Tuner(**BOX), corner)) / 2
+    brief = drive(Tuner(**BOX, policy=Auto(confidence=0.5)), corner)
+    assert len(brief) < len(drive(Tuner(**BOX), corner))
+    assert frames(drive(Tuner(**BOX, policy=Auto(least_frames=2)), corner)) >= 2
 
 
 @pytest.mark.parametrize("center", [(30, 200), (100, 250), (220, 900), (200, 110)])

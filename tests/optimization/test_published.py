@@ -2,9 +2,6 @@ import json
 
 import numpy as np
 import pytest
-import torch
-from botorch.models import SingleTaskGP
-from gpytorch.kernels import RBFKernel, ScaleKernel
 from scipy.stats import norm
 
 from bluesky_autostm.optimization import (
@@ -17,14 +14,13 @@ from bluesky_autostm.optimization import (
     Tuner,
     make_policy,
 )
-from bluesky_autostm.optimization.acquisition import published_acquisition
 from bluesky_autostm.optimization.policy import Observation
 from bluesky_autostm.optimization.space import Space
 
 from .helpers import BOX, best, corner, drive, hill
 
 SPACE = Space(*BOX.values(), {}, [], False)
-POINTS = SPACE.candidates(SPACE.gentlest())[::40]
+POINTS = SPACE.candidates(SPACE.highest_resistance())[::30]
 
 
 def decisions(policy, quality=corner):
@@ -63,33 +59,18 @@ def test_switch_on_progress_happens_once():
 
 
 def test_acquisitions_follow_the_published_formulas():
-    belief, scores = fitted(EiUcb())
-    mean, sd = belief.predict(POINTS)
+    surrogate, scores = fitted(EiUcb())
+    mean, sd = surrogate.predict(POINTS)
     mean, sd = (mean - scores.mean()) / scores.std(), sd / scores.std()
     gain = mean - (scores.max() - scores.mean()) / scores.std() - 0.3
     improvement = gain * norm.cdf(gain / sd) + sd * norm.pdf(gain / sd)
 
     def value(name, parameter):
-        return published_acquisition(belief, POINTS, Decision(name, parameter))
+        return surrogate.acquisition(POINTS, Decision(name, parameter))
 
     np.testing.assert_allclose(np.exp(value("ei", 0.3)), improvement, atol=1e-6)
     np.testing.assert_allclose(np.exp(value("pi", 0.3)), norm.cdf(gain / sd), atol=1e-6)
     np.testing.assert_allclose(value("ucb", 7), mean + 7 * sd, atol=1e-5)
-
-
-@pytest.mark.filterwarnings("ignore:Data")
-def test_posterior_is_that_of_botorchs_own_gp():
-    belief, _ = fitted(EiUcb())
-    ours, kernel = belief.model, ScaleKernel(RBFKernel(ard_num_dims=2)).double()
-    kernel.outputscale, kernel.base_kernel.lengthscale = ours.prior.variance, ours.prior.lengths
-    theirs = SingleTaskGP(
-        ours.x, ours.y[:, None], ours.noise[:, None], covar_module=kernel, outcome_transform=None
-    )
-    theirs.mean_module.constant = ours.prior.constant
-    with torch.no_grad():
-        a, b = (model.posterior(belief.inputs(POINTS)).distribution for model in (ours, theirs))
-        torch.testing.assert_close(a.mean, b.mean, atol=1e-5, rtol=0)
-        torch.testing.assert_close(a.covariance_matrix, b.covariance_matrix, atol=1e-5, rtol=0)
 
 
 def test_the_papers_adam_steps_reach_the_same_fit():

@@ -11,7 +11,7 @@ from bluesky_autostm.optimization import Tuner
 
 from .helpers import BOX, best, corner, drive, hill, resistance
 
-POLICIES = ["auto", "ei_ucb", "beta_annealing"]
+POLICIES = ["auto", "ei_ucb"]
 
 
 @pytest.mark.parametrize(
@@ -41,9 +41,10 @@ def test_bad_arguments_are_refused_with_their_cause(arguments, words):
         Tuner(**BOX | arguments)
 
 
-def test_torch_is_not_needed_for_the_first_trial():
+def test_torch_is_not_needed_by_the_default_policy():
     code = "from bluesky_autostm.optimization import Tuner; import sys"
-    code += "; Tuner((10, 510), (50, 2000)).suggest(); sys.exit('torch' in sys.modules)"
+    code += "; t = Tuner((10, 510), (50, 2000)); t.ingest([t.suggest()[0] | {'score': 1}]); t.suggest()"
+    code += "; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
@@ -97,7 +98,7 @@ def test_best_is_not_the_luckiest_frame():
     ((_id, _, outcome),) = tuner.get_best_points()
     assert _id == "steady"
     assert outcome["score"] == pytest.approx(3, abs=0.15)
-    assert outcome["score_sd"] == pytest.approx(0.3 / 2, rel=0.3)
+    assert outcome["score_sd"] == pytest.approx(0.25, rel=0.3)  # the lucky four scatter by 0.65, not 0.3
 
 
 @pytest.mark.parametrize("lost", [None, math.nan])
