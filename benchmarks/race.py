@@ -1,158 +1,152 @@
-"""Race `auto` against the published policies and other optimizers, on landscapes and on the simulator.
+"""Race `auto` against other optimizers on landscapes: microscope time until the search stops, and success.
 
+    python -m benchmarks.race [--racers auto botorch/32 ...] [--conditions 3% ...] [--seeds 4]
+
+A peer is named with the size of its scans: `botorch/32` takes 1/32 of a frame, and `botorch/1` full frames.
 Each finished run is kept in build/benchmarks/race.jsonl, so an interrupted race goes on where it stopped.
-`auto` is run again whenever the optimization package changes; delete the file after any other change.
+Delete that file after changing the code.
 """
 
 import argparse
-import hashlib
 import itertools
 import json
 import time
 import warnings
-from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from scipy.stats import gmean
-from tqdm import tqdm
 
-from bluesky_autostm import optimization
 from bluesky_autostm.optimization import Tuner
-from harness.landscapes import BIAS_MV, KINDS, SETPOINT_PA, START, Course, Landscape, run_on_landscape
+from harness.landscapes import (
+    BIAS_MV,
+    GOOD,
+    HELD_OUT,
+    KINDS,
+    SETPOINT_PA,
+    START,
+    Course,
+    Landscape,
+    run_on_landscape,
+)
 
-from .race_peers import PEERS
-
-BUDGET = 20.0  # frames; what a failure counts as
-SHORT_BUDGET = 4.0  # frames that a peer gets for short scans: some 40 trials
-SAMPLES = ("graphene", "oxide", "metal", "gapped", "island")
 RESULTS = Path("build/benchmarks/race.jsonl")
-
-RACERS: dict[str, Callable[..., Any]] = {
-    **{name: partial(Tuner, policy=name) for name in ("auto", "ei_ucb", "beta_annealing")},
-    **{name: partial(peer, effort=1.0, trials=20) for name, peer in PEERS.items()},
-    **{f"{name}+short": partial(peer, effort=1 / 16, trials=40) for name, peer in PEERS.items()},
+RACERS = ["auto", "botorch/64", "botorch/32", "botorch/16", "xopt/32", "blop/32", "random/32", "botorch/1"]
+# Stated noise, unstated scatter, and the frames for which a peer with short scans is followed.
+CONDITIONS = {
+    "3%": (0.03, None, 3.0),
+    "10%": (0.1, None, 6.0),
+    "hum": (0.03, 0.2, 6.0),
+    "retune": (0.03, None, 3.0),
 }
-ARENAS = {"landscapes": tuple(KINDS), "simulator": SAMPLES}
+FULL_FRAMES = 25.0
 
-Job = tuple[str, str, str, int]  # arena, racer, kind and seed
 Runs = dict[tuple[str, int], Course]  # by kind and seed
 
 
-def run(arena: str, racer: str, kind: str, seed: int) -> Course:
-    budget = np.inf if racer == "beta_annealing" else BUDGET  # its schedule needs 52 frames
-    if arena == "landscapes":
-        optimizer = RACERS[racer](BIAS_MV, SETPOINT_PA, start=START, seed=seed)
-        return run_on_landscape(optimizer, Landscape(kind, seed), budget)
-    from .race_simulator import run_on_simulator
+def run(condition: str, racer: str, kind: str, seed: int) -> Course:
+    noise, scatter, budget = CONDITIONS[condition]
+    landscape = Landscape(kind, seed, noise, scatter)
+    name, _, parts = racer.partition("/")
+    if parts:
+        from .race_peers import PEERS
 
-    return run_on_simulator(RACERS[racer], kind, seed, budget)
+        optimizer = PEERS[name](BIAS_MV, SETPOINT_PA, start=START, seed=seed, effort=1 / int(parts))
+        budget = FULL_FRAMES if parts == "1" else budget
+    else:
+        optimizer, budget = Tuner(BIAS_MV, SETPOINT_PA, policy=name, start=START, seed=seed), np.inf
+    if condition == "retune":
+        run_on_landscape(optimizer, landscape, budget)
+        optimizer.forget_scores()
+        landscape.change_tip()
+    return run_on_landscape(optimizer, landscape, budget)
 
 
-def race(arenas: Sequence[str], racers: Sequence[str], seeds: range, compute: bool) -> dict[Job, Course]:
-    sources = sorted(Path(optimization.__file__).parent.glob("*.py"))
-    version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
+def race(condition: str, racer: str, seeds: range, cpu_s: float) -> Runs:
+    """Return the stored runs, and as many new ones as can begin within `cpu_s`."""
     RESULTS.parent.mkdir(parents=True, exist_ok=True)
     RESULTS.touch()
     stored = dict(json.loads(line) for line in RESULTS.read_text().splitlines())
-    jobs = [
-        (a, racer, kind, seed) for seed in seeds for a in arenas for kind in ARENAS[a] for racer in racers
-    ]
-    courses = {}
-    for job in tqdm(jobs, disable=None):
-        key = " ".join(map(str, job)) + (f" {version}" if job[1] == "auto" else "")
-        if key not in stored and compute:
-            stored[key] = asdict(run(*job))
+    runs, began_s = {}, time.process_time()
+    for seed, kind in itertools.product(seeds, KINDS):
+        key = f"{condition} {racer} {kind} {seed}"
+        if key not in stored and time.process_time() - began_s < cpu_s:
+            stored[key] = asdict(run(condition, racer, kind, seed))
             with RESULTS.open("a") as file:
                 print(json.dumps([key, stored[key]]), file=file)
         if key in stored:
-            courses[job] = Course(**stored[key])
-    return courses
+            runs[kind, seed] = Course(**stored[key])
+    return runs
 
 
-def time_to_good(runs: Runs, budget: float, kind: str | None = None) -> float:
-    return gmean([course.frames_to_good(budget) for key, course in runs.items() if kind in (None, key[0])])
+def print_stopping(title: str, runs: Runs) -> None:
+    """For a policy that stops by itself: when, how well, and how true its confidence is."""
+    groups = {
+        "all": set(KINDS),
+        "held-out kinds": set(HELD_OUT),
+        "narrow peaks and edges": {"spike", "lorentzian", "edge", "band"},
+    }
+    print(
+        f"\n## {title}\n\n| Landscapes | Runs | Frames: median | 90% | Within 10% | 20% | Sure, and right |"
+    )
+    print("|---" * 7 + "|")
+    for group, kinds in groups.items():
+        courses = [course for (kind, _), course in runs.items() if kind in kinds]
+        frames, quality, confidence = np.array(
+            [(course.frames[-1], course.qualities[-1], course.confidence) for course in courses]
+        ).T
+        sure = quality[confidence >= 0.95] >= GOOD
+        print(
+            f"| {group} | {len(courses)} | {np.median(frames):.2f} | {np.quantile(frames, 0.9):.2f} "
+            f"| {np.mean(quality >= GOOD):.1%} | {np.mean(quality >= 0.8):.1%} "
+            f"| {sure.sum()} of {len(sure)} |"
+        )
 
 
-def print_table(arena: str, by_racer: dict[str, Runs]) -> None:
-    """Frames to a good setting, and how many times `auto`'s time that is on the same cases."""
-    kinds, auto = ARENAS[arena], by_racer.get("auto", {})
-    tips = ["tip changes a run", "crashes"] if arena == "simulator" else []
-    columns = [
-        "racer",
-        "runs",
-        *kinds,
-        "all",
-        "ratio",
-        f"ratio, cut at {SHORT_BUDGET:g}",
-        "ended well",
-        "stop",
-    ]
-    print(f"\n## {arena}\n\n| {' | '.join(columns + tips)} |\n{'|---' * len(columns + tips)}|")
-    for racer, runs in by_racer.items():
-        shared, courses = {key: auto[key] for key in runs if key in auto}, list(runs.values())
-        cells = [racer, str(len(runs))]
-        cells += [f"{time_to_good(runs, BUDGET, kind):.2f}" for kind in (*kinds, None)]
-        cells += [
-            f"{time_to_good(runs, cut) / time_to_good(shared, cut):.1f}" for cut in (BUDGET, SHORT_BUDGET)
-        ]
-        cells += [f"{np.mean([course.ended_well for course in courses]):.0%}"]
-        cells += [f"{np.median([course.frames[-1] for course in courses]):.1f}"]
-        if tips:
-            cells += [f"{np.mean([course.tip_changes for course in courses]):.2f}"]
-            cells += [str(sum(course.crashed for course in courses))]
-        print(f"| {' | '.join(cells)} |")
+def success_at(courses: list[Course], frames: float) -> float:
+    return float(np.mean([course.quality_at(frames) >= GOOD for course in courses]))
 
 
-def print_decision_times() -> None:
-    """Time one decision: taking in a score, checking for the end, naming the best and the next setting."""
-    print("\n## Milliseconds a decision\n\n| racer | after 30 trials | after 300 |\n|---|---|---|")
-    for racer in ("auto", "ei_ucb", "botorch"):
-        cells = []
-        for count in (30, 300):
-            seconds = [_decision_s(racer, Landscape(kind, 0), count) for kind in KINDS]
-            cells.append(f"{1e3 * np.median(seconds):.0f}")
-        print(f"| {racer} | {' | '.join(cells)} |")
-
-
-def _decision_s(racer: str, landscape: Landscape, count: int) -> float:
-    source = PEERS["random"](BIAS_MV, SETPOINT_PA, start=START, seed=0, effort=1 / 16, trials=count)
-    outcomes = []
-    while not source.done:
-        outcomes.append(landscape.measure(source.suggest()[0]))
-        source.ingest(outcomes[-1:])
-    optimizer = RACERS[racer](BIAS_MV, SETPOINT_PA, start=START, seed=0)
-    optimizer.ingest(outcomes[:-1]) if isinstance(optimizer, Tuner) else optimizer.adopt(source)
-    last = landscape.measure(optimizer.suggest()[0])
-    began = time.process_time()
-    optimizer.ingest([last])
-    optimizer.should_stop(), optimizer.get_best_points(), optimizer.suggest()
-    return time.process_time() - began
+def print_peer(racer: str, runs: Runs, auto: Runs) -> None:
+    """Give a peer the least budget that matches `auto`'s success, or else its best. Half of the runs choose
+    the budget for the other half."""
+    courses, ours = list(runs.values()), [auto[key] for key in runs]
+    wanted = np.mean([course.ended_well for course in ours])
+    our_frames = float(np.median([course.frames[-1] for course in ours]))
+    budgets = np.linspace(0, min(course.frames[-1] for course in courses), 61)
+    order = np.random.default_rng(0).permutation(len(courses))
+    halves = [[courses[k] for k in half] for half in (order[::2], order[1::2])]
+    chosen = [budgets[np.minimum([success_at(h, b) for b in budgets], wanted).argmax()] for h in halves]
+    success = np.average(list(map(success_at, halves[::-1], chosen)), weights=list(map(len, halves[::-1])))
+    print(
+        f"| {racer} | {len(courses)} | {np.mean(chosen):.2f} | {success:.0%} "
+        f"| {success_at(courses, our_frames):.0%} | {success_at(courses, 2 * our_frames):.0%} "
+        f"| {success_at(courses, budgets[-1]):.0%} at {budgets[-1]:.0f} | {wanted:.0%} at {our_frames:.2f} |"
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--arenas", nargs="+", choices=ARENAS, default=list(ARENAS))
-    parser.add_argument("--racers", nargs="+", choices=RACERS, default=list(RACERS))
-    parser.add_argument("--seeds", type=int, default=20)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--racers", nargs="+", default=RACERS)
+    parser.add_argument("--conditions", nargs="+", choices=CONDITIONS, default=list(CONDITIONS))
+    parser.add_argument("--seeds", type=int, default=4, help=f"each gives {len(KINDS)} landscapes")
     parser.add_argument("--first-seed", type=int, default=1000, help="auto was developed on seeds below 1000")
-    parser.add_argument("--stored", action="store_true", help="only print the runs that are finished")
+    parser.add_argument("--cpu-s", type=float, default=np.inf, help="for each racer; 0 prints stored runs")
     args = parser.parse_args()
     warnings.simplefilter("ignore")  # the peers warn of unscaled data and of optimizer restarts
 
     seeds = range(args.first_seed, args.first_seed + args.seeds)
-    courses = race(args.arenas, args.racers, seeds, compute=not args.stored)
-    for arena in args.arenas:
-        by_racer: dict[str, Runs] = {}
-        for racer, kind, seed in itertools.product(args.racers, ARENAS[arena], seeds):
-            if course := courses.get((arena, racer, kind, seed)):
-                by_racer.setdefault(racer, {})[kind, seed] = course
-        print_table(arena, by_racer)
-    if not args.stored and args.racers == list(RACERS):
-        print_decision_times()
+    for condition in args.conditions:
+        racers = [racer for racer in args.racers if condition != "retune" or "/" not in racer]
+        results = {racer: runs for racer in racers if (runs := race(condition, racer, seeds, args.cpu_s))}
+        peers = {racer: runs for racer, runs in results.items() if "/" in racer and len(runs) > 1}
+        for racer in [racer for racer in results if "/" not in racer]:
+            print_stopping(f"{racer}, {condition}", results[racer])
+        if peers and "auto" in results:
+            print("\n| Peer | Runs | Best budget | Success there | In auto's time | In twice that ", end="")
+            print("| At the end | auto, same runs |\n" + "|---" * 8 + "|")
+            for racer, runs in peers.items():
+                print_peer(racer, {key: runs[key] for key in runs if key in results["auto"]}, results["auto"])
 
 
 if __name__ == "__main__":

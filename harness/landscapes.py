@@ -12,12 +12,14 @@ from bluesky_autostm.optimization.space import Array
 
 BIAS_MV, SETPOINT_PA = (10.0, 510.0), (50.0, 2000.0)
 START = {"bias_mV": 510.0, "setpoint_pA": 50.0}
+GOOD = 0.9  # of the best quality
 SETTLING = 0.025  # frames a trial: 2 s of a 79 s frame
 RAMP_PER_FRAME = 79_200, 792_000  # mV and pA, at the device's default rates
 
 Shape = Callable[[Array, Array], Array]  # of ln V and ln I, each scaled to 0..1 over the box
 
 _V_SPAN, _I_SPAN = math.log(51), math.log(40)
+_FINE_GRID = np.meshgrid(np.linspace(0, 1, 641), np.linspace(0, 1, 61))
 
 
 def _bell(x: Array, center: float, width: float) -> Array:
@@ -186,11 +188,18 @@ class Landscape:
     def __init__(self, kind: str, seed: int, noise: float = 0.03, scatter: float | None = None) -> None:
         self._rng = np.random.default_rng([list(KINDS).index(kind), seed])
         self._shape = KINDS[kind](self._rng)
-        self._best = self._shape(*np.meshgrid(np.linspace(0, 1, 641), np.linspace(0, 1, 61))).max()
+        self._best = self._shape(*_FINE_GRID).max()
         self._scale = 10 ** self._rng.uniform(-2, 3)
         self._least = self._rng.choice([0, -math.inf])  # some scores stop at 0, others are pure noise there
         self._noise, self._scatter = noise, 0.4 * noise if scatter is None else scatter
         self._setting = np.array(list(START.values()))
+
+    def change_tip(self) -> None:
+        """Scale the scores, tilt the landscape, and move it along the setpoint by a factor of about 1.7."""
+        before, (by_v, by_i, shift) = self._shape, self._rng.normal(0, (0.4, 0.4, 0.15))
+        self._shape = lambda v, i: before(v, i + shift) * np.exp(by_v * v + by_i * i)
+        self._best = self._shape(*_FINE_GRID).max()
+        self._scale *= self._rng.lognormal(0, 0.5)
 
     def quality(self, setting: dict[str, Any]) -> float:
         v = math.log(abs(setting["bias_mV"]) / BIAS_MV[0]) / _V_SPAN
@@ -215,20 +224,14 @@ class Course:
     frames: list[float]
     qualities: list[float]
     confidence: float = math.nan
-    tip_changes: int = 0
-    crashed: bool = False
-    outcome: str = ""
 
     @property
     def ended_well(self) -> bool:
-        return bool(self.qualities) and self.qualities[-1] >= 0.9
+        return bool(self.qualities) and self.qualities[-1] >= GOOD
 
-    def frames_to_good(self, budget: float) -> float:
-        """Time until the recommendation stays within 10% of the best; a failure counts as `budget`."""
-        if not self.ended_well:
-            return budget
-        last_bad = max((k for k, quality in enumerate(self.qualities) if quality < 0.9), default=-1)
-        return min(budget, self.frames[last_bad + 1])
+    def quality_at(self, frames: float) -> float:
+        """Of the recommendation, had the run been stopped after so many frames."""
+        return [0.0, *self.qualities][np.searchsorted(self.frames, frames, side="right")]
 
 
 def run_on_landscape(optimizer: Any, landscape: Landscape, budget: float) -> Course:

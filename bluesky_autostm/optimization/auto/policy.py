@@ -140,17 +140,24 @@ class Auto(Policy):
     def _confidence(self, situation: Situation) -> float:
         return float(situation.chances[self.recommend(situation)]) if situation.eligible else 0.0
 
+    def within_steps(self, points: Array, harmless: Array, least_log_r: float) -> Mask:
+        """Say which points are at most one step, in resistance and in bias, below the `harmless` ones.
+
+        Both are rows of bias in mV and setpoint in pA. `least_log_r` is the least allowed ln(R / MOhm).
+        """
+        log_r, lowest = log_resistance(points), log_resistance(harmless).min()
+        low = max(math.log(self.low_resistance_MOhm), least_log_r + math.log(_LOW_RANGE))
+        floor = min(max(lowest - math.log(self.far_step), low), lowest - math.log(self.step))
+        log_v, least = np.log(np.abs(points[:, 0])), np.log(np.abs(harmless[:, 0]).min())
+        return _one_step(log_r, lowest, floor) & _one_step(log_v, least, least - math.log(self.bias_step))
+
     def _within_reach(self, situation: Situation) -> Mask:
         """Say which candidates are one step from what was harmless, and clear of what was not."""
-        points, harmless = situation.candidates, situation.hazards.harmless
+        points, hazards = situation.candidates, situation.hazards
         best = points[self.recommend(situation)] if situation.eligible else situation.observations[0].point
-        log_r, lowest = log_resistance(points), log_resistance(harmless).min()
-        low = max(math.log(self.low_resistance_MOhm), situation.space.least_log_r + math.log(_LOW_RANGE))
-        floor = min(max(lowest - math.log(self.far_step), low), lowest - math.log(self.step))
-        bias, least_bias = np.abs(points[:, 0]), np.abs(harmless[:, 0]).min()
-        reach = _one_step(log_r, lowest, floor) & _one_step(bias, least_bias, least_bias / self.bias_step)
-        reach &= ~situation.hazards.too_close(points, best)
-        return reach if reach.any() else log_r == log_r.max()
+        reach = self.within_steps(points, hazards.harmless, hazards.least_log_r)
+        reach &= ~hazards.too_close(points, best)
+        return reach if reach.any() else log_resistance(points) == log_resistance(points).max()
 
 
 def _was_repeated(situation: Situation, candidate: int) -> bool:
@@ -162,7 +169,7 @@ def _was_repeated(situation: Situation, candidate: int) -> bool:
 
 def _one_step(values: Array, lowest: float, floor: float) -> Mask:
     """Say which values lie above `floor`, or come next under `lowest`: the limits may exclude a wide band."""
-    lower = values[values < lowest - 0.05 * abs(lowest)]
+    lower = values[values < lowest - 0.1]
     return values >= min(floor, lower.max() if len(lower) else floor)
 
 
