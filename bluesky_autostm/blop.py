@@ -7,68 +7,99 @@ from bluesky import plan_stubs as bps
 from bluesky import preprocessors as bpp
 from bluesky.utils import MsgGenerator
 
-from bluesky_autostm.analysis.frames import Assessor
 from bluesky_autostm.extras import require
-from bluesky_autostm.model import Frame
+from bluesky_autostm.model import Frame, Trial
+from bluesky_autostm.objectives import Objective, make_objective
 from bluesky_autostm.optimization import Tuner
+from bluesky_autostm.stubs import take_frame
+from bluesky_autostm.stubs.search_options import outcome_of
 from ophyd_devices.stm import STM
 
 _STREAM = "frames"  # blop keeps `primary` for its own record
 _SUGGESTED = {"_id", "bias_mV", "setpoint_pA", "effort"}
 
 
-def optimization_problem(stm: STM, tuner: Tuner) -> Any:
-    """Return the `OptimizationProblem` for blop's `optimize` or `optimize_in_run`.
+def optimization_problem(stm: STM, tuner: Tuner, objective: Any = "score") -> Any:
+    """Return the `OptimizationProblem` for blop's plans.
 
-    Each trial is a full frame, recorded in the stream "frames" of blop's run. Build the tuner with
-    `allowed=stm.limits.allows`: a suggestion outside the limits ends the run before anything moves.
+    Each trial is a full frame, recorded in the stream "frames" of blop's run.
+
+    Parameters
+    ----------
+    stm
+        The microscope.
+    tuner
+        Build it with `allowed=stm.limits.allows`: a suggestion outside the limits ends the run.
+    objective
+        What to maximize, as in `tune`.
+
+    Returns
+    -------
+    blop.protocols.OptimizationProblem
+
+    Examples
+    --------
+    >>> RE(blop.optimize(optimization_problem(stm, tuner), iterations=15))  # doctest: +SKIP
     """
-    trials = _Trials(stm)
+    trials = _Trials(stm, make_objective(objective))
     return require("blop.protocols", "blop").OptimizationProblem(
         optimizer=tuner,
-        actuators=[stm.junction],
+        actuators=[_Renamed(stm.bias, "bias_mV"), _Renamed(stm.setpoint, "setpoint_pA")],
         sensors=[stm],
         acquisition_plan=trials.acquire,
         evaluation_function=trials.evaluate,
     )
 
 
+class _Renamed:
+    """A signal under the name of the tuner's parameter, by which blop looks for what to move."""
+
+    parent = None
+
+    def __init__(self, signal: Any, name: str) -> None:
+        self.name, self._signal = name, signal
+        self.set, self.stop, self.pause, self.resume = signal.set, signal.stop, signal.pause, signal.resume
+
+    def read(self) -> dict[str, Any]:
+        return {self.name: self._signal.read()[self._signal.name]}
+
+    def describe(self) -> dict[str, Any]:
+        return {self.name: self._signal.describe()[self._signal.name]}
+
+
 class _Trials:
-    def __init__(self, stm: STM) -> None:
-        self._stm = stm
-        self._readings: dict[int, Mapping[str, Any]] = {}
-        self._assessor = Assessor()
+    def __init__(self, stm: STM, objective: Objective) -> None:
+        self._stm, self._objective = stm, objective
+        self._frames: dict[Any, Frame] = {}
 
     def acquire(
         self, suggestions: Sequence[Mapping[str, Any]], actuators: Any, sensors: Any, md: Any = None
-    ) -> MsgGenerator[tuple[int, ...]]:
+    ) -> MsgGenerator[tuple[Any, ...]]:
         for point in suggestions:
             if further := sorted(point.keys() - _SUGGESTED):
                 raise ValueError(f"blop's plans cannot move {further}. Use tune(axes=) to search them.")
             self._stm.limits.check(point["bias_mV"], point["setpoint_pA"])
-        self._stm.preflight()
-        yield from bpp.stage_wrapper(self._scan(suggestions), [self._stm])
+        yield from bps.prepare(self._stm, wait=True)
+        scans = self._scan(suggestions)
+        is_baseline = [point["_id"] for point in suggestions] == ["baseline"]  # for which blop opens no run
+        yield from bpp.stage_wrapper(bpp.run_wrapper(scans) if is_baseline else scans, [self._stm])
         return tuple(point["_id"] for point in suggestions)
 
-    def evaluate(self, ids: Sequence[int], suggestions: Any) -> list[dict[str, Any]]:
+    def evaluate(self, ids: Sequence[Any], suggestions: Any) -> list[dict[str, Any]]:
         return [self._outcome(_id) for _id in ids]
 
     def _scan(self, suggestions: Sequence[Mapping[str, Any]]) -> MsgGenerator[None]:
         for point in suggestions:
             yield from bps.checkpoint()
             yield from bps.mv(self._stm.junction, (point["bias_mV"], point["setpoint_pA"]))
-            self._readings[point["_id"]] = yield from bps.trigger_and_read([self._stm], name=_STREAM)
+            self._frames[point["_id"]] = yield from take_frame(self._stm, stream=_STREAM)
 
-    def _outcome(self, _id: int) -> dict[str, Any]:
-        frame = Frame.from_data({key: reading["value"] for key, reading in self._readings.pop(_id).items()})
-        assert frame
-        quality = self._assessor.assess(frame)
-        unstable = any(finding.kind == "unstable" for finding in quality.findings)
-        return {
-            "_id": _id,
-            "score": quality.score,
-            "score_sd": quality.score_sd,
-            "has_lattice": quality.has_lattice,
-            "hazard": "unstable" if unstable else "",
-            "effort": 1.0,
-        }
+    def _outcome(self, _id: Any) -> dict[str, Any]:
+        frame = self._frames.pop(_id)
+        _, fields = self._objective.evaluate(frame)
+        setting = {"bias_mV": frame.bias_mV, "setpoint_pA": frame.setpoint_pA}
+        trial = Trial(number=0, role="trial", effort=1.0, microscope_time_s=0.0, **setting, **fields)
+        # A tip also changes by chance, and nothing here checks whether the setting was to blame.
+        hazard = "" if trial.hazard == "tip_change" else trial.hazard
+        outcome = outcome_of(trial) | {"_id": _id, "score": trial.objective, "hazard": hazard}
+        return {key: value for key, value in outcome.items() if key not in setting}

@@ -34,7 +34,7 @@ def test_our_tuner_drives_blop_s_plan_to_the_lattice(lab, plan, record, n_points
     frames, outcomes = lab.run.streams["frames"], lab.run.streams[record]
     taken = sorted((row["stm_bias"], row["stm_setpoint"]) for row in frames[: len(outcomes)])
     assert np.allclose(taken, sorted((row["bias_mV"], row["setpoint_pA"]) for row in outcomes))
-    assert not outcomes[0]["has_lattice"]
+    assert not outcomes[0]["has_signal"]
     ((_, best, outcome),) = tuner.get_best_points()
     assert outcome["score"] > 1
     # Graphene gains as the resistance falls; the start has 10 000 MOhm.
@@ -78,3 +78,13 @@ def test_a_blop_optimizer_drives_tune_within_the_limits(lab):
     ((_, best, _),) = optimizer.get_best_points()
     assert lab.run.result.outcome == "success"
     assert lab.setting == pytest.approx((best["stm_bias"], best["stm_setpoint"]))
+
+
+def test_blop_takes_a_baseline_and_navigates_to_the_best_point(lab):
+    tuner = Tuner(**lab.box, allowed=lab.stm.limits.allows)
+    problem = optimization_problem(lab.stm, tuner)
+    lab.engine(blop.plans.acquire_baseline(problem, {"bias_mV": 40.0, "setpoint_pA": 1500.0}))
+    lab.stm.junction.put((500, 50))
+    lab.engine(blop.plans.acquire_baseline(problem))
+    lab.engine(blop.plan_stubs.navigate_to_best(problem.actuators, tuner))
+    assert lab.setting == pytest.approx((40, 1500))
