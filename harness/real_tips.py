@@ -1,11 +1,12 @@
 """Real scans whose tips are model-labelled from their pictures, and altered copies of them."""
 
 import json
+import warnings
 
 import numpy as np
 
 from bluesky_autostm.analysis import assess
-from bluesky_autostm.files import ScanFileError, read_scan
+from bluesky_autostm.files import ScanFileError, TruncatedFileWarning, read_scan
 from harness.real_scans import SCANS
 
 FOLDER = SCANS.parent / "more-scans"
@@ -25,7 +26,8 @@ def labelled():
     for entry in json.loads((FOLDER / "manifest.json").read_text()):
         if entry.get("tip"):
             try:
-                scan = read_scan(FOLDER / entry["file"], index=entry["index"], size_nm=entry["size_nm"])
+                with warnings.catch_warnings(action="ignore", category=TruncatedFileWarning):
+                    scan = read_scan(FOLDER / entry["file"], index=entry["index"], size_nm=entry["size_nm"])
             except ScanFileError:
                 continue
             yield entry["id"], entry["tip"], (scan.z_pm, scan.size_nm, scan.retrace_pm)

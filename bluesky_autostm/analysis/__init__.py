@@ -4,6 +4,7 @@ from .atoms import Atoms, DecompositionError, find_atoms, l1vm
 from .blobs import find_atoms_fft_log
 from .diagnosis import Finding
 from .drift import Shift, estimate_shift
+from .features import FeatureChange, FeatureScore, compare_features, find_feature_window, score_features
 from .lattice import Lattice
 from .leveling import level
 from .materials import LATTICE_CONSTANTS_NM, lattice_constant_nm
@@ -15,6 +16,8 @@ __all__ = [
     "LATTICE_CONSTANTS_NM",
     "Atoms",
     "DecompositionError",
+    "FeatureChange",
+    "FeatureScore",
     "Finding",
     "Lattice",
     "Quality",
@@ -22,11 +25,14 @@ __all__ = [
     "amplitude_spectrum",
     "assess",
     "classify_stability",
+    "compare_features",
     "estimate_shift",
     "find_atoms",
     "find_atoms_fft_log",
+    "find_feature_window",
     "find_lattice",
     "l1vm",
     "lattice_constant_nm",
     "level",
+    "score_features",
 ]

@@ -35,6 +35,14 @@ class Pass:
     lines: NDArray[np.float32]
     offsets: NDArray[np.float32]
 
+    @classmethod
+    def of(cls, heights: NDArray) -> "Pass":
+        return cls(*(part.astype(np.float32) for part in _split(heights)))
+
+    @property
+    def heights(self) -> NDArray[np.float32]:
+        return self.lines + self.offsets[:, None]
+
     @cached_property
     def terrace(self) -> Terrace:
         lines, cut = without_steps(self.lines)
@@ -75,11 +83,15 @@ class PreparedScan:
         )
         return bool(columns > 2.5 * rows) and not self.is_transposed
 
-    def transposed(self) -> "PreparedScan":
-        trace, *retrace = (
-            Pass(*(part.astype(np.float32) for part in _split(one.lines.T + one.offsets)))
-            for one in self.passes
+    def cropped(self, rows: slice, columns: slice) -> "PreparedScan":
+        trace, *retrace = (Pass.of(one.heights[rows, columns]) for one in self.passes)
+        size_nm = self.size_nm * np.divide(trace.lines.shape, self.shape)[::-1]
+        return PreparedScan(
+            trace, next(iter(retrace), None), size_nm, self.unit, self.first_line + rows.start
         )
+
+    def transposed(self) -> "PreparedScan":
+        trace, *retrace = (Pass.of(one.heights.T) for one in self.passes)
         return PreparedScan(
             trace, retrace[0] if retrace else None, self.size_nm[::-1], self.unit, 0, is_transposed=True
         )

@@ -1,23 +1,25 @@
 """How good an image is, and what is wrong with it."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .detection import CLEAR, Found, PeakMap, matches_spacing, on_lattice, search
+from .detection import Found, PeakMap, matches_spacing, search
 from .diagnosis import Finding, hum, ringing, tip_findings
-from .disagreement import disagree
+from .disagreement import Disagreement, disagree
+from .flat_part import flat_part
+from .identify import Wanted, identify
 from .lattice import Lattice
 from .materials import lattice_constant_nm
-from .prepared import UnusableScan, prepare
+from .prepared import PreparedScan, UnusableScan, prepare
 from .score import Estimate, score
 from .stability import published_figures
 
-# No crystal has rows of atoms further apart, even with a scanner that reads half as much again.
-_WIDEST_ROWS_NM = 1.3
+# The least that part of a frame must hold, each way, for its score to be the whole frame's.
+_LEAST_PERIODS = 3.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +45,11 @@ class Quality:
     @property
     def has_lattice(self) -> bool:
         return self.lattice is not None
+
+    @property
+    def is_superstructure(self) -> bool:
+        """Whether the lattice that was scored is a moire or molecular one, for want of atoms."""
+        return self.lattice is not None and self.lattice == self.superstructure
 
     @property
     def peaks_per_nm(self) -> NDArray[np.float64]:
@@ -86,6 +93,7 @@ def assess(
     spacing_nm: float | None = None,
     material: str | None = None,
     line_time_s: float | None = None,
+    accept_superstructure: bool = False,
 ) -> Quality:
     """Find the lattice in a scan, score it, and say what is wrong with it.
 
@@ -112,9 +120,32 @@ def assess(
     except UnusableScan as why:
         return Quality(score=0.0, score_sd=1.0, reason=f"no lattice: {why}")
 
+    wanted = Wanted(expected, spacing_nm, handbook_nm, accept_superstructure)
+    quality, disagreement = _measure(frame, wanted)
+    bases = [one.peaks_per_nm[:2] * frame.size_nm for one in (quality.lattice, quality.superstructure) if one]
+    findings = tip_findings(frame, disagreement)
+    # The calm between the jumps of a bad tip is flat too, and would flatter it.
+    if not any(finding.kind in ("unstable", "tip_change") for finding in findings):
+        quality = _on_flat_part(frame, wanted, quality)
+    findings += hum(frame, disagreement, bases, line_time_s) + ringing(
+        frame, disagreement, bases, line_time_s
+    )
+    if (
+        quality.lattice
+        and handbook_nm
+        and not (quality.is_superstructure or matches_spacing(quality.lattice, handbook_nm))
+    ):
+        findings.append(
+            Finding("calibration", f"{material} has {handbook_nm} nm: check the scanner's calibration")
+        )
+    return replace(quality, findings=tuple(findings))
+
+
+def _measure(frame: PreparedScan, wanted: Wanted) -> tuple[Quality, Disagreement | None]:
+    """Find the lattice and score it. The comparison of the passes is returned for the diagnosis."""
     peak_map = PeakMap(frame)
-    found, reason = _identify(peak_map, expected, spacing_nm, handbook_nm)
-    measured = found.atoms or expected
+    found, reason = identify(peak_map, wanted)
+    measured = found.atoms or wanted.expected
     bins = measured.peaks_per_nm * frame.size_nm if measured else None
     if bins is not None and np.hypot(*bins.T).min() < 1.5:
         found, bins, reason = Found(), None, "no lattice: the frame is too small to hold one"
@@ -125,18 +156,7 @@ def assess(
     else:
         estimate = score(frame, peak_map, bins, disagreement)
         bragg_pm, peak_variance = published_figures(frame, bins)
-
-    bases = [one.peaks_per_nm[:2] * frame.size_nm for one in (found.atoms, found.superstructure) if one]
-    findings = [
-        *tip_findings(frame, disagreement),
-        *hum(frame, disagreement, bases, line_time_s),
-        *ringing(frame, disagreement, bases, line_time_s),
-    ]
-    if found.atoms and handbook_nm and not matches_spacing(found.atoms, handbook_nm):
-        findings.append(
-            Finding("calibration", f"{material} has {handbook_nm} nm: check the scanner's calibration")
-        )
-    return Quality(
+    quality = Quality(
         score=estimate.value,
         score_sd=estimate.sd,
         bragg_pm=bragg_pm,
@@ -144,48 +164,28 @@ def assess(
         lattice=found.atoms,
         superstructure=found.superstructure,
         reason=reason,
-        findings=tuple(findings),
     )
+    return quality, disagreement
 
 
-def _identify(
-    peak_map: PeakMap, expected: Lattice | None, spacing_nm: float | None, handbook_nm: float | None
-) -> tuple[Found, str]:
-    """The atoms and the superstructure, and both in words."""
-    known_nm = spacing_nm or handbook_nm
-    found = search(peak_map, known_nm, expected)
-    atoms = found.atoms
-    if atoms is None:
-        return found, f"no lattice: {_why_none(peak_map, expected)}"
-    vouched = found.as_expected or (known_nm and matches_spacing(atoms, known_nm))
-    if not vouched:
-        coarser_than_expected = expected and atoms.area_nm2 > 2 * expected.area_nm2
-        if coarser_than_expected or not _has_atomic_detail(peak_map, atoms):
-            return Found(None, atoms), f"no atomic lattice, only a superstructure: {atoms}"
-        if spacing_nm:
-            return Found(), f"no lattice of {spacing_nm:g} nm; the image has another: {atoms}"
-    return found, f"{atoms}" + (f"; superstructure: {found.superstructure}" if found.superstructure else "")
-
-
-def _has_atomic_detail(peak_map: PeakMap, lattice: Lattice) -> bool:
-    """Whether most of the lattice's power is in waves as short as atoms make: Si 7x7's, not a moire's."""
-    size_nm = peak_map.frame.size_nm
-    if np.hypot(*lattice.peaks_per_nm.T).min() > 1 / _WIDEST_ROWS_NM:
-        return True
-    peaks = peak_map.clear
-    peaks = peaks[on_lattice(peaks.bins, lattice.peaks_per_nm[:2] * size_nm)]
-    fine = np.hypot(*(peaks.bins / size_nm).T) > 1 / _WIDEST_ROWS_NM
-    return bool(peaks.power[fine].sum() > peaks.power[~fine].sum())
-
-
-def _why_none(peak_map: PeakMap, expected: Lattice | None) -> str:
-    frame = peak_map.frame
-    pixel_nm = (frame.size_nm / frame.shape[::-1]).max()
-    clear = np.count_nonzero(peak_map.peaks.contrast > 2 * CLEAR)
-    if expected:
-        return "the expected peaks do not stand out of the noise"
-    if pixel_nm > 0.2:
-        return f"none shows, and pixels of {pixel_nm:.2g} nm are too coarse for most atoms"
-    if clear == 1:
-        return "the image is periodic in one direction only"
-    return f"its {clear} peaks do not form one" if clear else "no peak stands out of the noise"
+def _on_flat_part(frame: PreparedScan, wanted: Wanted, whole: Quality) -> Quality:
+    """Return the quality of the part that dirt and steps leave free, if it is plainly the better one."""
+    known = whole.lattice or wanted.expected
+    least_nm = frame.size_nm / 3
+    if known:
+        least_nm = np.maximum(frame.size_nm / 5, _LEAST_PERIODS / np.hypot(*known.peaks_per_nm.T).min())
+    flat = flat_part(frame, least_nm)
+    if flat is None:
+        return whole
+    part, _ = _measure(flat, replace(wanted, expected=known))
+    if not part.lattice or (whole.lattice and part.score - part.score_sd < whole.score + whole.score_sd):
+        return whole
+    # A second blind search is a second chance for wavy steps to pass as a lattice, so it must be regular.
+    if not known and part.lattice.kind not in ("hexagonal", "square"):
+        return whole
+    # The whole frame places the peaks more finely.
+    best = whole if whole.lattice else part
+    reason = f"{best.reason}; scored on the flat {flat.size_nm.prod() / frame.size_nm.prod():.0%} of it"
+    return replace(
+        part, lattice=best.lattice, superstructure=best.superstructure or whole.superstructure, reason=reason
+    )

@@ -3,6 +3,7 @@
 Both are densities, so that neither depends on how much of the surface a scan covers.
 """
 
+import math
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -15,6 +16,7 @@ from .disagreement import Disagreement, spikes_between_lines
 from .lattice import reduced_basis
 from .prepared import PreparedScan
 from .spectrum import MEDIAN_POWER, WINDOW_BINS, Spectrum, quantile
+from .tones import tones_in_step, variance_by_line
 
 # A noiseless lattice scores about this.
 _MAX_SCORE = 200.0
@@ -39,7 +41,7 @@ def score(
     slow_per_px = _SLOW * np.hypot(*(bins / frame.size_nm).T).min() * frame.size_nm[0] / frame.shape[1]
     if disagreement:
         signal = _lattice_power(frame, disagreement.retrace.spectrum, bins)
-        noise = _noise_of_difference(disagreement.lines, slow_per_px)
+        noise = _noise_of_passes(frame, disagreement.lines, bins, slow_per_px)
     else:
         signal = _lattice_power(frame, None, bins)
         noise = _noise_from_trace(peak_map, bins, slow_per_px)
@@ -127,11 +129,29 @@ def _weight(cycles_per_px: NDArray, slow_per_px: float) -> NDArray:
     return cycles_per_px**2 / (cycles_per_px**2 + slow_per_px**2) / mean
 
 
-def _noise_of_difference(difference: NDArray, slow_per_px: float) -> Estimate:
-    """Half the variance between two looks at the same lines, in which all that is real has cancelled."""
-    rows, columns = difference.shape
+def _noise_of_passes(frame: PreparedScan, difference: NDArray, bins: NDArray, slow_per_px: float) -> Estimate:
+    """What the passes do not share, with hum that keeps step with the lines counted at its own strength."""
+    by_line, tone_sds = _noise_by_line(difference, slow_per_px), []
+    for tone in tones_in_step(frame, difference, bins):
+        per_px = tone.cycles / frame.shape[1]
+        weight = _weight(np.array(per_px), slow_per_px)
+        counted = variance_by_line(difference, per_px * difference.shape[1]) / 2
+        variance = max(tone.variance, counted.mean() / 2)
+        by_line = np.maximum(by_line + weight * (variance - counted), weight * variance)
+        tone_sds.append(weight * tone.sd)
+    noise = _mean_of_lines(by_line)
+    return Estimate(noise.value, math.hypot(noise.sd, *tone_sds))
+
+
+def _noise_by_line(difference: NDArray, slow_per_px: float) -> NDArray:
+    """Half the variance between two looks at each line, in which all that is real has cancelled."""
+    columns = difference.shape[1]
     weight = (_weight(np.arange(columns) / (2 * columns), slow_per_px) / (2 * columns)).astype(np.float32)
-    by_line = fft.dct(difference, norm="ortho") ** 2 @ weight
+    return fft.dct(difference, norm="ortho") ** 2 @ weight
+
+
+def _mean_of_lines(by_line: NDArray) -> Estimate:
+    rows = len(by_line)
     # Only slow changes from line to line move the mean; the quick beat of hum against the lines does not.
     slow = fft.dct(by_line, norm="ortho")[1 : max(8, rows // 16)]
     return Estimate(float(by_line.mean()), float(np.sqrt(np.mean(slow**2) / rows)))
@@ -146,7 +166,7 @@ def _noise_from_trace(peak_map: PeakMap, bins: NDArray, slow_per_px: float) -> E
     peaks = peak_map.peaks[peak_map.peaks.contrast > 2 * CLEAR]
     hum = peaks[~on_lattice(peaks.bins, bins[:2]) | (peaks.power > 10 * peak_map.power_at(bins).max())]
     hum_power = 2 * hum.power @ _weight(hum.bins[:, 0] / columns, slow_per_px)
-    spikes = _noise_of_difference(spikes_between_lines(peak_map.frame.trace), slow_per_px)
+    spikes = _mean_of_lines(_noise_by_line(spikes_between_lines(peak_map.frame.trace), slow_per_px))
     return Estimate(
         float(floor.sum() + hum_power + spikes.value),
         float(np.sqrt(8 * np.sum(floor**2) / rows + spikes.sd**2)),

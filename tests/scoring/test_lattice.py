@@ -6,6 +6,7 @@ from harness import real_lattices
 from harness.images import bumps, crystal, hum, passes, same_peaks
 from harness.real_scans import arrays
 from harness.scenes import frame_without_lattice
+from sim_ioc.physics import Microscope, sample_from_image
 
 SHAPE = (128, 128)
 
@@ -145,6 +146,14 @@ def test_real_scans(scans, variant):
     assert right["easy and medium"] == 6 * [True]
     if variant not in ("without the retrace", "top half"):
         assert sum(right["hard"]) >= 7
+
+
+def test_hum_frozen_into_a_real_surface_is_not_its_lattice(scans):
+    scope = Microscope(sample_from_image(*arrays("si111-7x7-sxm-1")[:2]), seed=1)
+    scope.bias_mV, scope.setpoint_pA = 100, 400
+    frame = scope.scan()
+    lattice = assess(frame.z_pm, frame.size_nm, frame.retrace_pm, accept_superstructure=True).lattice
+    assert lattice.constants_nm == pytest.approx((3.0, 3.6), rel=0.05)
 
 
 def test_real_charge_density_wave_is_a_superstructure(scans):

@@ -57,6 +57,57 @@ def test_score_falls_when_the_passes_disagree_but_not_with_hysteresis(rng):
     assert score([trace, np.roll(retrace, 1, axis=0)]) < 6
 
 
+@pytest.mark.parametrize("cycles_a_line", [14, 14.5, 14.004, 43.3])
+def test_loud_hum_scores_the_same_at_any_phase(cycles_a_line, rng):
+    # A tone in step with the lines cancels between the passes at one phase, and doubles at another.
+    results = []
+    for start in np.arange(8) / 8 / cycles_a_line:
+        tone = in_time(
+            lambda t, start=start: sum(
+                size * np.cos(2 * np.pi * n * cycles_a_line * (t + start) + n**2)
+                for n, size in ((1, 1), (2, 0.3), (3, 0.4))
+            ),
+            SHAPE,
+        )
+        trace, retrace = passes(SURFACE, 0.1, rng) + tone
+        results.append(assess(trace, 4, retrace, expected=Lattice(PEAKS)))
+    scores = [one.score for one in results]
+    assert max(scores) < 1.2 * min(scores)
+    assert np.std(scores) < 2 * min(one.score_sd for one in results)
+
+
+def test_stripes_on_the_surface_are_not_hum(rng):
+    stripes = 2 * np.cos(2 * np.pi * 9 * np.arange(128) / 128)
+    assert score(passes(SURFACE + stripes, 0.2, rng)) == pytest.approx(5, rel=0.1)
+
+
+@pytest.mark.parametrize("expected", [None, Lattice(PEAKS)])
+@pytest.mark.parametrize("middle_px", [(64, 64), (30, 50)])
+def test_a_scan_partly_on_dirt_scores_the_lattice_that_it_sees(middle_px, expected, rng):
+    cover = np.clip(3 * bumps([middle_px], SHAPE, 20) - 0.8, 0, 1)
+    lumps = 40 + 15 * bumps(rng.uniform(0, 128, (80, 2)), SHAPE, 4)
+    scan = passes(SURFACE * (1 - cover) + lumps * cover, 0.25, rng)
+    assert score(scan, expected=expected) == pytest.approx(4, rel=0.15)
+
+
+def test_a_superstructure_is_scored_on_request_until_atoms_show(rng):
+    moire, _ = crystal(constant_nm=2.5, size_nm=(10, 10), width=0.33)
+    trace, retrace = passes(moire, 0.25, rng)
+    assert assess(trace, 10, retrace).score == 0
+    first = assess(trace, 10, retrace, accept_superstructure=True)
+    assert (first.is_superstructure, first.score) == (True, pytest.approx(4, rel=0.2))
+
+    def later(surface, expected):
+        trace, retrace = passes(surface, 0.25, rng)
+        return assess(trace, 10, retrace, expected=expected, accept_superstructure=True)
+
+    assert later(moire / 4, first.lattice).score == pytest.approx(first.score / 4, rel=0.15)
+    atoms = later(moire + crystal(constant_nm=0.35, size_nm=(10, 10), angle_deg=40)[0], first.lattice)
+    assert not atoms.is_superstructure
+    assert atoms.lattice.constants_nm == pytest.approx((0.35, 0.35), rel=0.03)
+    assert not later(moire, atoms.lattice).has_lattice
+
+
 def test_defects_and_topography_are_not_noise(rng):
     y, x = np.indices(SHAPE)
     relief = 30 * np.sin(x / 40 + y / 55) - 3 * bumps(rng.uniform(0, 128, (6, 2)), SHAPE, 2.5)

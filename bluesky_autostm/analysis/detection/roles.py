@@ -91,7 +91,9 @@ def large_cell(peak_map: PeakMap, strongest: Peaks | None) -> Peaks | None:
             return None
         basis = np.linalg.lstsq(np.rint(fraction[fits]), peaks.bins[fits])[0]
     u, v = reduced_basis(*(basis / peak_map.frame.size_nm))
-    if v @ v > 3 * u @ u or (strongest and not on_lattice(strongest.bins, basis).all()):
+    # A lattice that does not fit the cell speaks against it, unless it is a few faint spots of hum.
+    has_rival = strongest and strongest.power.sum() > peaks.power[fits].sum() / 100
+    if v @ v > 3 * u @ u or (strongest and has_rival and not on_lattice(strongest.bins, basis).all()):
         return None
     bins = np.array([u, v, v - u][: 3 if u @ v > 0.12 * u @ u else 2]) * peak_map.frame.size_nm
     if strongest is None and np.hypot(*bins.T).min() < 4:

@@ -12,6 +12,7 @@ from ..disagreement import Disagreement
 from ..prepared import Pass, PreparedScan
 from ..spectrum import quantile
 from ..steps import shared_edges, widened
+from ..tones import without_tones
 from .finding import Finding
 from .tip_change import line_levels, relief
 
@@ -33,6 +34,7 @@ def unstable(scan: PreparedScan, disagreement: Disagreement | None) -> list[Find
         difference, edges = disagreement.lines, disagreement.edges
     else:
         difference, edges = lines[1:] - lines[:-1], shared_edges(lines[1:], lines[:-1])
+    difference = without_tones(difference)
     difference = (difference[:, :-2] + difference[:, 1:-1] + difference[:, 2:]) / 3
     hops = _hops(difference, edges[:, 1:-1])
     tallest = hops.max(axis=1)
