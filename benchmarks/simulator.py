@@ -3,9 +3,10 @@
 import argparse
 import pickle
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,18 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from benchmarks.features import real_scans
 from bluesky_autostm.analysis import Lattice, assess, level
 from bluesky_autostm.analysis.drift import estimate_shift
+from sim_ioc import make_instrument
+from sim_ioc.instrument import Instrument
 from sim_ioc.physics import (
     LATTICE_SAMPLES,
     Environment,
     Microscope,
     Raster,
     SimulatedFrame,
+    TrueQuality,
     make_sample,
     true_peaks_per_nm,
 )
@@ -163,8 +168,45 @@ def drift() -> None:
         print("| {} | {} | {} | {} | {} | {} | {:.0f} |".format(name, *counts, *errors, time_ms))
 
 
+def ramps() -> None:
+    print("\n| Laboratory | Ramp step (ms) | Best setting by `TrueQuality` (ms) |\n|---|---|---|")
+    for lab in ("default", "room"):
+        instrument = make_instrument(lab=lab)
+        step_ms = _milliseconds(partial(_ramp_step, instrument, cycle(np.geomspace(500, 40, 30))), 600)
+        best_ms = _milliseconds(partial(lambda scope: TrueQuality(scope).best, instrument.microscope), 5)
+        print(f"| {lab} | {step_ms:.2f} | {best_ms:.0f} |")
+
+
+def _ramp_step(instrument: Instrument, biases_mV: Iterator[float]) -> None:
+    instrument.set_bias(next(biases_mV))
+    instrument.dwell(0.05)
+    instrument.status()
+
+
+def ranges() -> None:
+    """Print what real scans of up to 130 nm show of their instruments."""
+    rows = []
+    for _, scan in real_scans():
+        assert scan.size_nm
+        passes = np.array([scan.z_pm, scan.retrace_pm])
+        trace, retrace = passes[:, np.isfinite(passes).all(axis=(0, 2))]
+        if len(trace) < 32 or scan.size_nm[0] > 130:
+            continue
+        pixels = trace.shape[1]
+        tilt = np.median(np.polyfit(np.linspace(0, scan.size_nm[0], pixels), trace.T, 1)[0])
+        slopes, back = (np.diff(one) - np.diff(one).mean() for one in (trace, retrace))
+        lag = max(range(-pixels // 12, pixels // 12), key=lambda lag: np.vdot(slopes, np.roll(back, -lag, 1)))
+        difference = (trace - np.roll(retrace, -lag, 1))[:, pixels // 10 : -pixels // 10]
+        difference -= difference.mean(0) + difference.mean(1, keepdims=True) - difference.mean()
+        rows.append((abs(tilt), 100 * abs(lag) / pixels, 1.48 * np.median(abs(difference)) / np.sqrt(2)))
+    print(f"\n| {len(rows)} real scans | 10% | 25% | Median | 75% | 90% |\n|---|---|---|---|---|---|")
+    names = "Tilt (pm/nm)", "Retrace offset (% of the width)", "Noise (pm rms)"
+    for name, values in zip(names, np.percentile(rows, (10, 25, 50, 75, 90), axis=0).T, strict=True):
+        print(f"| {name} | " + " | ".join(f"{value:.2g}" for value in values) + " |")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, landscapes, drift)}
+    parts = {part.__name__: part for part in (speed, ramps, ranges, landscapes, drift)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

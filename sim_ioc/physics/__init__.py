@@ -17,8 +17,6 @@ from .scanned import sample_from_image
 from .tip import TIPS, Tip
 from .truth import true_atoms_px, true_peaks_per_nm, true_vacancies_px
 
-Frame = SimulatedFrame  # the old name, until its last importers have moved
-
 __all__ = [
     "IDEAL",
     "LABS",
