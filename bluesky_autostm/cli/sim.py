@@ -24,7 +24,7 @@ def add_surface_arguments(parser: argparse.ArgumentParser) -> None:
         "--sample",
         type=str.lower,
         default="graphene",
-        help="graphene (default), oxide, metal, gapped, island, terraces or molecules",
+        help="graphene (default), oxide, metal, gapped, island, terraces, molecules or defects",
     )
     surface.add_argument("--surface", metavar="FILE", help="use a real scan as the surface")
     add_size_argument(parser, "size of that scan, if its file states none or a wrong one")

@@ -15,7 +15,7 @@ from .raster import Raster, SimulatedFrame
 from .samples import LATTICE_SAMPLES, SAMPLES, Sample, make_sample
 from .scanned import sample_from_image
 from .tip import TIPS, Tip
-from .truth import true_atoms_px, true_peaks_per_nm, true_vacancies_px
+from .truth import true_atoms_px, true_defects_px, true_peaks_per_nm, true_vacancies_px
 
 __all__ = [
     "IDEAL",
@@ -38,6 +38,7 @@ __all__ = [
     "make_sample",
     "sample_from_image",
     "true_atoms_px",
+    "true_defects_px",
     "true_peaks_per_nm",
     "true_vacancies_px",
 ]

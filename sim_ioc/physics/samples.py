@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .crystal import Crystal
+from .defects import DefectiveCrystal
 from .junction import DensityOfStates
 from .molecules import Molecules, deposit
 from .raster import Raster
@@ -256,6 +257,30 @@ def _molecules(vary: _Variation) -> Sample:
     )
 
 
+def _defects(vary: _Variation) -> Sample:
+    """A metal with the lattice of Bi2Se3, and three kinds of defect: vacancies, dumbbells and trefoils."""
+    return Sample(
+        name="defects",
+        surface=DefectiveCrystal(
+            constant_nm=0.414,
+            cell_angle_deg=60,
+            rotation_deg=vary.angle_deg(17),
+            wave_pm=vary(5),
+            wave_distance_nm=0.7,
+            terraces=vary.terraces(300, width_nm=25),
+            seed=vary.seed(7),
+        ),
+        hopping_MOhm=vary(20),
+        changing_MOhm=50,
+        start_bias_mV=300,
+        start_setpoint_pA=200,
+        bias_mV=(50, 1000),
+        setpoint_pA=(20, 1000),
+        min_resistance_MOhm=100,
+        raster=Raster(20, 20, speed_nm_per_s=40),
+    )
+
+
 _WITH_LATTICE: dict[str, Callable[[_Variation], Sample]] = {
     "graphene": _graphene,
     "oxide": _oxide,
@@ -263,7 +288,7 @@ _WITH_LATTICE: dict[str, Callable[[_Variation], Sample]] = {
     "gapped": _gapped,
     "island": _island,
 }
-_RECIPES = {**_WITH_LATTICE, "terraces": _terraces, "molecules": _molecules}
+_RECIPES = {**_WITH_LATTICE, "terraces": _terraces, "molecules": _molecules, "defects": _defects}
 LATTICE_SAMPLES = tuple(_WITH_LATTICE)
 SAMPLES = tuple(_RECIPES)
 

@@ -1,11 +1,13 @@
 """Where the atoms of a frame really are. For tests and benchmarks: nothing that tunes may read this."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .crystal import Crystal
+from .defects import DefectiveCrystal
 from .microscope import Microscope
 from .raster import SimulatedFrame
 
@@ -18,6 +20,17 @@ def true_atoms_px(scope: Microscope, frame: SimulatedFrame) -> NDArray:
 def true_vacancies_px(scope: Microscope, frame: SimulatedFrame) -> NDArray:
     """As `true_atoms_px`, for the vacancies."""
     return _in_pixels(scope, frame, _crystal(scope).vacancies_nm)
+
+
+def true_defects_px(scope: Microscope, frame: SimulatedFrame) -> dict[str, NDArray]:
+    """As `true_atoms_px`, for the defects of each kind, by its name."""
+    surface = scope.sample.surface
+    if not isinstance(surface, DefectiveCrystal):
+        return {"vacancy": true_vacancies_px(scope, frame)}
+    return {
+        kind.name: _in_pixels(scope, frame, partial(surface.defects_nm, kind=number))
+        for number, kind in enumerate(surface.kinds)
+    }
 
 
 def true_peaks_per_nm(scope: Microscope, frame: SimulatedFrame) -> NDArray:
