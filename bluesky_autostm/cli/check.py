@@ -1,4 +1,4 @@
-"""`autostm check`: inspect an instrument without changing anything."""
+"""`autostm check`: inspect an instrument, changing nothing unless it is told to measure."""
 
 import argparse
 import json
@@ -23,6 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     instrument.add_argument("--nanonis", metavar="HOST:PORT[,PORT]", help="a Nanonis controller")
     instrument.add_argument("--epics", metavar="PREFIX", help="an IOC, such as SIM:STM:")
     parser.add_argument("--limits", type=Path, metavar="FILE", help="the TOML limits to check against")
+    parser.add_argument(
+        "--measure",
+        action="store_true",
+        help="also measure the barrier, noise, drift and delays, by changing the setpoint for about a second",
+    )
     nanonis = add_nanonis_arguments(parser)
     nanonis.add_argument(
         "--sxm", type=Path, metavar="FILE", help="the last scan's file, to check orientation"
@@ -74,12 +79,39 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("--sxm and --save belong to --nanonis. Leave them out.")
     else:
         findings, note = check_epics(args.epics, limits), ""
+    if args.measure:
+        findings = [*findings, _measure(args, limits, findings)]
     _print(findings)
     errors, warnings = (sum(item.level == level for item in findings) for level in ("error", "warning"))
     against = f"the limits in {args.limits}" if args.limits else "the default limits"
     verdict = "NOT READY" if errors else "Ready"
     print(f"\n{verdict} for a run within {against}. Errors: {errors}, warnings: {warnings}.{note}")
     return 1 if errors else 0
+
+
+def _measure(args: argparse.Namespace, limits: "Limits", findings: list["Finding"]) -> "Finding":
+    from ophyd_devices.stm import STM, EpicsSTM, Finding, LimitError, NanonisSTM, STMError
+
+    if any(finding.level == "error" for finding in findings):
+        return Finding("warning", "measured", "Nothing, because of the errors above.")
+    stm: STM
+    if args.nanonis is None:
+        stm = EpicsSTM(args.epics, name="stm", limits=limits)
+    else:
+        stm = NanonisSTM(args.nanonis, name="stm", limits=limits, **nanonis_conventions(args))
+    try:
+        stm.survey.trigger().wait()
+        survey = stm.survey.get()
+    except (STMError, LimitError) as error:
+        return Finding("error", "measured", str(error))
+    finally:
+        stm.destroy()
+    if survey is None:
+        return Finding("warning", "measured", "Nothing: the limits leave the setpoint no room. Widen them.")
+    if survey.slope_pm < -3 * survey.slope_error_pm:
+        cure = "Z has the wrong sign, so a dive would go unseen: make larger Z mean further from the sample."
+        return Finding("error", "measured", f"{survey.words} {cure}")
+    return Finding("warning" if survey.unusual else "ok", "measured", survey.words)
 
 
 def _check_nanonis(args: argparse.Namespace, limits: "Limits", began_s: float) -> tuple[list["Finding"], str]:

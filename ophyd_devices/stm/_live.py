@@ -9,7 +9,6 @@ from typing import Any
 from ophyd import Component, Device, Signal
 
 from ._signals import Reading, Readout
-from .errors import STMError
 
 logger = logging.getLogger(__package__)
 
@@ -64,7 +63,7 @@ class Live(Reading):
     def _poll(self) -> None:
         try:
             value = self.get()
-        except STMError as error:
+        except Exception as error:  # whatever it is, a suspender must not lose its thread
             if not self._failing:
                 logger.warning("%s is not updated until it can be read again: %s", self.name, error)
             self._failing = True
