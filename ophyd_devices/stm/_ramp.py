@@ -172,6 +172,9 @@ class Ramp:
         largest = self._largest_step(name, value, share, closed)
         if closed and abs(target) < abs(value):
             largest /= 1 + share  # the share is of the smaller end
+        largest = max(
+            largest - self._supervisor.readbacks[name].error, largest / 2
+        )  # from where it really is
         return min(max(target, value - largest), value + largest)
 
     def _largest_step(self, name: str, value: float, share: float, closed: bool) -> float:

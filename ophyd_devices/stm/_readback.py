@@ -23,7 +23,13 @@ class Readback:
         self.value: Any = None  # as written if this device wrote it, and otherwise as first read
         self.pending: list[Any] = []
         self.reading: Any = None  # the last one
+        self.last_change = math.inf  # of the reading, and so at least one step of the converter
         self._free = True
+
+    @property
+    def error(self) -> float:
+        """How far the last reading was from the value that it stands for."""
+        return abs(self.reading - self.value)
 
     def release(self) -> None:
         """Accept whatever the next reading is."""
@@ -34,6 +40,8 @@ class Readback:
         # An unchanged reading keeps the value that was written, which is free of rounding.
         if self._free and not (reading == self.reading and same(reading, self.value, self.tolerance)):
             self.value = reading
+        if self.reading not in (None, reading):
+            self.last_change = abs(reading - self.reading)
         self.reading, self._free = reading, False
         shown = [index for index, value in enumerate(self.pending) if same(reading, value, self.tolerance)]
         if shown:

@@ -265,7 +265,7 @@ class Supervisor:
         if name != self._moving or name == FEEDBACK or not readback.pending:
             return False
         error = min(abs(readback.reading - value) for value in readback.pending)
-        if error > _COARSEST_ROUNDING:
+        if error > min(_COARSEST_ROUNDING, 0.501 * readback.last_change):  # or else it was clipped
             return False
         readback.tolerance = max(readback.tolerance, 2 * error)
         logger.warning("%s reads back %.2g from what was written, which is taken as rounding.", name, error)

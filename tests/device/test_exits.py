@@ -110,7 +110,7 @@ def test_a_pause_waits_at_the_fallback_and_resuming_returns(r, RE, by_hand):
 def test_a_pause_neither_repeats_a_pulse_nor_drops_an_equal_one(RE, steps):
     def plan():
         for step in steps:
-            yield from {"c": bps.checkpoint(), "p": bps.mv(r.stm.pulse, pulse), "P": bps.pause()}[step]
+            yield from {"c": bps.checkpoint, "p": lambda: bps.mv(r.stm.pulse, pulse), "P": bps.pause}[step]()
 
     with rig("direct") as r:
         pulse, pulses = (2500, 0.05), []
@@ -129,11 +129,11 @@ def test_a_plan_fails_if_its_loop_was_closed_for_it(RE, then):
         yield from bps.mv(r.stm.feedback, False, r.stm.bias, 400)
         eventually(lambda: r.instrument.status().feedback)
         yield from {
-            "move": bps.mv(r.stm.bias, 20),
-            "read": bps.rd(r.stm.current),
-            "close the loop": bps.mv(r.stm.feedback, True),
-            "end": bps.null(),
-        }[then]
+            "move": lambda: bps.mv(r.stm.bias, 20),
+            "read": lambda: bps.rd(r.stm.current),
+            "close the loop": lambda: bps.mv(r.stm.feedback, True),
+            "end": bps.null,
+        }[then]()
 
     with rig("direct", limits=Limits(max_feedback_off_s=0.4)) as r:
         with pytest.raises((FailedStatus, FeedbackTimeout), match="max_feedback_off_s"):

@@ -1,6 +1,7 @@
 """Ramps on instruments unlike the default one: low barriers, noise, converters, delays and tip lift."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import count
 
@@ -98,6 +99,21 @@ def test_rounding_is_neither_over_the_limit_nor_a_change_by_hand(step):
         r.instrument.microscope.bias_mV += 3 * step
         with pytest.raises(ManualChange):
             r.stm.trigger().wait(WAIT_S)
+        assert r.instrument.violations == []
+
+
+@pytest.mark.parametrize(("start_pA", "share"), [(50, 0.5), (50, 0.8), (8, 0.5)])
+def test_a_write_that_falls_short_leads_to_no_larger_step(start_pA, share):
+    with rig("direct") as r:
+        r.stm.setpoint.put(start_pA)
+        scope = r.instrument.microscope
+        after(r, "set_setpoint", lambda: setattr(scope, "setpoint_pA", start_pA * (1 + share / 10)))
+        with (
+            pytest.raises(ManualChange, match="limit in the")
+            if (start_pA, share) == (50, 0.5)
+            else nullcontext()
+        ):
+            r.stm.setpoint.put(100)
         assert r.instrument.violations == []
 
 

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from .._deadline import remaining_s
 from ..errors import LinkLost
+from ._deadline import remaining_s
 from .commands import Command
 from .protocol import HEADER_BYTES, body_size
 
