@@ -97,7 +97,7 @@ class _Trials:
     def _outcome(self, _id: Any) -> dict[str, Any]:
         frame = self._frames.pop(_id)
         _, fields = self._objective.evaluate(frame)
-        setting = {"bias_mV": frame.bias_mV, "setpoint_pA": frame.setpoint_pA}
+        setting: dict[str, Any] = {"bias_mV": frame.bias_mV, "setpoint_pA": frame.setpoint_pA}
         trial = Trial(number=0, role="trial", effort=1.0, microscope_time_s=0.0, **setting, **fields)
         # A tip also changes by chance, and nothing here checks whether the setting was to blame.
         hazard = "" if trial.hazard == "tip_change" else trial.hazard

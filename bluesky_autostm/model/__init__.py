@@ -1,7 +1,19 @@
 """What a run holds, as plain data: plans write it, and every reader follows it."""
 
 from .frame import CHANNELS, Frame, device_name
-from .records import Hazard, Notice, NoticeKind, Outcome, Result, Role, Setting, Trial, is_clean, setting_of
+from .records import (
+    Hazard,
+    Notice,
+    NoticeKind,
+    Outcome,
+    Result,
+    Role,
+    Setting,
+    Trial,
+    is_clean,
+    resistance_MOhm,
+    setting_of,
+)
 from .streams import (
     ATOMS,
     FORMAT_VERSION,
@@ -39,6 +51,7 @@ __all__ = [
     "check_format",
     "device_name",
     "is_clean",
+    "resistance_MOhm",
     "scan_stream",
     "setting_of",
 ]

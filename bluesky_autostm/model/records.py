@@ -67,7 +67,7 @@ class Trial(_Row):
     findings: str = ""  # their kinds, with spaces between
     diagnosis: str = ""
     hazard: Hazard = ""
-    tip_epoch: int = 0  # rises when the tip changes; scores compare within an epoch
+    tip_epoch: int = 0  # scores compare only within an epoch; it rises when the tip or the place changes
     microscope_time_s: float  # since the run began, at the end of this trial
 
     @classmethod
@@ -77,11 +77,15 @@ class Trial(_Row):
 
     @property
     def resistance_MOhm(self) -> float:
-        return 1e3 * abs(self.bias_mV) / self.setpoint_pA
+        return resistance_MOhm(setting_of(self))
 
 
 def setting_of(trial: Trial) -> dict[str, float]:
     return {"bias_mV": trial.bias_mV, "setpoint_pA": trial.setpoint_pA, **trial.axes}
+
+
+def resistance_MOhm(setting: Setting) -> float:
+    return 1e3 * abs(setting["bias_mV"]) / setting["setpoint_pA"]
 
 
 def is_clean(trial: Trial) -> bool:

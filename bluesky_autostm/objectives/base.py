@@ -51,7 +51,7 @@ class Objective:
 
     name: str
     signal = "signal"  # what it looks for, in messages
-    plain_value = -math.inf  # from which on the signal is plain to the eye
+    plain_value: float | None = None  # from which on the signal is plain to the eye, if that is known
     outcome_without_signal: Outcome = "inconclusive"
     # After so many trials without signal, a quick scan of the whole frame chooses where short scans go.
     trials_before_overview: Sequence[int] = (4, 12)

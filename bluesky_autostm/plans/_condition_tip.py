@@ -16,10 +16,10 @@ from bluesky_autostm.stubs import (
     Run,
     SearchOptions,
     TipHistory,
+    allow_conditioning,
     prepare_run,
     search,
 )
-from bluesky_autostm.stubs.pulses import allow_conditioning
 from ophyd_devices.stm import STM
 
 from ._metadata import search_metadata
@@ -102,10 +102,11 @@ def condition_tip(
     stm.limits.check(run.start["bias_mV"], run.start["setpoint_pA"])
     if advice := run.objective.frame_advice(run.area.size):
         raise ValueError(f"The tip cannot be judged on this frame: {advice}.")
+    good_value = bounds.good_score or run.objective.plain_value
     options = SearchOptions(
-        bias_mV or _allowed_bias_mV(run),
-        setpoint_pA or stm.limits.setpoint_pA,
-        good_enough=_MARGIN * (bounds.good_score or objective.plain_value),
+        _allowed_bias_mV(run) if bias_mV is None else bias_mV,
+        stm.limits.setpoint_pA if setpoint_pA is None else setpoint_pA,
+        good_enough=None if good_value is None else _MARGIN * good_value,
     )
     names = {"sample": sample, "material": material, "tip": tip}
     metadata = search_metadata("condition_tip", run, options, bounds, names, md)
@@ -116,7 +117,11 @@ def condition_tip(
         if (best := ending.best) is None:
             return ending
         scores = f"it scores {best.objective:.2f} at {best.bias_mV:.4g} mV and {best.setpoint_pA:.4g} pA"
-        if best.objective < run.objective.plain_value:
+        if run.tip.unchecked:
+            return Ending("inconclusive", scores, doubt=run.tip.unchecked)
+        if good_value is None:
+            return Ending("success", f"no flaw of the tip shows: {scores}")
+        if best.objective < good_value:
             doubt = (
                 "the image is faint, which may be the sample, the limits or the tip; good_score would tell"
             )

@@ -6,6 +6,7 @@ from typing import Any
 
 from bluesky_autostm.catalog import StoredRun, open_catalog
 from bluesky_autostm.stubs import TipHistory
+from ophyd_devices.stm import ScanSettings
 
 from ._metadata import NAMES
 
@@ -55,5 +56,7 @@ def history_of(resumed: Sequence[StoredRun], given: TipHistory | None) -> TipHis
     if resumed and not history.trials:
         history.trials = [trial for run in resumed for trial in run.trials]
         history.objective = resumed[-1].start["plan_args"].get("objective", "score")
+        if resumed[-1].start["plan_name"] == "tune":  # `track` goes back to its own area
+            history.frame = ScanSettings(**resumed[-1].start["full_scan"])
         history.epoch = max((trial.tip_epoch for trial in history.trials), default=0)
     return history

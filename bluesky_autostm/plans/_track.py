@@ -18,11 +18,12 @@ from bluesky_autostm.stubs import (
     Run,
     SearchOptions,
     TipHistory,
+    allow_conditioning,
     prepare_run,
 )
 from bluesky_autostm.stubs.arguments import require_count, require_positive
 from bluesky_autostm.stubs.messages import compute
-from bluesky_autostm.stubs.pulses import allow_conditioning
+from bluesky_autostm.stubs.run import refusal_sent_to
 from ophyd_devices.stm import STM
 
 from ._metadata import search_metadata
@@ -76,7 +77,8 @@ def track(
     tolerance
         The share by which the score may change before the plan re-tunes.
     max_drift_nm
-        How far the frame may be moved from where it began. Beyond that the run stops.
+        How far the frame may be moved from where it began. Beyond that the run stops. A `drift` that
+        you pass has its own bound.
     conditioning
         True, or a `Conditioning`, allows bias pulses if the tip turns bad.
     seed
@@ -128,9 +130,10 @@ def track(
         notify=notify,
     )
     setting = yield from compute(_take_over, run, resumed)
-    stm.limits.check(setting["bias_mV"], setting["setpoint_pA"])
-    _require_an_end(run, frames)
-    ranges = [chosen[name] or sorted((setting[name] / _NEARBY, setting[name] * _NEARBY)) for name in setting]
+    with refusal_sent_to(run.notifier):
+        stm.limits.check(setting["bias_mV"], setting["setpoint_pA"])
+        _require_an_end(run, frames)
+    ranges = [_nearby(setting[name]) if chosen[name] is None else chosen[name] for name in setting]
     options = SearchOptions(ranges[0], ranges[1], seed=seed)
     plan_args = {
         "duration_s": duration_s,
@@ -152,13 +155,17 @@ def track(
     return (yield from stm_run_wrapper(run, body(), md=metadata, verbose=verbose))
 
 
+def _nearby(value: float) -> list[float]:
+    return sorted((value / _NEARBY, value * _NEARBY))
+
+
 def _require_an_end(run: Run, frames: int | None) -> None:
     if frames is None and math.isinf(run.budget.left_s):
         raise ValueError("track needs to know when to stop. Pass duration_s or frames.")
     if not run.budget.affords(run.area.full):
         raise ValueError(
             f"{run.budget.left_s:g} s is too little for one frame of {run.area.full.duration_s:.0f} s. "
-            "Pass a longer duration_s, in seconds."
+            "Allow a longer duration_s or budget, in seconds."
         )
 
 

@@ -8,7 +8,7 @@ from bluesky.utils import MsgGenerator
 
 from bluesky_autostm.analysis.repeats import differs, relative_scatter
 from bluesky_autostm.analysis.tip import harmed_tip
-from bluesky_autostm.model import Outcome, Setting, Trial, setting_of
+from bluesky_autostm.model import Outcome, Setting, Trial, resistance_MOhm, setting_of
 from bluesky_autostm.stubs import (
     Conditioning,
     Ending,
@@ -38,6 +38,7 @@ def keep_imaging(
     """Take frames until there are enough, or the time is up."""
     images: list[Trial] = []
     trouble = "this setting has harmed the tip before" if _is_known_to_harm(run, setting) else ""
+    tuning_doubt = ""
     usual = None  # the first good frame with the present tip and setting
     with suppress(OutOfTime):
         while len(images) < frames and run.budget.affords(run.area.full):
@@ -48,15 +49,16 @@ def keep_imaging(
                         ending, reason=f"after {len(images)} frames {trouble}; then {ending.reason}"
                     )
                 usual, setting, trouble = ending.best, setting_of(ending.best), ""
+                tuning_doubt = ending.doubt
                 continue
             try:
                 taken = yield from take_trial(run, setting, role="track")
+                images.append(taken.trial)
+                yield from follow_drift(run, taken)
+                trouble = yield from _find_trouble(run, usual, images[-2:], 1 / (1 - tolerance))
             except ZDive:
                 trouble = "Z dived at this setting"
                 continue
-            images.append(taken.trial)
-            yield from follow_drift(run, taken)
-            trouble = yield from _find_trouble(run, usual, images[-2:], 1 / (1 - tolerance))
             usual = usual or (None if taken.trial.hazard else taken.trial)
             if trouble and not any(trial.has_signal for trial in run.tip.trials):  # nothing to tune on
                 yield from check_tip(run, setting)
@@ -65,13 +67,14 @@ def keep_imaging(
                 trouble = ""
         if trouble and (yield from check_tip(run, setting)).is_bad:
             return Ending("needs_conditioning", f"after {len(images)} frames {run.tip.verdict.value}")
-    return _ending(run, len(images), images[-1] if images else None, trouble)
+    return _ending(run, len(images), images[-1] if images else None, trouble, tuning_doubt)
 
 
 def _is_known_to_harm(run: Run, setting: Setting) -> bool:
     trials = run.tip.trials
-    resistance_MOhm = 1e3 * abs(setting["bias_mV"]) / setting["setpoint_pA"]
-    return any(harmed_tip(trial, trials) and trial.resistance_MOhm >= resistance_MOhm for trial in trials)
+    return any(
+        harmed_tip(trial, trials) and trial.resistance_MOhm >= resistance_MOhm(setting) for trial in trials
+    )
 
 
 def _find_trouble(run: Run, usual: Trial | None, latest: Sequence[Trial], ratio: float) -> MsgGenerator[str]:
@@ -106,7 +109,7 @@ def _tune_again(
     return ending
 
 
-def _ending(run: Run, taken: int, last: Trial | None, trouble: str) -> Ending:
+def _ending(run: Run, taken: int, last: Trial | None, trouble: str, tuning_doubt: str) -> Ending:
     reason, doubts = f"it took {taken} frames", [run.drift.doubt]
     if not run.drift.doubt and taken > 1:
         reason += f", and followed the area over {run.drift.moved_nm(run.budget.now_s):.3g} nm"
@@ -115,6 +118,7 @@ def _ending(run: Run, taken: int, last: Trial | None, trouble: str) -> Ending:
     if last is None:
         doubts.append("no frame was taken")
     outcome: Outcome = "inconclusive" if any(doubts) else "success"
+    doubts.append(tuning_doubt)
     if last and not last.has_signal:
         doubts.append(f"no {run.objective.signal} showed in the last frame, so its quality is unknown")
     is_safe_to_stay = last and not last.hazard and not trouble

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from bluesky.utils import MsgGenerator
@@ -18,12 +18,13 @@ from bluesky_autostm.stubs import (
     Run,
     SearchOptions,
     TipHistory,
+    allow_conditioning,
     prepare_run,
     search,
 )
 from bluesky_autostm.stubs.arguments import require_positive
 from bluesky_autostm.stubs.messages import compute
-from bluesky_autostm.stubs.pulses import allow_conditioning
+from bluesky_autostm.stubs.run import refusal_sent_to
 from bluesky_autostm.stubs.search_options import MOST_TRIALS
 from ophyd_devices.stm import STM
 
@@ -162,7 +163,7 @@ def tune(
         notify=notify,
     )
     if resumed:
-        _carry_on_from(resumed[-1].start, run)
+        _require_same_search(resumed[-1].start["plan_args"], run)
     if start is not None:
         stm.limits.check(*({**run.start, **start}[name] for name in ("bias_mV", "setpoint_pA")))
     run.objective.check_frame(run.area.size)
@@ -173,10 +174,9 @@ def tune(
     }
     plan_args |= {"budget_s": budget_s, "max_trials": max_trials, "good_enough": good_enough}
     metadata = search_metadata("tune", run, options, bounds, chosen, md, warm_start=warm_start, **plan_args)
-    metadata |= {
-        "expected_time_s": _expected_time_s(run, options),
-        "resumed_from": resumed[-1].uid if resumed else "",
-    }
+    with refusal_sent_to(run.notifier):
+        metadata["expected_time_s"] = _expected_time_s(run, options)
+    metadata["resumed_from"] = resumed[-1].uid if resumed else ""
     yield from allow_conditioning(run, bounds)
 
     def body() -> MsgGenerator[Ending]:
@@ -190,15 +190,14 @@ def tune(
     return (yield from stm_run_wrapper(run, body(), md=metadata, verbose=verbose))
 
 
-def _carry_on_from(earlier: Mapping[str, Any], run: Run) -> None:
-    objective, axes = (earlier["plan_args"][name] for name in ("objective", "axes"))
-    if (objective, set(axes)) != (run.objective.name, set(run.axes.bounds)):
+def _require_same_search(earlier: Mapping[str, Any], run: Run) -> None:
+    objective, axes = earlier["objective"], earlier["axes"]
+    # Format 1 stored no function's name. Its hazards then carry over, and its scores do not.
+    if objective not in (run.objective.name, "a function") or set(axes) != set(run.axes.bounds):
         raise ValueError(
             f"That run maximized {objective} with the further axes {list(axes)}, so its trials say nothing "
             "of this search. Keep those, or start a new run."
         )
-    if earlier["full_scan"] != asdict(run.area.full):  # the operator has chosen another area since
-        run.tip.start_epoch()
 
 
 def _hints(catalog: Any, material: str | None, objective: str) -> list[dict[str, Any]]:

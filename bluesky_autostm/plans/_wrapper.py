@@ -68,7 +68,7 @@ def stm_run_wrapper(
     """
     supervisor = _Supervisor(run, body, start_document(run, md))
     plan = bpp.run_wrapper(supervisor.inside_run(), md=supervisor.start)
-    plan = bpp.subs_wrapper(plan, [run.log, *[ProgressCallback()] * verbose])
+    plan = bpp.subs_wrapper(plan, [run.log, ProgressCallback()] if verbose else [run.log])
     return (yield from supervisor.around_run(plan))
 
 
@@ -83,8 +83,6 @@ class _Supervisor:
         self._is_staged = self._has_told = False
 
     def around_run(self, plan: MsgGenerator[Any]) -> MsgGenerator[Result]:
-        if (yield from is_preview()):
-            self._has_told = True
         atexit.register(self._tell_unfinished, "the program ended while the run was paused")
         try:
             yield from bpp.finalize_wrapper(self._staged(plan), self._unstage_all)

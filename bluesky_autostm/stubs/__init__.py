@@ -7,7 +7,7 @@ from .conditioning import Conditioning
 from .drift import Drift
 from .following import follow_drift
 from .frames import Measurement, take_frame, take_trial
-from .pulses import mend_tip, pulse
+from .pulses import allow_conditioning, mend_tip, pulse
 from .run import Ending, Run, prepare_run
 from .search_options import SearchOptions
 from .searching import search
@@ -24,6 +24,7 @@ __all__ = [
     "SearchOptions",
     "TipHistory",
     "TipVerdict",
+    "allow_conditioning",
     "check_tip",
     "follow_drift",
     "mend_tip",

@@ -142,6 +142,8 @@ def attempt_trial(
         return (yield from _record_failure(run, trial, failure)), None
     if (yield from is_preview()):
         raise PreviewEnds
+    if is_full:
+        run.tip.frame = scan
     run.budget.learn_cost(scan, frame.duration_s, (yield from read_clock(run)) - began_s - frame.duration_s)
     trial = replace(trial, stream=stream, index=run.log.events[stream] - 1)
     trial, outdates_earlier = yield from compute(_scored, run, trial, frame)

@@ -13,7 +13,7 @@ from bluesky.utils import FailedStatus, Msg, MsgGenerator
 T = TypeVar("T")
 
 # Several workers, so that a new run never queues behind a computation that an aborted one left running.
-COMPUTING = futures.ThreadPoolExecutor(8, thread_name_prefix="autostm-compute")
+_COMPUTING = futures.ThreadPoolExecutor(8, thread_name_prefix="autostm-compute")
 
 _JSON_TYPES = {"b": "boolean", "i": "integer", "u": "integer", "f": "number", "U": "string"}
 _NO_ANSWER = object()
@@ -26,7 +26,7 @@ def is_preview() -> MsgGenerator[bool]:
 
 def compute(function: Callable[..., T], *args: Any) -> MsgGenerator[T]:
     """Call a function once, off the RunEngine's thread, so that Ctrl-C lands at once."""
-    job = COMPUTING.submit(function, *args)
+    job = _COMPUTING.submit(function, *args)
     while not (job.done() or (yield from is_preview())):
         yield from bps.wait_for([lambda: asyncio.to_thread(futures.wait, [job])])
     return job.result()

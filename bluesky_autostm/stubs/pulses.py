@@ -18,7 +18,19 @@ _WIDER, _WIDER_LINES = 2.0, 32  # the scan after a pulse, which sheds whatever t
 
 
 def allow_conditioning(run: Run, conditioning: Conditioning | None) -> MsgGenerator[None]:
-    """Check the bounds against the device's limits, and let the run start even with a tip known to be bad."""
+    """Check the bounds against the device's limits, and let the run start even with a tip known to be bad.
+
+    Parameters
+    ----------
+    run
+        From `prepare_run`, and not yet opened.
+    conditioning
+        The bounds on pulses. With None, nothing changes.
+
+    Examples
+    --------
+    >>> yield from allow_conditioning(run, Conditioning(max_pulses=5))  # doctest: +SKIP
+    """
     if conditioning:
         for bias_mV in (conditioning.first_mV, conditioning.max_mV):
             run.stm.limits.check_pulse((bias_mV, conditioning.pulse_s))

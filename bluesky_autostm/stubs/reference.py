@@ -8,17 +8,15 @@ from bluesky_autostm.model import Trial, setting_of
 from .frames import CHECK_EFFORT, take_trial
 from .run import Run
 
-_REPEATS = 3
-
 
 def has_changed(run: Run, reference: Trial) -> MsgGenerator[bool]:
     """Repeat `reference`. If every repeat differs from it in the same direction, start a new tip epoch."""
     # Later trials may lie on both sides of a change, which would then pass for scatter.
     scatter = relative_scatter(run.tip.trials[: run.tip.trials.index(reference) + 1])
     setting = setting_of(reference)
-    effort = min(reference.effort, CHECK_EFFORT)
     repeats: list[Trial] = []
-    for _ in range(_REPEATS):
+    # Larger scans follow, since a small one also changes when a defect drifts into it.
+    for effort in (min(reference.effort, CHECK_EFFORT), CHECK_EFFORT, CHECK_EFFORT):
         if not run.budget.affords(run.area.scan(setting, effort), run.area.full):
             return False
         repeats.append((yield from take_trial(run, setting, effort=effort, role="reference")).trial)

@@ -1,7 +1,9 @@
 """What the stubs of one run share, and how a run ends."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,9 +98,11 @@ def prepare_run(
     if not (isinstance(detectors, Sequence) and all(hasattr(each, "read") for each in detectors)):
         raise TypeError(f"detectors is {detectors!r}. Give a list of readable devices.")
     notifier = notify if isinstance(notify, Notifier | None) else Notifier(notify)
+    if (yield from is_preview()):  # which must leave no trace
+        notifier, (budget, tip_history, drift) = None, deepcopy((budget, tip_history, drift))
     objective, further = make_objective(objective), Axes(stm, axes)
     own_budget, tip, drift = Budget(within=budget), tip_history or TipHistory(), drift or Drift()
-    try:
+    with refusal_sent_to(notifier):
         yield from bps.prepare(stm, wait=True)
         while not (location := (yield from bps.locate(stm.scan)).get(stm.scan.name)):
             if (yield from is_preview()):
@@ -106,17 +110,14 @@ def prepare_run(
                 break
         bias_mV, setpoint_pA = yield from read_value(stm.junction)
         own_budget.set_clock((yield from read_value(stm.clock_s)))
-    except (FailedStatus, STMError) as error:
-        if notifier and not (yield from is_preview()):
-            notifier.send({}, "could not start", str(cause_of(error)))
-        raise cause_of(error) from None
-    full = location["setpoint"]  # not the read-back, which may be a short scan that a killed run left
-    stm.limits.check_scan(full)
-    tip.use_objective(objective.name)
+        full = location["setpoint"]  # not the read-back, which may be a short scan that a killed run left
+        stm.limits.check_scan(full)
+    positions = yield from further.read()
+    tip.begin_run(objective.name, positions, full)
     objective = objective.for_run(tip.trials)
     return Run(
         stm=stm,
-        start={"bias_mV": bias_mV, "setpoint_pA": setpoint_pA} | (yield from further.read()),
+        start={"bias_mV": bias_mV, "setpoint_pA": setpoint_pA} | positions,
         objective=objective,
         area=Area(full, objective, further, own_budget, drift),
         axes=further,
@@ -127,6 +128,17 @@ def prepare_run(
         log=Logbook(own_budget),
         notifier=notifier,
     )
+
+
+@contextmanager
+def refusal_sent_to(notifier: Notifier | None) -> Iterator[None]:
+    """Send a message if a check fails before the run opens: in a night's chain, nobody is watching."""
+    try:
+        yield
+    except (FailedStatus, STMError, ValueError) as error:
+        if notifier:
+            notifier.send({}, "could not start", str(cause_of(error)))
+        raise cause_of(error) from None
 
 
 def read_clock(run: Run) -> MsgGenerator[float]:

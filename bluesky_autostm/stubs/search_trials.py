@@ -1,13 +1,13 @@
 """One optimizer's trials, for as long as their scores can be compared."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from bluesky.utils import MsgGenerator
 
-from bluesky_autostm.analysis.tip import may_have_harmed_tip
+from bluesky_autostm.analysis.tip import INSTABILITY, may_have_harmed_tip
 from bluesky_autostm.model import Frame, Trial, is_clean, setting_of
 from bluesky_autostm.optimization import SafeOptimizer
 
@@ -39,8 +39,11 @@ def run_trials(
     `known` are the earlier trials of the present tip, which the optimizer is told first.
     """
     epoch, area = run.tip.epoch, run.area
-    by_id: dict[Any, Trial] = {f"known {number}": trial for number, trial in enumerate(known)}
-    yield from compute(optimizer.ingest, [outcome_of(trial) | {"_id": _id} for _id, trial in by_id.items()])
+    by_id: dict[Any, Trial] = {}
+
+    def learn(trials: Mapping[str, Trial]) -> MsgGenerator[None]:
+        by_id.update(trials)
+        yield from compute(optimizer.ingest, [outcome_of(t) | {"_id": _id} for _id, t in trials.items()])
 
     def best_trial() -> Trial | None:
         best = (by_id.get(_id) for _id, _, _ in optimizer.get_best_points())
@@ -51,8 +54,12 @@ def run_trials(
 
     def check_reference() -> MsgGenerator[None]:
         if reference := (yield from compute(best_trial)):
-            yield from has_changed(run, reference)
+            first = len(run.log.trials)
+            if not (yield from has_changed(run, reference)):
+                repeats = {f"repeat {t.number}": t for t in run.log.trials[first:] if is_clean(t)}
+                yield from learn(repeats)
 
+    yield from learn({f"known {number}": trial for number, trial in enumerate(known)})
     if known and known[-1] not in run.log.trials:  # they are an earlier run's
         yield from check_reference()
     taken = 0
@@ -119,7 +126,7 @@ def _teach(run: Run, optimizer: SafeOptimizer, _id: Any, trial: Trial, overhead:
 
 def is_to_avoid(trial: Trial, trials: Sequence[Trial]) -> bool:
     """Say whether the present tip is to keep away from a trial's setting."""
-    if not trial.hazard or trial.role == "survey":
+    if not trial.hazard or (trial.role == "survey" and trial.hazard in INSTABILITY):
         return False
     # With nothing gentler to compare with, one bad frame may be chance; a second is not.
     earlier = trials[: trials.index(trial)]

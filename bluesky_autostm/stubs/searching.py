@@ -1,19 +1,21 @@
 """The search for the best setting: try, watch the tip, confirm, and say what is in doubt."""
 
 import math
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import closing, suppress
 
 from bluesky.utils import MsgGenerator
 
 from bluesky_autostm.analysis.repeats import differs, relative_scatter
 from bluesky_autostm.analysis.tip import TipVerdict, harmed_tip, what_would_tell
 from bluesky_autostm.model import Setting, Trial, is_clean, setting_of
-from bluesky_autostm.optimization import SafeOptimizer, preload
+from bluesky_autostm.optimization import SafeOptimizer
+from ophyd_devices.stm import ZDive
 
 from .budget import OutOfTime
 from .conditioning import Conditioning
 from .frames import take_trial
-from .messages import COMPUTING, compute, is_preview
+from .messages import compute, is_preview
 from .pulses import mend_tip
 from .reference import has_changed
 from .run import Ending, Run
@@ -52,31 +54,35 @@ def search(
     """
     if (yield from is_preview()):  # before any optimizer is asked for a suggestion
         yield from take_trial(run, options.start)
-    COMPUTING.submit(preload)  # torch loads during the first scan
     first, start = len(run.log.trials), None
-    overview = run.area.overview(run.start)
-    if 0 in run.objective.trials_before_overview and run.budget.affords(overview, overview, run.area.full):
-        start = yield from compute(_first_setting, run, options)
-        yield from place_short_scans(
-            run, (yield from take_trial(run, start, role="survey", scan=overview)).frame
-        )
-    for _ in range(_MOST_FRESH_STARTS):
+    for attempt in range(_MOST_FRESH_STARTS):
         trials_left = options.max_trials - sum(trial.role == "trial" for trial in run.log.trials[first:])
-        known = [t for t in run.tip.present_trials if is_clean(t) and t.role != "track"]
-        with closing((yield from compute(_fresh_optimizer, run, options, start))) as optimizer:
-            stop = yield from run_trials(run, optimizer, options, known, trials_left)
-        if stop and (ending := (yield from _conclude(run, stop, conditioning))):
-            return ending
-        start = _gentle_setting(run, first)
-    reason = f"the tip or the sample changed {_MOST_FRESH_STARTS} times"
+        with suppress(ZDive):  # it is on record, so the next optimizer keeps away from it
+            if attempt == 0 and 0 in run.objective.trials_before_overview:
+                yield from _look_at_whole_frame(run, options)
+            known = [t for t in run.tip.present_trials if is_clean(t) and t.role != "track"]
+            with closing((yield from compute(_fresh_optimizer, run, options, start))) as optimizer:
+                stop = yield from run_trials(run, optimizer, options, known, trials_left)
+            if stop and (ending := (yield from _conclude(run, stop, conditioning))):
+                return ending
+        start = _restart_setting(run.log.trials[first:])
+    reason = f"the search had to start again {_MOST_FRESH_STARTS} times"
     return Ending("inconclusive", reason, doubt="no setting could be confirmed; let the microscope settle")
 
 
-def _first_setting(run: Run, options: SearchOptions) -> Setting:
-    """Return the setting asked for, or else the nearest that the search may try."""
-    with closing(options.make_optimizer(run)) as optimizer:
-        (point,) = optimizer.suggest(1) if options.optimizer is None else [run.start]
-    return {name: point[name] for name in run.start}
+def _look_at_whole_frame(run: Run, options: SearchOptions) -> MsgGenerator[None]:
+    """Choose where short scans go, from a quick scan at the first setting that the search would try."""
+    overview = run.area.overview(run.start)
+    if options.optimizer or not run.budget.affords(overview, overview, run.area.full):
+        return
+    with closing((yield from compute(_fresh_optimizer, run, options, None))) as optimizer:
+        if optimizer.stop_reason:
+            return
+        (point,) = optimizer.suggest(1)
+    taken = yield from take_trial(
+        run, {name: point[name] for name in run.start}, role="survey", scan=overview
+    )
+    yield from place_short_scans(run, taken.frame)
 
 
 def _fresh_optimizer(run: Run, options: SearchOptions, start: Setting | None) -> SafeOptimizer:
@@ -91,9 +97,9 @@ def _fresh_optimizer(run: Run, options: SearchOptions, start: Setting | None) ->
     return optimizer
 
 
-def _gentle_setting(run: Run, first: int) -> Setting | None:
+def _restart_setting(trials: Sequence[Trial]) -> Setting | None:
     """Return where to start again: at the highest resistance that gave half the best score, if any did."""
-    seen = [t for t in run.log.trials[first:] if t.role == "trial" and is_clean(t) and t.has_signal]
+    seen = [t for t in trials if t.role == "trial" and is_clean(t) and t.has_signal]
     best = max((trial.objective for trial in seen), default=0)
     ample = [trial for trial in seen if trial.objective >= best - abs(best) / 2]
     return setting_of(max(ample, key=lambda trial: trial.resistance_MOhm)) if ample else None
@@ -103,14 +109,17 @@ def _conclude(run: Run, stop: Stop, conditioning: Conditioning | None) -> MsgGen
     """Check the tip, and confirm the best setting. Return None if the search has to start again."""
     tip, epoch = run.tip, run.tip.epoch
     tip.searched |= stop.is_complete
-    imaged = [trial for trial in tip.present_trials if trial.score >= 0]
-    if not imaged:
+    imaged = [trial for trial in tip.present_trials if trial.score >= 0 and trial in run.log.trials]
+    if not (imaged or stop.best):
         return Ending(
             "inconclusive", f"no setting could be scored: {stop.reason}", doubt="nothing was imaged"
         )
     setting = setting_of(stop.best or max(imaged, key=lambda trial: trial.resistance_MOhm))
+    if stop.best is None and all(trial.hazard == "dragged" for trial in imaged):
+        doubt = "lower the setpoint, or raise the bias"
+        return Ending("inconclusive", "the tip moved features at every setting that it tried", doubt=doubt)
     if (yield from check_tip(run, setting, conditioning=conditioning)).is_bad:
-        trouble = yield from mend_tip(run, conditioning, _gentle_setting(run, 0) or setting)
+        trouble = yield from mend_tip(run, conditioning, _restart_setting(run.log.trials) or setting)
         return Ending("needs_conditioning", trouble) if trouble else None
     if stop.best is None:
         return _without_signal(run, stop, imaged)
@@ -119,7 +128,8 @@ def _conclude(run: Run, stop: Stop, conditioning: Conditioning | None) -> MsgGen
             raise OutOfTime
         taken = yield from take_trial(run, setting, role="confirm")
     except OutOfTime:
-        return Ending("success", stop.reason, stop.best, stop.confidence, "no time was left for a full frame")
+        unconfirmed = "no time was left for a full frame"
+        return _judged(run, Ending("success", stop.reason, stop.best, stop.confidence, unconfirmed))
     trial = taken.trial
     if trial.hazard == "tip_change" or differs(stop.best, trial, scatter=0):
         yield from has_changed(run, stop.best)
@@ -133,11 +143,12 @@ def _without_signal(run: Run, stop: Stop, imaged: list[Trial]) -> Ending:
     if not any(is_clean(trial) for trial in imaged):
         doubt = "that does not follow the tip to other places, so move the frame, or lower the setpoint"
         return Ending("inconclusive", "every image of this area was disturbed", doubt=doubt)
-    reason = f"no {objective.signal} showed in {len(imaged)} trials" + (
-        f": {stop.reason}" * (not stop.is_complete)
-    )
+    reason = f"no {objective.signal} showed in {len(imaged)} trials"
+    reason += "" if stop.is_complete else f": {stop.reason}"
     if advice := objective.frame_advice(run.area.size):
         doubt = advice
+    elif run.tip.unchecked:
+        doubt = run.tip.unchecked
     elif run.tip.verdict is TipVerdict.SOUND:
         doubt = "the tip does give signal elsewhere, so move the frame"
     else:
@@ -159,7 +170,9 @@ def _judged(run: Run, ending: Ending) -> Ending:
         scores = f"{best.objective:.2f}, and the starting one {start.objective:.2f}"
         doubt = f"the best setting found scores {scores}, so the microscope is back at the start"
         return Ending("inconclusive", ending.reason, doubt=doubt)
-    doubts = ["a better setting may well exist; allow more trials or time"] * is_unsure
+    doubts = [doubt for doubt in (ending.doubt, run.tip.unchecked) if doubt]
+    if is_unsure:
+        doubts.append("a better setting may well exist; allow more trials or time")
     earlier = [t.objective for t in run.log.trials if t.tip_epoch < best.tip_epoch and t.role != "survey"]
     if run.log.notices["tip_change"] and 0 < best.objective < max(earlier, default=0) / 2:
         doubts.append(f"before the tip changed, it scored up to {max(earlier):.2f}")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 
 import numpy as np
 from bluesky.utils import MsgGenerator
@@ -26,9 +25,10 @@ from .places import new_place, survey_scan
 from .run import Run
 
 _DISTANCE_NM = 30.0  # from the area to the other places: beyond most patches of dirt
-_GENTLE_MV = 1000.0  # a higher bias begins to change the tip by itself
-_GENTLE_PA = (20.0, 100.0)  # the less current, the more the preamplifier's noise hides a hopping apex
-_GENTLER = 3.0  # in resistance
+_GENTLE_MV, _MOST_GENTLE_MV = 1000.0, 1500.0  # a higher bias begins to change the tip by itself
+_MOST_GENTLE_PA = 100.0  # the less current, the more the preamplifier's noise hides a hopping apex
+_GENTLER = 3.0  # in resistance, than where the tip was unstable
+_FAR_MOHM = 20_000.0  # no sample pulls at an apex this far away
 _SURVEY_SHARE = 0.4  # of the best value: defects show without the closest approach, which wears the tip
 _SHAPE_FLAWS = frozenset({"double_tip", "blunt_tip"})
 _HOME = 0
@@ -55,7 +55,8 @@ def check_tip(
     Returns
     -------
     TipVerdict
-        `is_bad` only with evidence from more than one place. `run.tip.verdict` keeps it.
+        `is_bad` only with evidence from more than one place. UNKNOWN if the check could not be finished,
+        and `run.tip.unchecked` then says why.
 
     Examples
     --------
@@ -64,15 +65,15 @@ def check_tip(
     ...     return Ending("needs_conditioning", verdict.value)
     """
     check = _TipCheck(run, {**run.start, **(setting or {})}, conditioning)
-    # Without the time, the room or a safe setting for more evidence, the verdict rests on what there is.
-    with suppress(OutOfTime, ZDive, _NoRoom):
+    try:
         yield from check.gather()
-    run.tip.verdict = tip_verdict(check.evidence)
+        unchecked = ""
+    except (OutOfTime, ZDive, LimitError) as error:
+        unchecked = f"the check of the tip was not finished: {str(error).rstrip('.')}"
+    verdict = tip_verdict(check.evidence)
+    run.tip.unchecked = "" if verdict.is_bad else unchecked
+    run.tip.verdict = TipVerdict.UNKNOWN if run.tip.unchecked else verdict
     return run.tip.verdict
-
-
-class _NoRoom(Exception):
-    """The limits allow no other place."""
 
 
 class _TipCheck:
@@ -109,13 +110,16 @@ class _TipCheck:
 
     def _look_for_instability(self) -> MsgGenerator[None]:
         """Scan other places from afar, where the sample does not pull at the apex."""
-        gentle = _gentle_setting(self._run, self._setting)
+        unchecked = self._run.tip.trials[self._run.tip.checked_trials :]
+        unstable_MOhm = min(trial.resistance_MOhm for trial in unchecked if _kinds(trial) & INSTABILITY)
+        if (gentle := _far_setting(self._run, self._setting, unstable_MOhm)) is None:
+            raise LimitError("images were unstable, and the limits allow no gentler setting to compare with")
         yield from self._best_of_three(lambda place: self._look(place, gentle, gentle=True), INSTABILITY)
 
     def _unmet_expectation(self, latest: Trial) -> ExpectedLattice | None:
         run = self._run
         expected = expected_lattices(
-            run.tip.trials,
+            run.tip.trials[run.tip.first_here :],
             searched=run.tip.searched,
             least_allowed_MOhm=run.stm.limits.min_resistance_MOhm,
             material=run.objective.material,
@@ -173,7 +177,7 @@ class _TipCheck:
         most_s = self._conditioning.max_time_s if self._conditioning else math.inf
         in_bounds = run.tip.conditioning_s + run.budget.cost_s(scan) <= most_s
         if not (in_bounds and run.budget.affords(scan, run.area.full)):
-            raise OutOfTime
+            raise OutOfTime("the budget or max_time_s has no room for it")
         taken = yield from take_trial(run, setting, role="survey" if place else "reference", scan=scan)
         run.tip.conditioning_s += run.budget.spent_s - began_s
         self.evidence.append(
@@ -189,31 +193,22 @@ class _TipCheck:
 
     def _center_nm(self, place: int) -> complex:
         if place not in self._centers_nm:
-            try:
-                self._centers_nm[place] = new_place(self._run, _DISTANCE_NM)
-            except LimitError:
-                raise _NoRoom from None
+            self._centers_nm[place] = new_place(self._run, _DISTANCE_NM)
         return self._centers_nm[place]
 
 
-def _gentle_setting(run: Run, setting: Setting) -> Setting:
-    """Return a setting of high bias, and of clearly more resistance than where the tip was unstable."""
-    limits, trials = run.stm.limits, run.tip.trials
-    same_sign = [t.bias_mV for t in trials if t.bias_mV * setting["bias_mV"] > 0 and t.hazard != "z_dive"]
-    high_mV = math.copysign(min(_GENTLE_MV, limits.bias_mV[1]), setting["bias_mV"])
-    bias_mV = max(
-        (bias_mV for bias_mV in (high_mV, *same_sign) if not limits.excludes(bias_mV, bias_mV)), key=abs
-    )
-    unstable_MOhm = min(
-        trial.resistance_MOhm for trial in trials[run.tip.checked_trials :] if _kinds(trial) & INSTABILITY
-    )
-    setpoint_pA = np.clip(1e3 * abs(bias_mV) / (_GENTLER * unstable_MOhm), *_GENTLE_PA)
-    most_pA = min(limits.setpoint_pA[1], 1e3 * abs(bias_mV) / limits.min_resistance_MOhm)
-    return {
-        **setting,
-        "bias_mV": bias_mV,
-        "setpoint_pA": float(np.clip(setpoint_pA, limits.setpoint_pA[0], most_pA)),
-    }
+def _far_setting(run: Run, setting: Setting, unstable_MOhm: float) -> Setting | None:
+    """Return a setting at which neither the sample nor the bias disturbs the apex, if one is allowed."""
+    limits, sign = run.stm.limits, math.copysign(1, setting["bias_mV"])
+    dives_mV = [sign * trial.bias_mV for trial in run.tip.trials if trial.hazard == "z_dive"]
+    sizes_mV = (min(_GENTLE_MV, limits.bias_mV[1]), min(abs(setting["bias_mV"]), _MOST_GENTLE_MV))
+    least_MOhm = min(_GENTLER * unstable_MOhm, _FAR_MOHM)
+    for size_mV in sizes_mV:
+        setpoint_pA = np.clip(min(1e3 * size_mV / least_MOhm, _MOST_GENTLE_PA), *limits.setpoint_pA)
+        is_far = 1e3 * size_mV / setpoint_pA >= 0.99 * least_MOhm
+        if is_far and size_mV > max(dives_mV, default=0) and limits.allows(sign * size_mV, setpoint_pA):
+            return {**setting, "bias_mV": sign * size_mV, "setpoint_pA": float(setpoint_pA)}
+    return None
 
 
 def _kinds(trial: Trial) -> frozenset[str]:

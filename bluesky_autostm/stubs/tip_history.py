@@ -1,10 +1,12 @@
 """What is known of the tip."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from bluesky_autostm.analysis.tip import TipVerdict
 from bluesky_autostm.model import Trial
+from ophyd_devices.stm import ScanSettings
 
 
 @dataclass(kw_only=True)
@@ -22,9 +24,12 @@ class TipHistory:
     """
 
     trials: list[Trial] = field(default_factory=list)
+    first_here: int = 0  # the first of the trials that were taken in the present area
+    frame: ScanSettings | None = None  # the latest full frame
     objective: str = ""  # the name of what the trials' objective values measure
-    epoch: int = 0  # rises with every change and pulse; scores compare only within an epoch
+    epoch: int = 0  # scores compare only within an epoch; it rises with a new tip, area or objective
     verdict: TipVerdict = TipVerdict.UNKNOWN  # of the latest check
+    unchecked: str = ""  # why that check could not be finished, if so
     pulses: int = 0
     conditioning_s: float = 0.0  # spent on pulses, and on checking the tip in other places
     places: int = 0  # visited away from the imaged area
@@ -42,9 +47,21 @@ class TipHistory:
         self.epoch += 1
         self.verdict = TipVerdict.UNKNOWN
 
-    def use_objective(self, name: str) -> None:
-        """Keep the hazards and lattices of earlier trials, but drop values of another objective."""
-        if self.objective not in ("", name):
+    def begin_run(self, objective: str, axes: Mapping[str, float], frame: ScanSettings) -> None:
+        """Keep the hazards of earlier trials, and drop whatever a run with these choices cannot use."""
+        if self.objective not in ("", objective):
             self.trials = [replace(trial, objective=math.nan, has_signal=False) for trial in self.trials]
             self.start_epoch()
-        self.objective = name
+        if any(trial.axes.keys() != axes.keys() for trial in self.trials):
+            self.trials = [replace(trial, axes=axes) for trial in self.trials]
+            self.start_epoch()
+        if self.frame and not _is_same_area(self.frame, frame):
+            self.first_here, self.searched = len(self.trials), False
+            self.start_epoch()
+        self.objective, self.frame = objective, frame
+
+
+def _is_same_area(first: ScanSettings, second: ScanSettings) -> bool:
+    apart_nm = math.hypot(first.center_x_nm - second.center_x_nm, first.center_y_nm - second.center_y_nm)
+    sizes = ((scan.width_nm, scan.height_nm, scan.pixels, scan.angle_deg) for scan in (first, second))
+    return apart_nm < first.width_nm / 2 and all(map(math.isclose, *sizes))

@@ -35,9 +35,9 @@ def chance(probability: float) -> str:
 
 
 def trial_line(trial: Trial) -> str:
-    size = "full" if trial.effort > 0.9 else f"1/{1 / trial.effort:.0f}"
+    size = "wide" if trial.effort > 1.1 else "full" if trial.effort > 0.9 else f"1/{1 / trial.effort:.0f}"
     score = f"score {trial.objective:5.2f}" if isfinite(trial.score) else "no image"
-    score += f" ± {trial.objective_sd:.2f}" * isfinite(trial.objective_sd)
+    score += f" ± {trial.objective_sd:.2f}" if isfinite(trial.objective_sd) else ""
     axes = "".join(f" {name}={value:.4g}" for name, value in trial.axes.items())
     return (
         f"{trial.number:4d} {trial.acquisition or trial.role:<9} {trial.bias_mV:7.1f} mV "
@@ -46,7 +46,8 @@ def trial_line(trial: Trial) -> str:
 
 
 def summary(result: Result) -> str:
-    lines = [f"Doubt: {result.doubt}"] * bool(result.doubt) + [f"Why it stopped: {result.reason}"]
+    lines = [f"Doubt: {result.doubt}"] if result.doubt else []
+    lines.append(f"Why it stopped: {result.reason}")
     start: tuple[float, float, float, Mapping[str, float]]
     start = (result.start_bias_mV, result.start_setpoint_pA, result.start_score, {})
     best = (result.bias_mV, result.setpoint_pA, result.score, result.axes)

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from bluesky import plans as bp
 
@@ -171,3 +172,28 @@ def test_a_shared_history_bounds_the_pulses_of_several_plans(lab):
     for _ in range(2):
         lab.engine(condition_tip(lab.stm, bounds, material="SrVO3", tip_history=history, verbose=False))
         assert (lab.run.result.outcome, len(pulses)) == ("needs_conditioning", 1)
+
+
+def test_a_check_that_had_no_time_to_finish_does_not_call_the_tip_good(lab):
+    lab.stm.junction.put((300, 150))
+    lab.engine(condition_tip(lab.stm, {"max_time_s": 100}, bias_mV=np.array([200, 400]), verbose=False))
+    assert lab.run.result.outcome == "inconclusive"
+    assert "not finished" in lab.run.result.doubt
+
+
+def test_good_score_is_in_the_units_of_the_objective(lab):
+    def tenfold(frame, quality):
+        return 10 * quality.score, 10 * quality.score_sd
+
+    bounds = {"good_score": 20, "max_time_s": 200}
+    lab.engine(tune(lab.stm, **lab.box, objective=tenfold, conditioning=bounds, **QUIET))
+    assert (lab.run.result.outcome, lab.run.result.pulses) == ("success", 0)
+
+
+def test_a_lattice_seen_in_another_area_or_with_other_axes_is_not_held_against_the_tip(lab):
+    history = TipHistory()
+    lab.engine(tune(lab.stm, **lab.box, tip_history=history, max_trials=5, **QUIET))
+    blunten(lab)
+    lab.stm.scan.center.put((200, 0))
+    lab.engine(tune(lab.stm, **lab.box, axes={"speed": (40, 80)}, tip_history=history, max_trials=5, **QUIET))
+    assert lab.run.result.outcome != "needs_conditioning"

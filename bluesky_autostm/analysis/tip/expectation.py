@@ -51,15 +51,21 @@ _HABITS = {
 
 @dataclass(frozen=True, kw_only=True)
 class ExpectedLattice:
-    """At one of `settings`, a good tip reaches `least_score`, or an amplitude of `least_pm`."""
+    """At one of `settings`, a good tip reaches `least_score` or an amplitude of `least_pm`.
+
+    If the user gave a `good_value` of the objective, it has to reach that instead.
+    """
 
     settings: Sequence[Setting]
     spacing_nm: float
     usual_pm: float  # the least amplitude of a good tip's first-order waves
     least_score: float = 0.0
     least_pm: float = math.inf
+    good_value: float | None = None
 
     def is_met_by(self, trial: Trial) -> bool:
+        if self.good_value is not None:
+            return trial.has_signal and trial.objective >= self.good_value
         return trial.has_lattice and (trial.score >= self.least_score or trial.bragg_pm >= self.least_pm)
 
     def shows_in(self, trial: Trial, frame: Frame) -> bool | None:
@@ -88,8 +94,8 @@ def expected_lattices(
 ) -> list[ExpectedLattice]:
     """Return what may be asked of the tip, given the `trials` of all tips so far.
 
-    `searched` says that a search has run to its own end. `good_score` is what the user knows a good tip to
-    score on this sample.
+    `searched` says that a search has run to its own end. `good_score` is the objective's value that the user
+    knows a good tip to reach on this sample.
     """
     harmful = [trial for trial in trials if harmed_tip(trial, trials)]
     floor_MOhm = max((t.resistance_MOhm for t in harmful if t.hazard in ("crash", "dragged")), default=0)
@@ -153,7 +159,7 @@ def _named(
     spacing_nm: float | None,
     good_score: float | None,
 ) -> ExpectedLattice | None:
-    best = max(trials, key=lambda trial: trial.score)
+    best = max(trials, key=lambda trial: trial.objective if good_score and trial.has_signal else trial.score)
     shown = lattice_of(best)
     spacing_nm = spacing_nm or _constant_nm(material)
     if good_score and shown and not spacing_nm:
@@ -167,11 +173,12 @@ def _named(
         return None
     usual_pm = max(habit.height_pm, _LOWEST_LATTICE_PM) / _HEIGHT_PER_AMPLITUDE
     return ExpectedLattice(
-        settings=_distinct([best] * bool(shown) + _closest_in_each_band(trials)),
+        settings=_distinct([*([best] if shown else []), *_closest_in_each_band(trials)]),
         spacing_nm=spacing_nm,
         usual_pm=usual_pm,
-        least_score=good_score or (PLAIN_SCORE if habit.height_pm else 0.0),
-        least_pm=math.inf if good_score else usual_pm / 3,
+        least_score=PLAIN_SCORE if habit.height_pm else 0.0,
+        least_pm=usual_pm / 3,
+        good_value=good_score,
     )
 
 
