@@ -1,14 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+FLOORS := .venv-floors
+# Between them, these tests use every dependency. `make test-floors FLOOR_TESTS=tests` runs them all.
+FLOOR_TESTS ?= tests/catalog/test_reading.py
 
-.PHONY: demo test check benchmark
+.PHONY: demo test test-floors check benchmark
 
 demo: .venv/product
 	$(BIN)/autostm demo --out demo-output
 
 test: check
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-floors: $(FLOORS)/installed
+	OMP_NUM_THREADS=1 $(FLOORS)/bin/pytest $(FLOOR_TESTS)
 
 check: .venv/tests
 	$(BIN)/ruff check .
@@ -31,4 +37,14 @@ benchmark: .venv/peers
 
 .venv/peers: .venv/tests
 	$(INSTALL) --editable '.[benchmark]'
+	@touch $@
+
+# Each `name>=version` under `dependencies` becomes `name==version`. Indirect dependencies are the newest that fit.
+$(FLOORS)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(PYTHON) -c 'import tomllib; print(*tomllib.load(open("$<", "rb"))["project"]["dependencies"], sep="\n")' \
+		| sed 's/>=/==/' > $(FLOORS)/floors.txt
+	@if grep -v == $(FLOORS)/floors.txt; then echo "Give that dependency a floor in $<."; exit 1; fi
+	$(FLOORS)/bin/pip install --quiet --no-compile --requirement $(FLOORS)/floors.txt --editable . \
+		hypothesis pytest pytest-timeout
 	@touch $@

@@ -19,7 +19,9 @@ from tiled.server.app import build_app
 
 from bluesky_autostm import catalog as ask
 from bluesky_autostm import catalog_writer, open_catalog, tune
-from bluesky_autostm.catalog.server import CATALOG_SPEC
+from bluesky_autostm.catalog.background import queue_of
+from bluesky_autostm.catalog.clients import CATALOG_SPEC
+from bluesky_autostm.model import device_name
 from bluesky_autostm.views import write_report
 from harness.documents import Run
 from harness.rigs import rig
@@ -55,39 +57,52 @@ def tuning(policy: Any, max_trials: int) -> Documents:
     return documents
 
 
-def replay(documents: Documents, write: Callable[[str, Any], object]) -> None:
-    for document in documents:
-        write(*document)
+def replay(documents: Documents, write: Callable[[str, Any], object], catalog: Any) -> tuple[float, float]:
+    """Return the CPU time of storing a run, and the part of it during which the plan would wait."""
+    total_s = waiting_s = 0.0
+    for name, doc in documents:
+        if name == "event" and device_name(doc["data"]):  # a real scan outlasts the last trial's storage
+            total_s += cpu_s(queue_of(catalog.context).latest.result)
+        waiting_s += cpu_s(write, name, doc)
+    return total_s + waiting_s, waiting_s
 
 
-def storage_and_report(folder: Path) -> None:
+def storage_and_report(folder: Path, max_trials: int) -> None:
     catalog, peer = open_catalog(folder / "ours"), plain_tiled(folder / "peer")
     writers = catalog_writer(catalog), TiledWriter(peer, batch_size=1)
     for write in writers:  # the first run of a process also pays for imports
         (run := Run(write)).trial()
         run.finish()
-    print("| Run, from start to stop | Trials | Streams | Storage a trial | TiledWriter | Ratio |")
-    print("|---|---|---|---|---|---|")
-    for policy, max_trials in (("auto", 200), ("beta_annealing", 50)):
+    print("| Run | Trials | Streams | CPU a trial | TiledWriter alone | The plan waits | Ratio of waits |")
+    print("|---|---|---|---|---|---|---|")
+    for policy in ("auto", "beta_annealing"):
         documents = tuning(policy, max_trials)
-        ours, theirs = (cpu_s(replay, documents, write) for write in writers)
+        (ours, our_wait), (theirs, their_wait) = (
+            replay(documents, *pair) for pair in zip(writers, (catalog, peer), strict=True)
+        )
         trials = len(ask.StoredRun(catalog[-1]).trials)
         print(
             f"| `{policy}` | {trials} | {len(catalog[-1])} | {1e3 * ours / trials:.0f} ms "
-            f"| {1e3 * theirs / trials:.0f} ms | {theirs / ours:.1f}x |"
+            f"| {1e3 * theirs / trials:.0f} ms | {1e3 * our_wait / trials:.0f} ms "
+            f"| {their_wait / our_wait:.0f}x |"
         )
     report(catalog, folder, f"{trials} trials, all but a few full frames")
 
 
 def long_run(folder: Path, frames: int) -> None:
     """Time a long run's last trials in turn with a new run's first, so that both meet the same load."""
-    catalog, tenth = open_catalog(folder / "long"), frames // 10
+    catalog, other, tenth = open_catalog(folder / "long"), open_catalog(folder / "new"), frames // 10
     run = Run(catalog_writer(catalog), plan_name="track")
     for _ in range(frames - tenth):
         run.trial(256)
-    new = Run(catalog_writer(open_catalog(folder / "new")))
+    new = Run(catalog_writer(other))
+
+    def store_trial(run: Run, catalog: Any) -> None:
+        run.trial(256)
+        queue_of(catalog.context).latest.result()
+
     early_s, late_s = np.median(
-        [(cpu_s(new.trial, 256), cpu_s(run.trial, 256)) for _ in range(tenth)], axis=0
+        [(cpu_s(store_trial, new, other), cpu_s(store_trial, run, catalog)) for _ in range(tenth)], axis=0
     )
     run.finish()
     print(f"\nA trial: {1e3 * early_s:.0f} ms early in a run, {1e3 * late_s:.0f} ms near frame {frames}.")
@@ -130,12 +145,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--frames", type=int, default=2000, help="of the long run; each takes 1 MB of disk")
+    parser.add_argument("--trials", type=int, default=50, help="the most in each tuning")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch).resolve()
-        storage_and_report(folder)
-        long_run(folder, args.frames)
-        queries(folder, args.runs)
+        storage_and_report(folder, args.trials)
+        if args.frames:
+            long_run(folder, args.frames)
+        if args.runs:
+            queries(folder, args.runs)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,7 @@ from bluesky_autostm.catalog.queries import (
     by_score,
     by_tip,
 )
-from bluesky_autostm.catalog.rescoring import rescore
-from bluesky_autostm.catalog.run import StoredRun
+from bluesky_autostm.catalog.run import StoredRun, rescore
 
 __all__ = [
     "CatalogBusy",

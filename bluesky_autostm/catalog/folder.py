@@ -1,32 +1,46 @@
 """A catalog in a folder: a Tiled server inside this process, and the locks that keep others in step."""
 
+import asyncio
 import logging
 import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 import threading
+import weakref
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from urllib.parse import quote, unquote
 
 from bluesky_tiled_plugins.exporters import json_seq_exporter
 from filelock import FileLock, Timeout
 from tiled.catalog import from_uri
-from tiled.client import Context, from_context
+from tiled.client import Context
 from tiled.media_type_registration import default_serialization_registry
+from tiled.mimetypes import TILED_SQL_TABLE_MIMETYPE, ZARR_MIMETYPE
 from tiled.server.app import build_app
 
-from bluesky_autostm.catalog import database
-from bluesky_autostm.catalog.database import ARRAYS, INDEX, TABLES
-from bluesky_autostm.catalog.direct import DirectContainer, drop_partial_events
+import bluesky_autostm.catalog.tiled_internals as database
+from bluesky_autostm.catalog.background import queue_of
+from bluesky_autostm.catalog.chunks import CheckedZarrAdapter
+from bluesky_autostm.catalog.clients import CATALOG_SPEC, Catalog, catalog_client
 from bluesky_autostm.catalog.errors import CatalogBusy, CatalogError
-from bluesky_autostm.catalog.opening import Catalog
-from bluesky_autostm.catalog.server import CATALOG_SPEC, fail_promptly
-
-logger = logging.getLogger(__name__)
+from bluesky_autostm.catalog.server import fail_promptly
+from bluesky_autostm.catalog.tiled_internals import ARRAYS, INDEX, TABLES
 
 RESERVE_BYTES = 2_000_000  # left free, so that a run can record how it ended and SQLite can still open
+
+_HOLD_OPEN = """
+import sqlite3, sys
+databases = [sqlite3.connect(path, timeout=30) for path in sys.argv[1:]]
+for database in databases:
+    database.execute("SELECT count(*) FROM sqlite_master").fetchall()
+print("open", flush=True)
+sys.stdin.readline()
+for database in databases:
+    database.close()
+"""
 
 _SERVED: dict[Path, "Folder"] = {}
 _OPENING = threading.RLock()
@@ -43,9 +57,10 @@ def open_folder(root: Path, *, create: bool) -> Catalog:
                 folder = None
             if not folder or folder._prepare():
                 folder = Folder(root)
-            if not folder._why_read_only:
+            if not folder.why_read_only:
                 _SERVED[root] = folder
-            return folder._share()
+            folder._users += 1
+            return catalog_client(folder._context)
     except sqlite3.Error as error:
         raise CatalogError(
             f"Cannot read the catalog in {root}: {error}. Restore it from a copy, or use another folder."
@@ -53,7 +68,7 @@ def open_folder(root: Path, *, create: bool) -> Catalog:
 
 
 class Folder:
-    """Serves the catalog in `root` as `catalog`.
+    """Serves the catalog in `root`.
 
     `writing` is held for each single write, by any thread or process. A writer also holds `run_lock()` from
     a run's start to its stop. The system drops both when a process dies.
@@ -62,61 +77,38 @@ class Folder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.writing = FileLock(root / "write.lock", timeout=30, poll_interval=0.005)
-        self._unfinished = root / "unfinished"  # an empty file for each run that may hold half an event
         self._snapshot: TemporaryDirectory[str] | None = None
         self._users = 0
-        self._why_read_only = self._prepare()
-        self._serve(self._take_snapshot() if self._why_read_only else root)
+        self.why_read_only = self._prepare()
+        home = self._take_snapshot() if self.why_read_only else root
+        self._let_go = _hold_open(self, home / INDEX, home / TABLES)
+        self._serve(home)
         self._identity = (root / INDEX).stat().st_ino
 
     def run_lock(self) -> FileLock:
         """Return a new claim to be the one writer."""
         return FileLock(self.root / "run.lock", blocking=False, thread_local=False)
 
-    def begin_run(self, uid: str, claim: FileLock) -> None:
-        """Take `claim` for the run `uid`, or refuse the run."""
+    def begin_run(self, claim: FileLock) -> None:
+        """Take `claim` for a run, or refuse the run."""
         self.check_writable()
         with self.writing:
-            try:
-                claim.acquire()
-            except Timeout:
+            if not claim.is_locked and self._has_open_run():
                 raise CatalogBusy(
                     f"Another writer has a run open in {self.root}, and a folder takes one at a time. "
                     "Wait for that run to end, or use another folder or a Tiled server."
-                ) from None
-            try:
-                if claim.lock_counter == 1:
-                    database.readdress(self.root / INDEX, self.root / ARRAYS)  # opened by another path since?
-                    self._mend_all()
-                self._marker(uid).touch()
-            except BaseException:
-                claim.release()
-                raise
+                )
+            database.readdress(self.root / INDEX, self.root / ARRAYS)  # opened by another path since?
+            claim.acquire()
 
-    def end_run(self, uid: str, claim: FileLock, *, whole: bool) -> None:
-        """Give up `claim`. A run that is not `whole` loses its half-written event."""
-        try:
-            if whole:
-                self._marker(uid).unlink()
-            else:
-                with self.writing:
-                    self._mend(uid)
-        finally:
-            claim.release()
-
-    def check_writable(self, size_bytes: int = 0) -> None:
-        """Raise unless `size_bytes` more can be stored."""
-        if self._why_read_only:
-            raise CatalogError(f"{self.root} was opened only to read: {self._why_read_only}.")
+    def check_writable(self, size_bytes: int = 0, *, for_ending: bool = False) -> None:
+        """Raise unless `size_bytes` more can be stored. Only a run's ending may use the reserve."""
+        if self.why_read_only:
+            raise CatalogError(f"{self.root} was opened only to read: {self.why_read_only}.")
         if not self._users or self._was_replaced():
             raise CatalogError(f"{self.root} was closed, moved or deleted. Call open_catalog again.")
-        if (free := shutil.disk_usage(self.root).free) < size_bytes + RESERVE_BYTES:
+        if (free := shutil.disk_usage(self.root).free) < size_bytes + (0 if for_ending else RESERVE_BYTES):
             raise CatalogError(f"The disk under {self.root} is full ({free / 1e6:.1f} MB free). Make room.")
-
-    def direct(self, *path: str) -> DirectContainer:
-        """Return the catalog, or the run at `path`, as something that TiledWriter can write to quickly."""
-        node = self.catalog.context.http_client.portal.call(self._tree.lookup_adapter, list(path))
-        return DirectContainer(self.catalog, node, path)
 
     def _prepare(self) -> str:
         """Ready the folder for use in place, or say why it can only be read."""
@@ -126,8 +118,7 @@ class Folder:
                 return "you may not write there"
             if shutil.disk_usage(self.root).free < RESERVE_BYTES / 10:
                 return "its disk was full. Make room, and call open_catalog again"
-        for folder in (arrays, self._unfinished):
-            folder.mkdir(parents=True, exist_ok=True)
+        arrays.mkdir(parents=True, exist_ok=True)
         with self.writing:
             if not index.exists():
                 database.create(self.root)
@@ -150,25 +141,26 @@ class Folder:
 
     def _serve(self, home: Path) -> None:
         storage = [self.root / ARRAYS, f"sqlite:///{home / TABLES}"]
-        access = "readable_storage" if self._why_read_only else "writable_storage"
-        self._tree = from_uri(f"sqlite:///{home / INDEX}", specs=[CATALOG_SPEC], **{access: storage})
+        access = "readable_storage" if self.why_read_only else "writable_storage"
+        tree = from_uri(
+            f"sqlite:///{home / INDEX}",
+            specs=[CATALOG_SPEC],
+            adapters_by_mimetype={
+                ZARR_MIMETYPE: CheckedZarrAdapter,
+                TILED_SQL_TABLE_MIMETYPE: database.WholeColumnSQLAdapter,
+            },
+            **{access: storage},
+        )
         default_serialization_registry.register("BlueskyRun", "application/json-seq", json_seq_exporter)
         logging.getLogger("tiled.server.app").setLevel(logging.WARNING)  # it prints its version
-        app = build_app(self._tree)
-        app.dependency_overrides = _AppliedOverrides(app.dependency_overrides)
-        context = Context.from_app(app, headers={"accept-encoding": "identity"})
-        fail_promptly(context, str(self.root), patience_s=0)
-        context.folder, self._shut_down, context.close = self, context.close, self._close
-        self.catalog = from_context(context)
+        app = build_app(tree, tasks={"shutdown": [self._finish_writing]})
+        self._context = _FolderContext.from_app(app, headers={"accept-encoding": "identity"})
+        self._context.folder = self
+        fail_promptly(self._context, str(self.root), patience_s=0)
+        queue_of(self._context).lock = self.writing
 
-    def _share(self) -> Catalog:
-        """Return a client for one more user, with what a crash has left since mended."""
-        self._users += 1
-        if not self._why_read_only and any(self._unfinished.iterdir()):
-            with self.writing:
-                if not self._has_open_run():
-                    self._mend_all()
-        return from_context(self.catalog.context)
+    async def _finish_writing(self) -> None:
+        await asyncio.wait([asyncio.wrap_future(queue_of(self._context).latest)])
 
     def _close(self) -> None:
         """Stop the server once every user has called `catalog.context.close()`."""
@@ -181,7 +173,8 @@ class Folder:
         self._users = 0
         if _SERVED.get(self.root) is self:
             del _SERVED[self.root]
-        self._shut_down()
+        Context.close(self._context)
+        self._let_go()
 
     def _was_replaced(self) -> bool:
         index = self.root / INDEX
@@ -194,29 +187,31 @@ class Folder:
         except Timeout:
             return True
 
-    def _marker(self, uid: str) -> Path:
-        return self._unfinished / quote(uid, safe="")
 
-    def _mend_all(self) -> None:
-        for marker in self._unfinished.iterdir():
-            self._mend(unquote(marker.name))
+class _FolderContext(Context):
+    folder: Folder
 
-    def _mend(self, uid: str) -> None:
-        try:
-            drop_partial_events(self.catalog, self._tree, uid)
-            self._marker(uid).unlink()
-        except Exception as error:  # the disk may still be full; the run can be read all the same
-            logger.warning("Run %s may end in half an event, until it can be mended: %s", uid, error)
+    def close(self) -> None:
+        self.folder._close()
 
 
-class _AppliedOverrides(dict[Any, Any]):
-    """Looks empty to FastAPI, which otherwise spends 8 ms a request on inspecting signatures anew.
+def _hold_open(owner: Folder, *databases: Path) -> weakref.finalize:
+    """Keep the databases open in a small child process, until the result is called or this process ends.
 
-    Tiled's one override edits the settings object that the original returns, so nothing changes.
+    A process loses SQLite's locks on a file when any of its code closes that file, as `shutil.copytree`
+    does. The next other process to close the database would then delete the write-ahead log that this one
+    still writes to (sqlite.org/howtocorrupt.html, section 2.2). The child's locks prevent that.
     """
-
-    def __bool__(self) -> bool:
-        return False
+    child = subprocess.Popen(
+        [sys.executable, "-I", "-S", "-c", _HOLD_OPEN, *databases],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,  # out of the reach of Ctrl-C
+    )
+    if child.stdout and child.stdout.readline().strip() != b"open":
+        raise sqlite3.OperationalError(child.communicate()[0].decode().strip().rpartition("\n")[2])
+    return weakref.finalize(owner, child.communicate, b"\n")
 
 
 def folder_of(client: Any) -> Folder | None:

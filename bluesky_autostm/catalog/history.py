@@ -1,10 +1,8 @@
 """Answers that span many runs. The tables come from metadata alone, and load no image."""
 
-from collections.abc import Iterator
 from dataclasses import fields
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qs, urlsplit
 
 from bluesky_autostm.catalog.opening import Catalog
 from bluesky_autostm.catalog.queries import by_material, by_objective, by_outcome, by_plan, by_tip
@@ -15,7 +13,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _LABELS = ("plan_name", "sample", "material", "tip", "policy")
-_PAGE = 300  # the most that Tiled sends at once
 _RUNS_TO_LEARN_FROM = 3
 
 
@@ -27,13 +24,15 @@ def runs_table(catalog: Catalog) -> "pd.DataFrame":
     """
     import pandas as pd
 
+    from bluesky_autostm.catalog.tiled_internals import starts_and_stops
+
     rows = []
-    for start, stop in _summaries(catalog):
+    for start, stop in starts_and_stops(catalog):
         check_format(start)
         outcome = stop["exit_status"] if stop else "unfinished"
         labels = {key: start.get(key) for key in ("uid", *_LABELS)}
         began = datetime.fromtimestamp(start["time"])
-        rows.append({"time": began, **labels, "outcome": outcome, **stop.get("result", {})})
+        rows.append({"outcome": outcome, **stop.get("result", {}), "time": began, **labels})
     results = [item for item in fields(Result) if item.name != "axes"]
     columns = dict.fromkeys(["uid", "time", *_LABELS, *(item.name for item in results)])
     table = pd.DataFrame(rows, columns=list(columns | {key: None for row in rows for key in row}))
@@ -98,21 +97,3 @@ def _tunings(catalog: Catalog, material: str, objective: str) -> Catalog:
     for query in (by_material(material), by_plan("tune"), by_objective(objective), by_outcome("success")):
         catalog = catalog.search(query)
     return catalog
-
-
-def _summaries(catalog: Catalog) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
-    """Yield each run's start and stop. Tiled's own iterator spends a query on counting each one's streams."""
-    from tiled.client.utils import MSGPACK_MIME_TYPE, handle_error
-
-    url = f"{catalog.item['links']['search']}?page[limit]={_PAGE}"
-    wanted = {**catalog._queries_as_params, "fields": "metadata", "omit_links": True}
-    while url:
-        answer = catalog.context.http_client.get(
-            url, params=parse_qs(urlsplit(url).query) | wanted, headers={"Accept": MSGPACK_MIME_TYPE}
-        )
-        page = handle_error(answer).json()
-        for item in page["data"]:
-            metadata = item["attributes"]["metadata"]
-            if "start" in metadata:
-                yield metadata["start"], metadata.get("stop") or {}
-        url = page["links"]["next"]

@@ -1,48 +1,29 @@
 """Stored frames, scored by today's analysis."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from math import nan
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tqdm.auto import tqdm
 
 from bluesky_autostm.analysis import Quality
 from bluesky_autostm.analysis.frames import Assessor, clearest_lattice, trial_fields
-from bluesky_autostm.catalog.opening import BlueskyRun
-from bluesky_autostm.catalog.run import StoredRun, trials_table
 from bluesky_autostm.model import Frame, Trial
 
-if TYPE_CHECKING:
-    import pandas as pd
 
-
-def rescore(run: BlueskyRun | StoredRun) -> "pd.DataFrame":
-    """Return the run's table with today's scores and diagnoses, and `stored_score` beside them.
-
-    Nothing is written: a run keeps the scores that its decisions were made on.
-    """
-    stored = StoredRun(run)
-    table = trials_table(rescored_trials(stored))
-    return table.assign(stored_score=trials_table(stored.trials)["score"].astype(float))
-
-
-def rescored_trials(run: StoredRun) -> list[Trial]:
-    """Score every frame again. A stock plan's frames each become a trial."""
-    assessor = Assessor(clearest_lattice(run.trials))
-    count = sum(len(run.rows(stream)) for stream in run.frame_streams)
-    scored = {}
-    with tqdm(total=count, desc="Scoring", unit="frame", delay=2, leave=False, disable=None) as progress:
-        for stream in run.frame_streams:
-            for index, frame in enumerate(run.frames(stream)):
-                scored[stream, index] = _fields(frame, assessor)
-                progress.update()
-    if run.trials:
-        return [replace(trial, **scored.get((trial.stream, trial.index), {})) for trial in run.trials]
-    scans = {place: run.read_backs(*place) for place in scored}
-    places = sorted(scans, key=lambda place: scans[place]["time"])
-    began_s = min(
-        (scan["time_s"] - scan["scan_lines"] * scan["line_time_s"] for scan in scans.values()), default=0
-    )
+def rescored_trials(trials: list[Trial], frames: Iterable[tuple[str, int, Frame]], count: int) -> list[Trial]:
+    """Score `count` frames, each given with its stream and index. Without `trials`, each becomes one."""
+    assessor = Assessor(clearest_lattice(trials))
+    scored, began_s, ended_s = {}, [], {}
+    bar = tqdm(frames, total=count, desc="Scoring", unit="frame", delay=2, leave=False, disable=None)
+    for stream, index, frame in bar:
+        scored[stream, index] = _fields(frame, assessor)
+        began_s.append(frame.time_s - frame.duration_s)
+        ended_s[stream, index] = frame.time_s
+    if trials:
+        return [replace(trial, **scored.get((trial.stream, trial.index), {})) for trial in trials]
+    first_s = min(began_s, default=0.0)
     return [
         Trial(
             number=number,
@@ -50,11 +31,12 @@ def rescored_trials(run: StoredRun) -> list[Trial]:
             effort=1.0,
             stream=stream,
             index=index,
-            microscope_time_s=scans[stream, index]["time_s"] - began_s,
+            microscope_time_s=ended_s[stream, index] - first_s,
             objective=scored[stream, index]["score"],
+            has_signal=scored[stream, index]["has_lattice"],
             **scored[stream, index],
         )
-        for number, (stream, index) in enumerate(places, start=1)
+        for number, (stream, index) in enumerate(sorted(scored, key=ended_s.__getitem__), start=1)
     ]
 
 

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bluesky_autostm.catalog.names import original_names
 from bluesky_autostm.catalog.opening import BlueskyRun
+from bluesky_autostm.catalog.rescoring import rescored_trials
 from bluesky_autostm.model import (
     ATOMS,
     CHANNELS,
@@ -72,9 +74,7 @@ class StoredRun:
     @cached_property
     def scored(self) -> list[Trial]:
         """The trials or, for a stock plan, one for each frame as today's analysis scores it."""
-        from bluesky_autostm.catalog.rescoring import rescored_trials
-
-        return self.trials or rescored_trials(self)
+        return self.trials or self._rescored()
 
     @cached_property
     def notices(self) -> list[Notice]:
@@ -98,8 +98,8 @@ class StoredRun:
             rows = []
             if ROWS in parts:
                 table = parts[ROWS].read()
-                stamps = [f"ts_{key}" for key in self._keys(stream)]
-                rows = table.drop(columns=stamps, errors="ignore").to_dict("records")
+                table = table.drop(columns=[key for key in table if key.startswith("ts_")])
+                rows = table.rename(columns=self._original_names(stream)).to_dict("records")
                 if any(part.shape[0] < len(rows) for key, part in parts.items() if key != ROWS):
                     del self._parts_by_stream[stream]  # the run went on between the two requests
             self._rows_by_stream[stream] = rows
@@ -116,8 +116,8 @@ class StoredRun:
         """Yield the frames of `stream` in order, holding only a few in memory."""
         device = self._device(stream)
         rows = self.rows(stream)
-        keys = [f"{device}_{channel}" for channel in CHANNELS]
-        channels = [self.channel(channel, stream, range(len(rows))) for channel in CHANNELS]
+        keys = [f"{device}_{channel}" for channel in self._channels(stream)]
+        channels = [self.channel(channel, stream, range(len(rows))) for channel in self._channels(stream)]
         for row, *images in zip(rows, *channels, strict=True):
             if frame := Frame.from_data(row | dict(zip(keys, images, strict=True))):
                 yield frame
@@ -160,9 +160,10 @@ class StoredRun:
         return trials_table(self.scored)
 
     def images(self, stream: str = PRIMARY, frames: slice = slice(None)) -> "xr.Dataset":
-        """Return the four channels over `frame`, `y_nm` and `x_nm`, with each frame's setting and time.
+        """Return every channel over `frame`, `y_nm` and `x_nm`, with each frame's setting, place and time.
 
-        The coordinates are those of pixel centers, from the frame's top left corner.
+        The coordinates are those of pixel centers, from the frame's top left corner. `center_x_nm`,
+        `center_y_nm` and `angle_deg` place each frame in the scanner's coordinates.
         """
         import pandas as pd
         import xarray as xr
@@ -177,12 +178,14 @@ class StoredRun:
                 "coordinates fits them. Choose frames of one size with frames=slice(first, last)."
             )
         ((width_nm, height_nm),) = sizes
-        stacks = {name: np.stack(list(self.channel(name, stream, indices))) for name in CHANNELS}
+        stacks = {
+            name: np.stack(list(self.channel(name, stream, indices))) for name in self._channels(stream)
+        }
         _, lines, pixels = stacks["z_pm"].shape
         rows = pd.DataFrame(scans)
         return xr.Dataset(
             {
-                name: (("frame", "y_nm", "x_nm"), stack, {"units": name[-2:]})
+                name: (("frame", "y_nm", "x_nm"), stack, {"units": name.rpartition("_")[2]})
                 for name, stack in stacks.items()
             },
             coords={
@@ -191,6 +194,9 @@ class StoredRun:
                 "y_nm": (np.arange(lines) + 0.5) * height_nm / lines,
                 "bias_mV": ("frame", rows["bias"].to_numpy()),
                 "setpoint_pA": ("frame", rows["setpoint"].to_numpy()),
+                "center_x_nm": ("frame", rows["scan_center_x"].to_numpy()),
+                "center_y_nm": ("frame", rows["scan_center_y"].to_numpy()),
+                "angle_deg": ("frame", rows["scan_angle"].to_numpy()),
                 "time": ("frame", pd.to_datetime(rows["time"], unit="s").to_numpy()),
             },
         )
@@ -204,14 +210,36 @@ class StoredRun:
             self._streams[name] = self.run.base[name]
         return self._streams[name]
 
+    def _original_names(self, stream: str) -> dict[str, str]:
+        """`time` and `seq_num` are always the event's own, so signals of those names keep a last "_"."""
+        names = original_names(self._stream(stream).metadata["data_keys"])
+        return {key: name for key, name in names.items() if name not in ("time", "seq_num", ROWS)}
+
     def _keys(self, stream: str) -> dict[str, Any]:
-        return self._stream(stream).metadata["data_keys"] if stream in self._names else {}
+        if stream not in self._names:
+            return {}
+        names = self._original_names(stream)
+        return {names.get(key, key): item for key, item in self._stream(stream).metadata["data_keys"].items()}
 
     def _parts(self, stream: str) -> dict[str, Any]:
         if stream not in self._parts_by_stream:
             parts = self._stream(stream).base.items() if stream in self._names else ()
-            self._parts_by_stream[stream] = dict(parts)
+            self._parts_by_stream[stream] = {
+                self._original_names(stream).get(key, key): part for key, part in parts
+            }
         return self._parts_by_stream[stream]
+
+    def _channels(self, stream: str) -> list[str]:
+        """Name the images of a frame: the usual four, and any others of their shape."""
+        prefix, keys = f"{self._device(stream)}_", self._keys(stream)
+        shape = keys[f"{prefix}z_pm"]["shape"]
+        images = (key for key in keys if key.startswith(prefix) and keys[key]["shape"] == shape)
+        return list(dict.fromkeys([*CHANNELS, *(key.removeprefix(prefix) for key in images)]))
+
+    def _rescored(self) -> list[Trial]:
+        streams = self.frame_streams
+        frames = ((stream, *numbered) for stream in streams for numbered in enumerate(self.frames(stream)))
+        return rescored_trials(self.trials, frames, sum(len(self.rows(stream)) for stream in streams))
 
     def _device(self, stream: str) -> str:
         device = device_name(self._keys(stream))
@@ -231,6 +259,27 @@ class StoredRun:
             for key, part in self._parts(stream).items()
             if key != ROWS and "external" not in declared[key]
         }
+
+
+def rescore(run: "BlueskyRun | StoredRun") -> "pd.DataFrame":
+    """Score a run's frames with today's analysis. Nothing is written: a run keeps the scores that it used.
+
+    Parameters
+    ----------
+    run
+        One run of a catalog.
+
+    Returns
+    -------
+    The run's table with new scores and diagnoses, and `stored_score` beside them.
+
+    Examples
+    --------
+    >>> rescore(catalog[-1])[["score", "stored_score"]]  # doctest: +SKIP
+    """
+    stored = StoredRun(run)
+    table = trials_table(stored._rescored())
+    return table.assign(stored_score=trials_table(stored.trials)["score"].astype(float))
 
 
 def _once_each(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:

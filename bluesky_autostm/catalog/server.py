@@ -6,13 +6,10 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 import httpx2
-from tiled.client import Context, from_context
-from tiled.client.utils import client_for_item
+from tiled.client import Context
 
+from bluesky_autostm.catalog.clients import Catalog, catalog_client
 from bluesky_autostm.catalog.errors import CatalogError
-from bluesky_autostm.catalog.opening import Catalog
-
-CATALOG_SPEC = {"name": "CatalogOfBlueskyRuns", "version": "3.0"}
 
 _PATIENCE_S = 3.0  # outlasts a dropped connection; Tiled alone would retry for 45 s while the tip waits
 _CONNECT_TIMEOUT_S = 5.0
@@ -25,44 +22,41 @@ def connect(url: str, api_key: str | None) -> Catalog:
         httpx2.get(address, timeout=_CONNECT_TIMEOUT_S)  # Tiled would retry a wrong address for 45 s
         context, path = Context.from_any_uri(address, api_key=api_key)
         fail_promptly(context, address, _PATIENCE_S)
-        node = from_context(context, node_path_parts=path)
-    except (httpx2.HTTPError, RuntimeError, ValueError) as error:
+        return catalog_client(context, path)
+    except (httpx2.HTTPError, httpx2.InvalidURL, RuntimeError, ValueError) as error:
         raise CatalogError(
             f"Cannot open the catalog at {address}: {str(error).splitlines()[0]} "
             "Check the URL, that the Tiled server runs, and the API key (TILED_API_KEY)."
         ) from None
-    specs = node.item["attributes"]["specs"]
-    if not any(spec["name"] == CATALOG_SPEC["name"] for spec in specs):
-        specs.append(CATALOG_SPEC)  # any container can hold runs; the spec brings catalog[-1] and TimeRange
-    return client_for_item(context, node.structure_clients, node.item)
 
 
 def fail_promptly(context: Context, address: str, patience_s: float) -> None:
     """Once requests have failed for `patience_s`, raise an error that Tiled's client does not retry."""
-    send = context.http_client.send
     failing_since: float | None = None
 
-    def give_up_in_time(began: float, cause: str) -> None:
+    def give_up_in_time(request: httpx2.Request, cause: str) -> None:
         nonlocal failing_since
-        failing_since = failing_since or began
+        failing_since = failing_since or request.extensions["sent_at"]
         if time.monotonic() - failing_since >= patience_s:
             raise CatalogError(f"The catalog at {address} is not working: {cause}.") from None
 
-    def send_or_give_up(request: httpx2.Request, **options: Any) -> httpx2.Response:
+    def watch(request: httpx2.Request) -> None:
+        def trace(_: str, info: dict[str, Any]) -> None:
+            if isinstance(error := info.get("exception"), Exception) and not isinstance(error, CatalogError):
+                give_up_in_time(request, f"{type(error).__name__} ({error})")
+
+        request.extensions.update(sent_at=time.monotonic(), trace=trace)
+
+    def check(response: httpx2.Response) -> None:
         nonlocal failing_since
-        began = time.monotonic()
-        try:
-            response = send(request, **options)
-        except httpx2.TransportError as error:
-            give_up_in_time(began, f"{type(error).__name__} ({error})")
-            raise
         if response.is_server_error:
-            give_up_in_time(began, f"it answers {response.status_code} {response.reason_phrase}")
+            response.read()  # a server inside this process raises the error itself here
+            give_up_in_time(response.request, f"it answers {response.status_code} {response.reason_phrase}")
         else:
             failing_since = None
-        return response
 
-    context.http_client.send = send_or_give_up
+    context.http_client.event_hooks["request"].append(watch)
+    context.http_client.event_hooks["response"].append(check)
 
 
 def _split_key(url: str, api_key: str | None) -> tuple[str, str | None]:

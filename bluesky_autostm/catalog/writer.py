@@ -1,22 +1,30 @@
-"""Storing each document as it comes: TiledWriter, with the guards that an unattended run needs."""
+"""Storing runs with TiledWriter, in the background, with the guards that an unattended run needs."""
 
 import logging
+from collections import deque
+from concurrent.futures import Future
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, ClassVar
+from uuid import uuid4
 from weakref import WeakValueDictionary
 
 import numpy as np
 from event_model import unpack_event_page
 
+from bluesky_autostm.catalog.background import queue_of
+from bluesky_autostm.catalog.clients import Catalog
 from bluesky_autostm.catalog.errors import CatalogError
 from bluesky_autostm.catalog.folder import folder_of
+from bluesky_autostm.catalog.journal import Journal, recover
+from bluesky_autostm.catalog.layout import Document, Layout
 from bluesky_autostm.catalog.metadata import plain
-from bluesky_autostm.catalog.opening import Catalog
-from bluesky_autostm.catalog.streams import add_stream, one_at_a_time, tiled_writer
+from bluesky_autostm.catalog.streams import store_stop, tiled_writer
 from bluesky_autostm.model import ATOMS, RESULT, device_name
 
 logger = logging.getLogger(__name__)
 
-Document = dict[str, Any]
+_MOST_WAITING = 5  # events: those of one trial, and the next frame
 
 
 class CatalogWriter:
@@ -63,137 +71,170 @@ class CatalogWriter:
 
 
 class _RunWriter:
-    """Writes one run.
+    """Writes one run. An event goes to the journal at once, and to Tiled while the plan carries on.
 
-    The first failure raises, which ends the plan. After it the plan's last words are stored if they can be,
-    but never raise again and so cut its clean-up short. A further frame does raise: it would be lost.
+    A failure is raised at the next document, which ends the plan. The plan's last words then go to the
+    journal without raising again, which would cut its clean-up short. A further frame does raise.
     """
 
     def __init__(self, catalog: Catalog, start: Document, claim: Any) -> None:
         self._catalog = catalog
+        self._uid = start["uid"]
         self._folder = folder_of(catalog)
-        self._start = start
-        self._claim = claim
-        self._tiled = tiled_writer(self._folder.direct() if self._folder else catalog)
-        self._descriptors: dict[str, Document] = {}
-        self._shapes: dict[str, dict[str, tuple[int, ...]]] = {}  # of each stream's first event
+        self._descriptors: dict[str, Document] = {}  # by uid
+        self._layouts: dict[str, Layout] = {}  # by stream, from its first event on
+        self._unsent: set[str] = set()  # uids of descriptors that wait for their first event
+        self._waiting: deque[Future[None]] = deque()
         self._result: Document | None = None
         self._failure: CatalogError | None = None
-        self._broken_streams: set[str] = set()
-        if self._folder:
-            self._folder.begin_run(start["uid"], claim)
-        try:
-            self._write("start", self._plain(start))
-        except BaseException:
-            self._end()
-            raise
+        self._has_raised = False
+        with ExitStack() as held:
+            if self._folder:
+                self._folder.begin_run(claim)
+                held.callback(claim.release)
+            recover(catalog)
+            self._journal = Journal(catalog, self._uid)
+            held.callback(self._journal.close)
+            self._tiled = tiled_writer(catalog)
+            self._send([("start", self._plain(start))])
+            self._wait()
+            self._raise_once()
+            self._held = held.pop_all()
 
     def __call__(self, name: str, doc: Any) -> None:
         if name == "descriptor":
-            self._descriptors[doc["uid"]] = doc
-            self._write(name, doc | {"configuration": self._plain(doc.get("configuration", {}))}, doc["name"])
+            configuration = self._plain(doc.get("configuration", {}))
+            self._descriptors[doc["uid"]] = doc | {"configuration": configuration}
+            self._unsent.add(doc["uid"])
         elif name == "event":
             self._event(doc)
         elif name == "event_page":
             for event in unpack_event_page(doc):
-                self._event(event)
+                self._event(dict(event))
         elif name == "stop":
-            self._stop(doc)
+            with self._held:
+                self._stop(doc)
         else:
-            self._write(name, doc)
+            if name == "stream_datum":
+                self._send(self._take_descriptor(doc["descriptor"]))
+            self._send([(name, doc)])
+            self._wait()
+        self._raise_once()
 
-    def _event(self, event: Any) -> None:
+    def _event(self, event: Document) -> None:
         descriptor = self._descriptors[event["descriptor"]]
         stream = descriptor["name"]
-        if self._failure and device_name(event["data"]):
-            raise self._failure
-        data = _typed(event["data"], descriptor["data_keys"])
-        shapes = {
-            key: value.shape
-            for key, value in data.items()
-            if isinstance(value, np.ndarray) and None not in descriptor["data_keys"][key]["shape"]
-        }
-        if shapes != self._shapes.setdefault(stream, shapes):
-            self._refuse_shape(stream, event["seq_num"], shapes, data)
-        data = {key: value for key, value in data.items() if 0 not in shapes.get(key, ())}  # Zarr holds none
-        self._write("event", event | {"data": data}, stream)
+        layout = self._layout(descriptor, event["data"])
+        try:
+            fitted = layout.event(event)
+        except ValueError as misfit:
+            apart = descriptor | {"uid": str(uuid4()), "name": f"{stream}_misfit_{event['seq_num']}"}
+            self("descriptor", apart)
+            self._event(event | {"descriptor": apart["uid"], "seq_num": 1})
+            raise ValueError(
+                f"{misfit}, and the stream {stream!r} holds one shape and type only. This event is kept in "
+                f"the stream {apart['name']!r}. Give each number of pixels and lines its own run, or its own "
+                "stream with trigger_and_read(..., name=)."
+            ) from None
         if stream == RESULT:
-            self._result = self._plain(data)
-
-    def _refuse_shape(
-        self, stream: str, seq_num: int, shapes: dict[str, tuple[int, ...]], data: Document
-    ) -> None:
-        """Keep an event that Tiled would pad with zeros in a stream of its own, and end the plan."""
-        first = self._shapes[stream]
-        key = next(key for key in shapes | first if shapes.get(key) != first.get(key))
-        kept = f"{stream}_misfit_{seq_num}"
-        add_stream(self._catalog, self._start["uid"], kept, data)
-        raise ValueError(
-            f"{key} changed shape from {first.get(key)} to {shapes.get(key)}, and the stream {stream!r} "
-            f"holds one shape only. This event is kept in the stream {kept!r}. Give each number of pixels "
-            "and lines its own run, or its own stream with trigger_and_read(..., name=)."
-        )
+            self._wait()
+            self._raise_once()  # the plan reports a fault, so the result that it had in hand is not kept
+            self._result = self._plain(event["data"])
+        is_frame = device_name(event["data"]) is not None
+        entry = None
+        if layout.is_simple and (stream != RESULT or self._failure):
+            entry = self._save(fitted, layout.descriptor(descriptor), is_frame=is_frame)
+        self._send([*self._take_descriptor(descriptor["uid"]), ("event", fitted)], stream, entry)
+        self._wait(leave=_MOST_WAITING if entry else 0)
+        if self._failure and is_frame:
+            self._has_raised = False
 
     def _stop(self, doc: Document) -> None:
         stop = self._plain(doc) | ({"result": self._result} if self._result else {})
-        try:
-            if "uid" in doc:
-                self._write("stop", stop)
-        finally:
-            self._end()
+        has_ended = "uid" in doc  # a killed run's replay has not
+        for uid in list(self._unsent):
+            self._send(self._take_descriptor(uid))
+        if has_ended:
+            self._send([("stop", stop)])
+        self._wait()
+        if self._failure:
+            if not self._has_raised:
+                stop |= {"exit_status": "fail", "reason": str(self._failure)}
+            if has_ended:
+                self._save(stop)
+            self._journal.replay()
 
-    def _write(self, name: str, doc: Document, stream: str = "") -> None:
-        if stream in self._broken_streams:
+    def _layout(self, descriptor: Document, data: Document) -> Layout:
+        if descriptor["name"] not in self._layouts:
+            self._layouts[descriptor["name"]] = Layout(descriptor, data)
+        return self._layouts[descriptor["name"]]
+
+    def _take_descriptor(self, uid: str) -> list[tuple[str, Document]]:
+        """Return the descriptor as a document to send, unless it has been sent."""
+        if uid not in self._unsent:
+            return []
+        self._unsent.remove(uid)
+        descriptor = self._descriptors[uid]
+        return [("descriptor", self._layout(descriptor, {}).descriptor(descriptor))]
+
+    def _save(self, doc: Document, descriptor: Document | None = None, is_frame: bool = False) -> Path | None:
+        try:
+            if self._folder and is_frame:
+                size_bytes = sum(np.asarray(value).nbytes for value in doc["data"].values())
+                self._folder.check_writable(size_bytes * (len(self._waiting) + 2))
+            return self._journal.add(doc, descriptor)
+        except (OSError, ValueError) as error:
+            self._fail(f"an event of {descriptor['name']!r}" if descriptor else "the stop document", error)
+            return None
+
+    def _send(self, docs: list[tuple[str, Document]], stream: str = "", entry: Path | None = None) -> None:
+        job = queue_of(self._catalog.context).submit(self._store, docs, stream, entry)
+        job.add_done_callback(self._note_failure)  # at once, so that no later event overtakes a lost one
+        self._waiting.append(job)
+
+    def _store(self, docs: list[tuple[str, Document]], stream: str, entry: Path | None) -> None:
+        """Run in the background. After a failure it leaves everything in the journal, and in order."""
+        if self._failure:
             return
         try:
-            if self._folder and name == "event" and device_name(doc["data"]):
-                self._folder.check_writable(sum(np.asarray(value).nbytes for value in doc["data"].values()))
-            with one_at_a_time(self._catalog):
-                if name == "stop" and self._broken_streams:
-                    # TiledWriter would first try the failed event again.
-                    self._catalog[self._start["uid"]].update_metadata({"stop": doc}, drop_revision=True)
+            for name, doc in docs:
+                if name == "stop" and self._folder and all(each.is_simple for each in self._layouts.values()):
+                    # TiledWriter would also spend a request a node on subscribers, and a folder has none.
+                    store_stop(self._catalog[self._uid], doc)
                 else:
                     self._tiled(name, doc)
         except Exception as error:
-            if stream:
-                self._broken_streams.add(stream)
-            if stream.startswith(ATOMS):  # analysis ends no run, and an AtomsCallback may come first
-                logger.info("Did not store %s: %s", stream, error)
+            if not stream.startswith(ATOMS):
+                self._fail(f"the {name} document{stream and f' of {stream!r}'}", error)
                 return
-            failure = CatalogError(
-                f"Could not store the {name} document{stream and f' of {stream!r}'}: {_first_line(error)} "
-                "All before it is stored. Check the catalog's disk or server."
-            )
-            if self._failure:
-                logger.error("%s", failure)
-                return
-            self._failure = failure
-            raise failure from error
+            logger.info("Did not store %s: %s", stream, error)  # an AtomsCallback may have come first
+        if entry:
+            entry.unlink(missing_ok=True)
 
-    def _end(self) -> None:
-        if self._folder:
-            self._folder.end_run(self._start["uid"], self._claim, whole=not self._broken_streams)
+    def _wait(self, leave: int = 0) -> None:
+        while len(self._waiting) > leave or (self._waiting and self._waiting[0].done()):
+            self._note_failure(self._waiting.popleft())
+
+    def _note_failure(self, job: Future[None]) -> None:
+        if (error := job.exception()) and not self._failure:
+            self._fail("a document", error)
+
+    def _fail(self, what: str, error: BaseException) -> None:
+        cause = str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
+        first_line, *_ = cause.split("\n")
+        failure = CatalogError(
+            f"Could not store {what}: {first_line.rstrip('.')}. Check the catalog's disk or "
+            "server. Nothing from before it is lost."
+        )
+        failure.__cause__ = error
+        if self._failure:
+            logger.error("%s", failure)
+        self._failure = self._failure or failure
+
+    def _raise_once(self) -> None:
+        if self._failure and not self._has_raised:
+            self._has_raised = True
+            raise self._failure
 
     def _plain(self, doc: Document) -> Document:
         return plain(doc, self._catalog.context.api_key)
-
-
-def _typed(data: Document, data_keys: Document) -> Document:
-    """Give each value its declared type: a table's columns take theirs from its first row."""
-    typed = dict(data)
-    for key, value in data.items():
-        declared = data_keys[key]
-        if "external" in declared or None in declared["shape"]:
-            continue
-        if declared["dtype"] == "array":
-            typed[key] = np.asarray(value)
-        elif declared["dtype"] == "number" and not np.ndim(value):
-            typed[key] = np.nan if value is None else float(value)
-        elif declared["dtype"] == "string":
-            typed[key] = plain(value)
-    return typed
-
-
-def _first_line(error: Exception) -> str:
-    text = str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
-    return text.partition("\n")[0].rstrip(".") + "."

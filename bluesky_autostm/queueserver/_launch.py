@@ -1,19 +1,11 @@
 """`start-re-manager` with this profile, on loopback, and with no way to stop that abandons the tip."""
 
 import os
-import signal
 import sys
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-from bluesky_queueserver.manager import start_manager
-from bluesky_queueserver.manager.manager import RunEngineManager
-from bluesky_queueserver.manager.worker import RunEngineWorker
-
+from ._internals import start_re_manager
 from ._settings import Settings
-
-_SECURE_WITHIN_S = 60.0
 
 # RE Manager's own defaults are every interface, with no password.
 _ADDRESSES = {
@@ -27,25 +19,6 @@ _OPTIONS = (
 )
 
 
-class _Worker(RunEngineWorker):
-    def run(self) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches RE Manager too, which calls `kill`
-        super().run()
-
-    def kill(self) -> None:
-        """Let the microscope reach its safe state first. RE Manager ends with SIGKILL, even in mid-pulse."""
-        self.terminate()
-        self.join(_SECURE_WITHIN_S)
-        super().kill()
-
-
-class _Manager(RunEngineManager):
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        # Its usual 0.5 s is too short while the worker loads torch, and a late answer fails a good run.
-        self._comm_to_worker_timeout = self._comm_to_worker_timeout_long
-
-
 def main() -> int | str | None:
     """Run RE Manager, and return what to exit with. The command line's options override ours."""
     try:
@@ -56,7 +29,4 @@ def main() -> int | str | None:
     for variable, address in _ADDRESSES.items():
         os.environ.setdefault(variable, address)
     sys.argv[1:1] = _OPTIONS
-    start_manager.WatchdogProcess = partial(  # `start_manager` takes no arguments to pass on
-        start_manager.WatchdogProcess, cls_run_engine_worker=_Worker, cls_run_engine_manager=_Manager
-    )
-    return start_manager.start_manager()
+    return start_re_manager()

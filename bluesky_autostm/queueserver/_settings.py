@@ -18,8 +18,8 @@ class Settings(BaseSettings, env_prefix=_PREFIX, env_ignore_empty=True):
     notify: str = ""
     zmq_proxy: str | None = None
     bias_on: Literal["sample", "tip"] = "sample"
-    row_order: Literal["as_scanned", "top_first", "bottom_first"] = "as_scanned"
-    backward_mirrored: bool = True
+    row_order: Literal["as_scanned", "top_first", "bottom_first"] = "top_first"
+    backward_mirrored: bool | None = None
 
     @classmethod
     def read(cls) -> Self:

@@ -41,7 +41,9 @@ RE.subscribe(catalog_writer(catalog))
 _fixed = {
     "catalog": catalog,
     "notify": Notifier(_settings.notify.split()) if _settings.notify else None,
-    "optimizer": None,
+    **dict.fromkeys(
+        ("optimizer", "budget", "tip_history", "drift")
+    ),  # Python objects, which JSON cannot carry
 }
 tune = queued(plans.tune, **_fixed)
 track = queued(plans.track, **_fixed)

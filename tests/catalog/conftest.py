@@ -4,6 +4,11 @@ from bluesky_autostm.catalog import open_catalog
 from tests.catalog import format_1
 
 
+@pytest.fixture(autouse=True)
+def journals_of_servers_stay_out_of_home(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
+
+
 @pytest.fixture
 def opened():
     """Opens catalogs, and closes them after the test."""

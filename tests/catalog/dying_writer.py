@@ -1,35 +1,38 @@
 """Writes one run in each of several forked processes, and lets each die in its own way.
 
-Usage: dying_writer.py FOLDER FATE... Prints, for each, the run's uid and the trials that it had stored.
-A fate is a number, to be killed at that step of storage; "full"; or "wait", to stay in the run until killed.
+Usage: dying_writer.py FOLDER FATE... Prints, for each, the run's uid and the trials that it had emitted.
+A fate is a number, to be killed at that step of storage, with two trials emitted; "full"; or "wait", to stay
+in the run until killed.
 """
 
 import os
 import resource
 import signal
 import sys
+import threading
 
 from tiled.adapters.sql import SQLAdapter
 from tiled.adapters.zarr import ZarrArrayAdapter
 
-from bluesky_autostm.catalog import CatalogError, catalog_writer, folder, open_catalog, writer  # noqa: F401
+from bluesky_autostm.catalog import CatalogError, catalog_writer, open_catalog, writer
 from harness.documents import Run
 
 
 def write(location, fate):
-    run = Run(catalog_writer(open_catalog(location)))
-    stored = 0
+    catalog = open_catalog(location)
+    run = Run(catalog_writer(catalog))
+    emitted = threading.Event()
 
-    def report():
-        print(run.uid, stored, os.getpid(), flush=True)
+    def report(trials):
+        print(run.uid, trials, os.getpid(), flush=True)
 
     if fate.isdigit():
-        steps = iter(range(999))
+        steps, writer._MOST_WAITING = iter(range(999)), 99
 
         def mortal(method):
             def step(*args, **kwargs):
                 if next(steps) == int(fate):
-                    report()
+                    emitted.wait()
                     os.kill(os.getpid(), signal.SIGKILL)
                 return method(*args, **kwargs)
 
@@ -38,18 +41,20 @@ def write(location, fate):
         ZarrArrayAdapter.write = mortal(ZarrArrayAdapter.write)
         ZarrArrayAdapter.patch = mortal(ZarrArrayAdapter.patch)
         SQLAdapter.append_partition = mortal(SQLAdapter.append_partition)
+        run.trial(), run.trial(), report(2), emitted.set()
+        run.stop()
+    while fate == "wait":
+        run.trial()
+        catalog[run.uid]  # waits for storage
+        report(run.count)
+        sys.stdin.readline()
+    run.trial()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
     try:
-        while True:
-            run.trial()
-            stored += 1
-            if fate == "full" and stored == 2:
-                resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
-            if fate == "wait":
-                report()
-                sys.stdin.readline()
+        run.trial()
     except CatalogError:
         run.finish(outcome="fault")
-        report()
+        report(1)
 
 
 if __name__ == "__main__":

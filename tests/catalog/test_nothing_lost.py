@@ -15,6 +15,7 @@ from ophyd import Signal
 
 from bluesky_autostm.catalog import CatalogBusy, CatalogError, StoredRun, catalog_writer, open_catalog
 from harness.documents import IMAGES, Run, lattice
+from tests.catalog import format_1
 
 WRITER = [sys.executable, "-m", "tests.catalog.dying_writer"]
 
@@ -22,7 +23,7 @@ WRITER = [sys.executable, "-m", "tests.catalog.dying_writer"]
 def assert_whole(run, trials):
     """The run holds `trials` trials, their very pixels, and no half of an event."""
     stored = StoredRun(run)
-    assert len(stored.trials) in (trials, trials + 1)
+    assert len(stored.trials) == trials
     for trial in stored.trials:
         frame = stored.frame(trial.stream, trial.index)
         np.testing.assert_array_equal(frame.current_retrace_pA, lattice(trial.number) + 3)
@@ -53,17 +54,55 @@ def folder(original, tmp_path):
     return shutil.copytree(original, tmp_path / "arrays" / "copy")
 
 
-def test_a_kill_or_a_full_disk_loses_only_the_trial_in_flight(folder, opened):
+def test_a_kill_or_a_full_disk_loses_nothing_that_was_emitted(folder, opened):
     # A trial is eight steps: four images, their row, the trial's row, the map and its row.
     fates = ["2", "full", "10"]
     done = subprocess.run([*WRITER, folder, *fates], capture_output=True, text=True, timeout=200)
     reports = [line.split() for line in done.stdout.splitlines()]
-    assert [trials for _, trials, _ in reports] == ["0", "2", "1"], done.stderr
+    assert [trials for _, trials, _ in reports] == ["2", "1", "2"], done.stderr
 
     catalog = opened(folder)
     for uid, trials, _ in reports:
         assert_whole(catalog[uid], int(trials))
-    Run(catalog_writer(catalog)).stop()
+    assert not any((folder / "journal").iterdir())
+
+
+def test_copying_an_open_catalog_does_not_lose_the_runs_that_follow(folder, opened):
+    catalog = opened(folder)
+    assert_whole(catalog[-1], 2)
+    shutil.copytree(folder, folder.with_name("backup"))  # closes each file, which drops this process's locks
+    reader = (
+        "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.execute('PRAGMA table_list'); db.close()"
+    )
+    for name in ("catalog.db", "tables.db"):
+        subprocess.run([sys.executable, "-S", "-c", reader, folder / name], check=True)
+    run = Run(catalog_writer(catalog))
+    run.trial(), run.finish()
+    assert_whole(opened(shutil.copytree(folder, folder.with_name("as a kill leaves it")))[run.uid], 1)
+
+
+def test_a_lost_chunk_is_an_error_and_an_image_of_zeros_is_not(folder, opened):
+    catalog = opened(folder)
+    run = Run(catalog_writer(catalog))
+    for _ in range(2):
+        run.emit("dark", {"image": np.zeros((4, 4))})
+    run.stop()
+    shutil.rmtree(folder / "arrays" / run.uid / "dark" / "image" / "c" / "1")
+    images = catalog[-1]["dark"]["image"]
+    assert not images[0].any()
+    for read in (images.read, lambda: images[-1], lambda: images.read_block((1, 0, 0))):
+        with pytest.raises(CatalogError, match=r"image/c/1/0/0 is missing.*Restore it"):
+            read()
+
+
+def test_a_lost_chunk_of_format_1_is_told_from_a_channel_of_zeros(opened, tmp_path):
+    format_1.unpack(tmp_path)
+    run = StoredRun(opened(tmp_path)[4])
+    for key, index in (("z_pm", 0), ("z_pm", 1), ("retrace_pm", 1)):
+        shutil.rmtree(tmp_path / "arrays" / run.uid / "primary" / f"stm_{key}" / "c" / str(index))
+    with pytest.raises(CatalogError, match="is missing"):
+        run.frame("primary", 0)
+    assert not run.frame("primary", 1).z_pm.any()  # as format 1 stored a frame with Z held at zero
 
 
 def test_another_process_may_read_a_run_but_not_write_until_it_dies(folder, opened):
@@ -182,5 +221,6 @@ def test_a_reader_finds_the_frames_of_trials_that_came_after_its_first_look(cata
     stored = StoredRun(catalog[run.uid])
     stored.frame()
     run.trial()
+    catalog[run.uid]  # waits for storage
     np.testing.assert_array_equal(stored.frame("primary", stored.trials[-1].index).z_pm, lattice(2))
     run.stop()

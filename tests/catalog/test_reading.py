@@ -3,9 +3,10 @@ from datetime import date, datetime
 
 import numpy as np
 import pytest
+from databroker.queries import FullText
 
 from bluesky_autostm import catalog as ask
-from bluesky_autostm.catalog import StoredRun, catalog_writer, history, open_catalog
+from bluesky_autostm.catalog import StoredRun, catalog_writer, open_catalog, tiled_internals
 from bluesky_autostm.files import read_scan
 from bluesky_autostm.optimization import Tuner
 from bluesky_autostm.views import export_atoms, export_frame, export_table
@@ -21,7 +22,7 @@ def weeks(tmp_path_factory):
     def run(sample, day, **names):
         return Run(write, datetime(2026, 3, day, 12).timestamp(), sample=sample, **names)
 
-    run("c", 15, material="oxide", tip="W-1").finish(score=9.0, tip_changes=2)
+    run("c", 15, material="oxide", tip="W-1", note="grown on Au(111)").finish(score=9.0, tip_changes=2)
     first = run("a", 1, material="graphene", tip="W-1")
     first.trial(score=9.0)
     first.trial(score=2.0, tip_epoch=1)
@@ -45,6 +46,12 @@ def weeks(tmp_path_factory):
         (ask.by_tip("W-1"), ["a", "c", "=d"]),
         (ask.by_policy("ei_ucb"), ["b"]),
         (ask.by_plan("track"), []),
+        (ask.by_objective("features"), []),
+        (FullText("W-2"), ["b"]),
+        (FullText("Au(111)"), ["c"]),
+        (FullText('"Au(111'), ["c"]),
+        (FullText("W-2 OR oxide"), ["b", "c"]),
+        (FullText("oxi* AND (grown OR cleaved)"), ["c"]),
         (ask.by_outcome("crash"), ["=d"]),
         (ask.by_score(4), ["b", "c"]),
         (ask.by_date("2026-03-08", date(2026, 3, 22)), ["b", "c"]),
@@ -64,7 +71,7 @@ def test_a_mistyped_query_names_the_cure():
 
 def test_the_table_of_runs_spans_pages_and_asks_only_for_metadata(weeks, monkeypatch):
     paths = []
-    monkeypatch.setattr(history, "_PAGE", 2)
+    monkeypatch.setattr(tiled_internals, "_PAGE", 2)
     monkeypatch.setitem(
         weeks.context.http_client.event_hooks, "request", [lambda r: paths.append(r.url.path)]
     )
@@ -77,6 +84,7 @@ def test_best_settings_and_tip_history(weeks):
     assert list(best["bias_mV"]) == [15, 30]
     assert best["axis_speed"].iloc[0] == 12
     assert ask.best_settings(weeks, "gold").empty
+    assert ask.best_settings(weeks, "graphene", objective="features").empty
     np.testing.assert_array_equal(ask.tip_history(weeks, "W-1")["score"], [2, 9, np.nan])
 
 
@@ -89,7 +97,8 @@ def test_a_warm_start_gets_clean_trials_of_each_final_tip_on_one_scale(weeks):
 def test_images_have_coordinates_in_nm(catalog):
     run = Run(catalog_writer(catalog))
     for seed in range(3):
-        run.emit("primary", frame_data(lattice(seed, 32, 16), bias_mV=10.0 * seed))
+        place = {"stm_scan_center_y": 3.0 * seed, "stm_scan_angle": 30.0}
+        run.emit("primary", frame_data(lattice(seed, 32, 16), bias_mV=10.0 * seed) | place)
     run.emit("primary", frame_data(lattice(3, 32, 16)) | {"stm_scan_width": 5.0})
     run.stop()
     stored = StoredRun(catalog[-1])
@@ -97,6 +106,7 @@ def test_images_have_coordinates_in_nm(catalog):
     images = stored.images(frames=slice(0, 3, 2))
     assert (images["x_nm"][0], images["y_nm"][-1]) == pytest.approx((0.0375, 1.2 - 0.0375))
     assert list(images["bias_mV"]) == [0, 20]
+    assert (list(images["center_y_nm"]), list(images["angle_deg"])) == ([0, 6], [30, 30])
     np.testing.assert_array_equal(images["retrace_pm"].sel(frame=2), lattice(2, 32, 16) + 1)
     with pytest.raises(ValueError, match="2 sizes"):
         stored.images()
@@ -104,6 +114,13 @@ def test_images_have_coordinates_in_nm(catalog):
         stored.frame("primary", 4)
     with pytest.raises(KeyError, match="no frames in 'trials'"):
         stored.frame("trials")
+
+
+def test_square_images_have_distinct_dimensions_in_old_and_new_runs(simulated, weeks):
+    old = simulated[4]["primary"].read()
+    assert (old["stm_z_pm"] - old["stm_retrace_pm"]).mean("time").dims == ("y", "x")
+    (new,) = weeks.search(ask.by_sample("b")).values()  # its frames declare no dimensions
+    assert new["primary"].read()["stm_z_pm"].mean("time").shape == (32, 32)
 
 
 def test_rescoring_measures_the_stored_images_and_keeps_the_old_scores(weeks):

@@ -27,7 +27,7 @@ from bluesky_autostm.catalog import (
 from bluesky_autostm.cli import main
 from harness.documents import Run, lattice
 
-KEY = secrets.token_hex(16)
+KEY = secrets.token_hex(32)
 MANUAL = Path(__file__).parents[2] / "docs" / "catalog.md"
 
 
@@ -104,6 +104,12 @@ def test_the_key_may_come_from_the_environment(server, monkeypatch):
         "htp://{address}?api_key={key}",
         "http:/{address}?api_key={key}",
         "{address}/?api_key={key}",
+        "{address}/api_key={key}",
+        "http://{address}/&api_key={key}",
+        "http://{address}api_key={key}",
+        "http://{address}/%3Fapi_key%3D{key}",
+        "http://{address}/key={key}",
+        "http://{address}/api/v1/metadata/{key}",
     ],
 )
 def test_a_wrong_key_or_url_is_refused_without_showing_the_key(server, location, monkeypatch, tmp_path):
@@ -119,12 +125,13 @@ def test_a_dead_server_ends_the_run_without_tileds_long_retries(server, monkeypa
     catalog = open_catalog(server.url, api_key=KEY)
     run = Run(catalog_writer(catalog))
     run.trial()
+    assert len(StoredRun(catalog[run.uid]).trials) == 1
     server.kill()
     server.wait()
     attempts = []
     catalog.context.http_client.event_hooks["request"].append(attempts.append)
     with pytest.raises(CatalogError, match="is not working") as failure:
-        run.trial()
+        run.trial(), run.finish()
     assert len(attempts) <= 2
     assert KEY not in "".join(traceback.format_exception(failure.value))
     run.finish(outcome="fault")

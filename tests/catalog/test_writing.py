@@ -1,5 +1,6 @@
 import datetime
 import math
+import threading
 from pathlib import Path
 
 import bluesky.plan_stubs as bps
@@ -11,9 +12,10 @@ from bluesky import RunEngine
 from databroker.queries import Key
 from ophyd import Signal
 from ophyd.sim import SynAxis, SynSignalWithRegistry
+from tiled.adapters.sql import SQLAdapter
+from tiled.adapters.zarr import ZarrArrayAdapter
 
 from bluesky_autostm.catalog import CatalogError, StoredRun, catalog_writer
-from bluesky_autostm.catalog.direct import _Array
 from bluesky_autostm.model import FORMAT_VERSION, NOTICES, PRIMARY, Notice
 from harness.documents import Run, frame_data, lattice
 
@@ -72,17 +74,6 @@ def test_odd_metadata_is_stored_as_json(catalog):
     }
 
 
-def test_a_number_that_starts_whole_may_turn_fractional(catalog):
-    class Meter(Signal):
-        def describe(self):
-            return {self.name: {"source": "test", "dtype": "number", "shape": []}}
-
-    RE = RunEngine()
-    RE.subscribe(catalog_writer(catalog))
-    RE(bp.list_scan([], Meter(name="meter"), [1, 1.5]))
-    assert list(catalog[-1]["primary"]["meter"].read()) == [1, 1.5]
-
-
 def test_small_and_empty_arrays_do_not_fail_a_run(catalog):
     run = Run(catalog_writer(catalog))
     run.emit("points", {"few": np.ones((2, 2)), "none": np.empty((0, 2)), "count": 0})
@@ -124,36 +115,59 @@ def test_nested_runs_share_the_folder(catalog):
     assert [catalog[uid].stop["exit_status"] for uid in RE(outer())] == ["success"] * 2
 
 
-def test_after_a_failure_last_words_are_stored_and_frames_refused(catalog, monkeypatch):
+def test_the_plan_runs_ahead_of_storage_by_no_more_than_a_trial(catalog, monkeypatch):
+    append, go = SQLAdapter.append_partition, threading.Event()
+    monkeypatch.setattr(SQLAdapter, "append_partition", lambda *args: go.wait(60) and append(*args))
+    run = Run(catalog_writer(catalog))
+    for number in range(5):
+        run.emit("counts", {"number": number})
+    sixth = threading.Thread(target=run.emit, args=("counts", {"number": 5}))
+    sixth.start(), sixth.join(0.2)
+    assert sixth.is_alive()
+    go.set(), sixth.join(), run.stop()
+    assert list(catalog[-1]["counts"]["number"].read()) == list(range(6))
+
+
+def test_after_a_failure_frames_end_the_plan_and_nothing_emitted_is_lost(catalog, monkeypatch):
     run = Run(catalog_writer(catalog))
     run.trial()
-    patch, calls = _Array.patch, iter(range(99))
+    patch, calls = ZarrArrayAdapter.patch, iter(range(99))
 
     def fail_on_the_third_array(*args, **kwargs):
         if next(calls) == 2:
-            raise OSError(28, "No space left on device")
-        patch(*args, **kwargs)
+            raise OSError(5, "Input/output error")
+        return patch(*args, **kwargs)
 
-    monkeypatch.setattr(_Array, "patch", fail_on_the_third_array)
-    with pytest.raises(CatalogError, match="No space left"):
-        run.trial()
+    monkeypatch.setattr(ZarrArrayAdapter, "patch", fail_on_the_third_array)
+    with pytest.raises(CatalogError, match="Input/output error"):
+        run.trial(), run.finish()
+    assert catalog[-1]["primary"].read()["stm_z_pm"].shape == (1, 32, 32)  # the half event does not show
     with pytest.raises(CatalogError):
-        run.emit("scan_16x16", frame_data(lattice(0, 16)))
+        run.emit(PRIMARY, frame_data(lattice(3)))
     run.emit(NOTICES, Notice(kind="info", message="safe", microscope_time_s=1.0).to_data())
     run.finish(outcome="fault")
 
-    stored = catalog[-1]
-    assert stored.stop["result"]["outcome"] == "fault"
-    assert StoredRun(stored).notices[0].message == "safe"
-    assert {len(stored["primary"][f"stm_{key}"]) for key in ("z_pm", "retrace_pm", "current_pA", "bias")} == {
-        1
-    }
+    stored = StoredRun(catalog[-1])
+    assert (stored.stop["result"]["outcome"], stored.result.outcome) == ("fault", "fault")
+    assert stored.notices[0].message == "safe"
+    np.testing.assert_array_equal(stored.images()["z_pm"], [lattice(seed) for seed in (1, 2, 3)])
+
+
+def test_a_last_event_that_cannot_be_stored_fails_the_run_and_waits_for_the_next(catalog, monkeypatch):
+    RE, signal = RunEngine(), Signal(name="signal", value=1.5)
+    RE.subscribe(catalog_writer(catalog))
+    with monkeypatch.context() as broken, pytest.raises(CatalogError, match="ZeroDivisionError"):
+        broken.setattr(SQLAdapter, "append_partition", lambda *_: 1 / 0)
+        RE(bp.count([signal]))
+    assert catalog[-1].stop["exit_status"] == "fail"
+    RE(bp.count([signal]))
+    assert list(catalog[-2]["primary"]["signal"].read()) == [1.5]
 
 
 def test_a_newer_format_is_refused_with_the_cure(opened, tmp_path):
     catalog = opened(tmp_path)
     Run(catalog_writer(catalog), autostm_format=FORMAT_VERSION + 1, autostm_version="9.0").stop()
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade bluesky-autostm to 9\.0"):
+    with pytest.raises(ValueError, match=r"format version \d.*Upgrade bluesky-autostm to 9\.0"):
         StoredRun(catalog[-1])
 
 

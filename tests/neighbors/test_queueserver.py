@@ -1,9 +1,10 @@
+import inspect
 import os
 import sys
 from copy import deepcopy
 
 import pytest
-from bluesky_queueserver.manager import start_manager
+from bluesky_queueserver.manager import manager, start_manager
 from bluesky_queueserver.manager.profile_ops import (
     existing_plans_and_devices_from_nspace,
     prepare_plan,
@@ -46,6 +47,7 @@ def test_the_three_plans_and_the_microscope_are_listed(queue):
     [
         ("tune", {"bias_mV": [10, 510.5], "policy": "ei_ucb", "start": {"bias_mV": 510}, "budget_s": 600}),
         ("tune", {"policy": {"name": "ei_ucb", "beta": 2}, "axes": {"speed": [10, 50]}, "resume": -1}),
+        ("tune", {"objective": "features", "spacing_nm": 1.2, "detectors": ["stm.bias"]}),
         ("track", {"bias_mV": [-510, -10], "duration_s": 3600, "conditioning": True, "resume": "a1b2"}),
         ("condition_tip", {"conditioning": {"max_pulses": 3, "max_mV": 4000.0}}),
     ],
@@ -66,6 +68,7 @@ def test_good_arguments_are_accepted(queue, plan, arguments):
         ("tune", "budget_s", -1),
         ("tune", "bias", [10, 510]),
         ("tune", "catalog", "elsewhere"),
+        ("tune", "tip_history", {}),
         ("track", "frames", 2.5),
         ("track", "notify", "mailto://someone"),
         ("condition_tip", "conditioning", "no"),
@@ -185,3 +188,19 @@ def test_the_bare_plans_serve_in_a_facility_s_own_profile(name):
         allowed_devices={"primary": devices},
     )
     assert (prepared["args"], prepared["kwargs"]) == ([namespace["stm"]], text)
+
+
+@pytest.mark.parametrize(
+    ("module", "code"),
+    [
+        (start_manager, "wp = WatchdogProcess("),
+        (start_manager, "cls_run_engine_worker=RunEngineWorker"),
+        (start_manager, "cls_run_engine_manager=RunEngineManager"),
+        (start_manager, "_re_worker.kill()"),
+        (manager, "timeout=self._comm_to_worker_timeout,"),
+        (manager, "self._comm_to_worker_timeout_long ="),
+    ],
+)
+def test_the_queue_servers_internals_are_as_the_launcher_assumes(module, code):
+    is_there = code in inspect.getsource(module)
+    assert is_there, f"{module.__name__} lost {code!r}. Adapt bluesky_autostm/queueserver/_internals.py."

@@ -1,4 +1,6 @@
-"""The two SQLite files of a catalog in a folder: making, upgrading, copying and re-addressing them.
+"""All that uses Tiled beyond its public interface: the upkeep of an index, and two ways of reading.
+
+pyproject.toml caps Tiled's version for this module, and tests/catalog/test_tiled_internals.py checks it.
 
 Tiled reaches tables.db through a second copy of SQLite, whose locks Python's copy cannot see. So nothing
 here opens a tables.db that this process may be serving.
@@ -6,13 +8,19 @@ here opens a tables.db that this process may be serving.
 
 import shutil
 import sqlite3
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
+import pyarrow
+from tiled.adapters.sql import SQLAdapter
 from tiled.alembic_utils import upgrade
 from tiled.catalog.alembic_constants import ALEMBIC_DIR, ALEMBIC_INI_TEMPLATE_PATH
 from tiled.catalog.core import ALL_REVISIONS, REQUIRED_REVISION, initialize_catalog_database
+from tiled.client.utils import MSGPACK_MIME_TYPE, handle_error
 from tiled.utils import ensure_specified_sql_driver, ensure_uri
 
 from bluesky_autostm.catalog.errors import CatalogError
@@ -20,6 +28,8 @@ from bluesky_autostm.catalog.errors import CatalogError
 INDEX = "catalog.db"  # metadata, and where everything else is
 TABLES = "tables.db"  # the scalars of every event
 ARRAYS = "arrays"  # a Zarr folder for each run, stream and key
+
+_PAGE = 300  # the most runs that Tiled sends at once
 
 
 def sqlite_uri(path: Path) -> str:
@@ -42,7 +52,7 @@ def bring_up_to_date(index: Path) -> None:
     with closing(sqlite3.connect(index)) as database:
         (revision,) = database.execute("SELECT version_num FROM alembic_version").fetchone()
     if revision not in ALL_REVISIONS:
-        raise CatalogError(f"A newer Tiled wrote {index}. Upgrade it here too: pip install --upgrade tiled")
+        raise CatalogError(f"A newer Tiled wrote {index}. Upgrade bluesky-autostm and Tiled here too.")
     if revision != REQUIRED_REVISION:
         copy(index, index.with_name(f"{INDEX}.{revision}.backup"))
         url = ensure_specified_sql_driver(f"sqlite:///{index}")
@@ -85,3 +95,41 @@ def readdress(index: Path, arrays: Path) -> None:
         database.executemany(
             "UPDATE assets SET data_uri = ? WHERE id = ?", [(uri, asset) for asset, uri in addresses.items()]
         )
+
+
+class WholeColumnSQLAdapter(SQLAdapter):
+    """Tiled's adapter for tables, but it can read a column that begins with over 1024 NaNs.
+
+    SQLite stores NaN as NULL. Its Arrow driver takes a column's type from the first batch of rows, calls
+    NULLs integers, and fails at a later fraction. So a table is read in one batch.
+    """
+
+    def _read_full_table_or_partition(self, fields: list[str] | None = None, partition: Any = None) -> Any:
+        schema = self.structure().arrow_schema_decoded
+        wanted = pyarrow.schema(schema.field(name) for name in fields or schema.names)  # else a KeyError
+        columns = ", ".join(f'"{name.lower()}"' for name in wanted.names)
+        rows = f'FROM "{self.table_name}" WHERE _dataset_id = {self.dataset_id}'  # a stream has one partition
+        with closing(self.storage.connect()) as database, database.cursor() as cursor:
+            cursor.execute(f"SELECT count(*) {rows}")
+            cursor.adbc_statement.set_options(
+                **{"adbc.sqlite.query.batch_rows": str(cursor.fetchone()[0] + 1)}
+            )
+            cursor.execute(f"SELECT {columns} {rows} ORDER BY rowid")
+            table = cursor.fetch_arrow_table()
+        return table.rename_columns(wanted.names).cast(wanted)
+
+
+def starts_and_stops(catalog: Any) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Yield each run's start and stop. Tiled's own iterator spends a query on counting each one's streams."""
+    url = f"{catalog.item['links']['search']}?page[limit]={_PAGE}"
+    wanted = {**catalog._queries_as_params, "fields": "metadata", "omit_links": True}
+    while url:
+        answer = catalog.context.http_client.get(
+            url, params=parse_qs(urlsplit(url).query) | wanted, headers={"Accept": MSGPACK_MIME_TYPE}
+        )
+        page = handle_error(answer).json()
+        for item in page["data"]:
+            metadata = item["attributes"]["metadata"]
+            if "start" in metadata:
+                yield metadata["start"], metadata.get("stop") or {}
+        url = page["links"]["next"]

@@ -1,0 +1,67 @@
+"""Zarr storage in which a lost file is an error. Zarr itself reads a missing chunk as zeros."""
+
+from itertools import product
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import zarr
+from tiled.adapters.zarr import ZarrArrayAdapter
+from tiled.ndslice import NDBlock, NDSlice
+from tiled.utils import path_from_uri
+
+from bluesky_autostm.catalog.errors import CatalogError
+from bluesky_autostm.model import CHANNELS, device_name
+
+_EVERY_CHUNK = "every_chunk_is_stored"  # an attribute of the array; format 1 left out chunks of zeros
+_EVERYTHING = NDSlice(...)
+
+
+class CheckedZarrAdapter(ZarrArrayAdapter):
+    """Tiled's adapter for Zarr arrays, but it stores chunks of zeros too and checks that a chunk exists."""
+
+    def __init__(self, path: Path, structure: Any, **fields: Any) -> None:
+        self._path = path
+        self._zarr = zarr.open_array(path, zarr_format=3).with_config({"write_empty_chunks": True})
+        super().__init__(self._zarr, structure, **fields)
+
+    @classmethod
+    def from_catalog(cls, data_source: Any, node: Any, /) -> Self:
+        path = path_from_uri(data_source.assets[0].data_uri)
+        if not (path / "zarr.json").exists():
+            raise _missing(path / "zarr.json")
+        return cls(path, data_source.structure, metadata=node.metadata_, specs=node.specs)
+
+    def write(self, data: np.ndarray, slice: NDSlice = _EVERYTHING) -> None:
+        self._zarr.attrs[_EVERY_CHUNK] = True
+        super().write(data, slice)
+
+    def read(self, slice: NDSlice = _EVERYTHING) -> np.ndarray:
+        self._check(slice)
+        return super().read(slice)
+
+    def read_block(self, block: NDBlock, slice: NDSlice = _EVERYTHING) -> np.ndarray:
+        self._check(block.slice_from_chunks(self.structure().chunks))
+        return super().read_block(block, slice)
+
+    def _check(self, selection: Any) -> None:
+        events = selection[0] if selection else ...
+        wanted = np.unique(np.arange(self.structure().shape[0])[events] // self._zarr.chunks[0])
+        for chunk in product(wanted.tolist(), *map(range, self._zarr.cdata_shape[1:])):
+            name = self._zarr.metadata.encode_chunk_key(chunk)
+            if not (self._path / name).exists() and not self._may_be_zeros(name):
+                raise _missing(self._path / name)
+
+    def _may_be_zeros(self, chunk: str) -> bool:
+        """In format 1, a frame's channel is truly zero only in both directions, and never all four are."""
+        if self._zarr.attrs.get(_EVERY_CHUNK):
+            return False
+        stream = self._path.parent
+        device = device_name(dict.fromkeys(path.name for path in stream.iterdir()))
+        keys = [f"{device}_{channel}" for channel in CHANNELS]
+        absent = [key for key in keys if not (stream / key / chunk).exists()]
+        return self._path.name not in keys or absent in (keys[:2], keys[2:])
+
+
+def _missing(path: Path) -> CatalogError:
+    return CatalogError(f"The file {path} is missing, so these data cannot be read. Restore it from a copy.")
