@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .inputs import as_image, as_size
+from .leveling import split_lines
 from .spectrum import Spectrum, hann
 from .steps import without_steps
 
@@ -37,7 +38,7 @@ class Pass:
 
     @classmethod
     def of(cls, heights: NDArray) -> "Pass":
-        return cls(*(part.astype(np.float32) for part in _split(heights)))
+        return cls(*(part.astype(np.float32) for part in split_lines(heights)))
 
     @property
     def heights(self) -> NDArray[np.float32]:
@@ -114,7 +115,7 @@ def prepare(image: ArrayLike, size_nm: ArrayLike, retrace: ArrayLike | None) -> 
     size = size * shape[::-1] / forward.shape[::-1]
     forward = _without_sentinels(forward[rows, columns])
     magnitude = max(np.nanmax(forward), -np.nanmin(forward))
-    lines, offsets = _split(forward / (magnitude or 1))
+    lines, offsets = split_lines(forward / (magnitude or 1))
     spread = float(lines.std())
     # Below this the lines hold only the rounding of single precision, in which most scans are stored.
     if not spread > 5e-8:
@@ -129,7 +130,7 @@ def _second_look(image: NDArray, trace: Pass, magnitude: float, spread: float) -
     """None for a retrace that is blank, or a copy of the trace."""
     if np.mean(_ranges(image) > 0) <= 0.5 * np.mean(_ranges(trace.lines) > 0):
         return None
-    lines, offsets = (part / spread for part in _split(_without_sentinels(image) / magnitude))
+    lines, offsets = (part / spread for part in split_lines(_without_sentinels(image) / magnitude))
     if not 1 / _OTHER_UNIT < lines.std() < _OTHER_UNIT:
         raise ValueError(
             f"The retrace is {lines.std():.0e} times as rough as the image. Give both in one unit."
@@ -163,20 +164,3 @@ def _scanned(image: NDArray) -> slice:
             "no pixel was scanned" if np.isnan(image).all() else "the image is flat along its lines"
         )
     return _span(varies)
-
-
-def _split(image: NDArray) -> tuple[NDArray, NDArray]:
-    """Lines and offsets, less the plane. Gaps are bridged, since an edge would streak across the spectrum."""
-    rows, columns = image.shape
-    gaps = np.isnan(image)
-    x, y = np.arange(columns) - (columns - 1) / 2, np.arange(rows) - (rows - 1) / 2
-    scanned = ~gaps.all(axis=1)
-    for row in np.flatnonzero(gaps.any(axis=1) & scanned):
-        image[row] = np.interp(x, x[~gaps[row]], image[row, ~gaps[row]])
-    offsets = image.mean(axis=1)
-    image -= offsets[:, None]
-    image[~scanned] = 0
-    image -= x * (image.sum(axis=0) @ x / (x @ x * scanned.sum()))
-    image[~scanned] = 0
-    offsets = np.interp(y, y[scanned], offsets[scanned])
-    return image, offsets - offsets.mean() - y * (offsets @ y / (y @ y))

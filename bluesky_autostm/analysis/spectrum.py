@@ -86,7 +86,7 @@ class Spectrum:
 
 def amplitude_spectrum(image: ArrayLike, size_nm: ArrayLike) -> tuple[NDArray, NDArray, NDArray]:
     """`(amplitude[ky, kx], kx_per_nm, ky_per_nm)`, zero at the center. A cosine's peak is its amplitude."""
-    heights = np.nan_to_num(level(image))
+    heights = np.nan_to_num(level(image, "lines"))
     rows, columns = heights.shape
     width, height = as_size(size_nm)
     amplitude = 2 * np.abs(fft.fftshift(fft.fft2(heights * hann(columns) * hann(rows)[:, None])))

@@ -253,10 +253,28 @@ def test_odd_frames_give_finite_results(seed):
     np.testing.assert_array_equal(scan, before)
 
 
-def test_level_removes_tilt_and_offsets_and_keeps_gaps(rng):
+@pytest.mark.parametrize("slope", [0.2, 1, 5])
+def test_level_keeps_steps_and_casts_no_shadows(slope, rng):
+    y, x = np.indices(SHAPE)
+    surface = 200 * (y > 64 + slope * (x - 64)) + 150 * bumps([(20, 20), (40, 20), (60, 20)], SHAPE, 4)
+    surface += rng.normal(size=SHAPE)
+    assert np.std(level(surface + 3 * x - y + 20 * rng.normal(size=(128, 1))) - surface) < 2
+    assert np.std(level(surface + 3 * x - y, "plane") - surface) < 2
+    np.testing.assert_array_equal(level(surface, "none"), surface)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("method", ["background", "lines", "plane"])
+@pytest.mark.parametrize("image", [np.ones((1, 1)), np.ones((9, 9)), np.where(np.eye(9), 1, np.nan)])
+def test_level_makes_blank_images_zero(image, method):
+    np.testing.assert_allclose(level(image, method), 0 * image, atol=1e-9)
+
+
+@pytest.mark.parametrize("method", ["background", "lines"])
+def test_level_removes_tilt_and_offsets_and_keeps_gaps(method, rng):
     y, x = np.indices(SHAPE)
     image = SURFACE + 3 * x - y + 20 * rng.normal(size=(128, 1))
     image[100:] = np.nan
-    leveled = level(image)
+    leveled = level(image, method)
     assert np.isnan(leveled[100:]).all()
     assert np.std(leveled[:100] - SURFACE[:100]) < 0.1

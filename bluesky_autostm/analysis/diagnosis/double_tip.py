@@ -67,12 +67,18 @@ def _find_ghost(features: Features) -> tuple[NDArray, float] | None:
     elsewhere = np.minimum(abs(offsets - offset), abs(offsets + offset)) > 3
     behind = np.median(np.nan_to_num(around[seen, *(2 * reach_px - best)]))
     ring = mean[elsewhere & (abs(distance - abs(offset)) < 0.7)]
+    in_row = (around[:, *(2 * reach_px - best)] > 0.8) & (around[:, *best] > weight / 2)
     checks = (
         weight > least[*best],
         # Every feature has it, but for a few that a neighbor hides.
         len(ghosts) - singles >= _LEAST_FEATURES and singles <= len(ghosts) / 4,
         # It lies to one side, unlike a standing wave's ring or the next spot in a row.
         np.percentile(np.r_[ring, 0], 75) < weight / 2.5 and behind < weight / 2.5,
+        np.count_nonzero(in_row) <= len(ghosts) / 4,
+        # Where a third in the row would be out of view, only a faint ghost is no repeat of the surface.
+        weight < 0.5 or (abs(best - reach_px) < np.divide(passes[0].relief.shape, 4)).all(),
+        # The features are separate witnesses, and not one motif that the surface repeats.
+        _likeness(around[:, elsewhere & (distance > 8)]) < 0.12,
         # It is the only one, unlike the lobes of a defect or the neighbors in an ordered layer.
         evidence[elsewhere & (mean > weight / 2)].max(initial=0) < evidence[*best] / 2,
         # It is no echo of the feedback loop, which lies along the line and changes sides in the retrace.
@@ -80,6 +86,13 @@ def _find_ghost(features: Features) -> tuple[NDArray, float] | None:
         len(passes) == 2 or abs(offset.imag) > 1,
     )
     return ((best - reach_px) * features.pixel_nm, weight) if all(checks) else None
+
+
+def _likeness(values: NDArray) -> float:
+    """Return the mean correlation between the rows of `values`, in which NaN is unknown."""
+    count, values = np.sum(~np.isnan(values), axis=0), np.nan_to_num(values)
+    squares = np.sum(values**2, axis=0)
+    return float(np.sum(values.sum(axis=0) ** 2 - squares) / max(squares @ (count - 1), 1e-30))
 
 
 def _log_odds(around: NDArray, judged: NDArray, blur_px: NDArray) -> NDArray:

@@ -125,6 +125,9 @@ def _find_spots(heights: NDArray, blur_px: NDArray) -> Spots:
     # A knot in a step has a trough as deep beside it, or a crest that runs on to both sides.
     on_step = beside.min(axis=(0, 1)) < -0.65
     on_step |= np.minimum(beside[1:, :8], beside[1:, 8:]).max(axis=(0, 1)) > 0.3
+    # Where the steps are periodic, and so were filtered out, the ground is still higher on one side.
+    ground = ndimage.map_coordinates(heights, [axis[1] for axis in index], order=1, mode="nearest")
+    on_step |= abs(np.mean(ground * around[1] / 2, axis=0)) > 3 * abs(relief[y, x])
     kept = (mean - spread > _ROUND * (mean + spread)) & ~on_step
     y, x = y[kept], x[kept]
     relief[:top] = relief[-top:] = relief[:, :left] = relief[:, -left:] = np.nan

@@ -60,7 +60,8 @@ def _height_jumps(one: Pass) -> list[int]:
     change -= quantile(quantile(change))
     typical = quantile(change)
     noise = quantile(abs(typical)) / MEDIAN_MAGNITUDE
-    limit = max(_SIGMAS * noise + 0.5 * quantile(abs(change).ravel()), relief(one))
+    roughness = quantile(abs(change).ravel())
+    limit = max(_SIGMAS * noise + 0.5 * roughness, relief(one))
     levels, reach = line_levels(one), int(np.clip(len(heights) // 8, _LINES_EITHER_SIDE, 12))
     jumps: list[int] = []
     for i in np.argsort(-abs(typical))[: np.count_nonzero(abs(typical) > limit)]:
@@ -72,7 +73,10 @@ def _height_jumps(one: Pass) -> list[int]:
         lasts = quantile(after, 0.2) - quantile(before, 0.8) > 0.5
         # A step along the lines takes several of them to climb.
         climb = abs(np.diff(heights[[line - 2, line - 1, line + 1, line + 2]].mean(axis=1))[::2]).sum()
-        if is_whole and lasts and climb < 0.15 * abs(size) + 2.5 * noise:
+        # The tip switches once in a line, while a step that winds along the line is crossed many times.
+        has_moved = (heights[line : line + 2] - heights[line - 1 : line + 1]) / size > 0.5
+        winds = np.count_nonzero(np.diff(has_moved), axis=1).max() > 3 and abs(size) > 12 * roughness
+        if is_whole and lasts and not winds and climb < 0.15 * abs(size) + 2.5 * noise:
             jumps.append(line)
     return jumps
 
