@@ -9,6 +9,8 @@ from .lattice import Lattice
 
 # No crystal has rows of atoms further apart, even with a scanner that reads half as much again.
 _WIDEST_ROWS_NM = 1.3
+# Most crystals have rows of atoms closer than this.
+_USUAL_ATOMS_NM = 0.5
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ def identify(peak_map: PeakMap, wanted: Wanted) -> tuple[Found, str]:
     if lattice is None:
         return found, f"no lattice: {_why_none(peak_map, expected)}"
     is_named = known_nm and matches_spacing(lattice, known_nm)
+    if not (found.as_expected or is_named) and _may_be_alias(peak_map, lattice, known_nm):
+        pixel_nm = (peak_map.frame.size_nm / peak_map.frame.shape[::-1]).min()
+        why = f"pixels of {pixel_nm:.2g} nm are too coarse to tell this pattern from an alias of finer atoms"
+        return Found(), f"no lattice: {why}"
     is_coarse = not (is_named or _has_atomic_detail(peak_map, lattice))
     if wanted.accept_superstructure and not (wanted.spacing_nm or is_named):
         if found.as_expected and _has_wide_rows(lattice):
@@ -44,6 +50,13 @@ def identify(peak_map: PeakMap, wanted: Wanted) -> tuple[Found, str]:
         if wanted.spacing_nm:
             return Found(), f"no lattice of {wanted.spacing_nm:g} nm; the image has another: {lattice}"
     return found, f"{lattice}" + (f"; superstructure: {found.superstructure}" if found.superstructure else "")
+
+
+def _may_be_alias(peak_map: PeakMap, lattice: Lattice, known_nm: float | None) -> bool:
+    """Whether the pixels are too coarse for the atoms, and the pattern is only a few pixels wide."""
+    pixel_nm = (peak_map.frame.size_nm / peak_map.frame.shape[::-1]).min()
+    rows_nm = 1 / np.hypot(*lattice.peaks_per_nm.T).max()
+    return bool(2 * pixel_nm > (known_nm or _USUAL_ATOMS_NM) and rows_nm < 4 * pixel_nm)
 
 
 def _has_wide_rows(lattice: Lattice) -> bool:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bluesky_autostm.analysis import Lattice, assess, find_lattice
-from harness import real_lattices
+from harness import real_lattices, real_tips
 from harness.images import bumps, crystal, hum, passes, same_peaks
 from harness.real_scans import arrays
 from harness.scenes import frame_without_lattice
@@ -154,6 +154,20 @@ def test_hum_frozen_into_a_real_surface_is_not_its_lattice(scans):
     frame = scope.scan()
     lattice = assess(frame.z_pm, frame.size_nm, frame.retrace_pm, accept_superstructure=True).lattice
     assert lattice.constants_nm == pytest.approx((3.0, 3.6), rel=0.05)
+
+
+def test_a_real_ring_of_adatoms_is_no_lattice(scans):
+    scan = next(scan for name, _, scan in real_tips.labelled() if name == "neg-corral-1")
+    assert not assess(*scan, accept_superstructure=True).has_lattice
+
+
+@pytest.mark.parametrize("size_nm", [50, 75])
+def test_an_alias_of_the_atoms_is_no_lattice(size_nm, rng):
+    surface, _ = crystal("square", constant_nm=0.543, size_nm=(size_nm, size_nm), width=0.33)
+    trace, retrace = passes(surface, 0.3, rng)
+    quality = assess(trace, size_nm, retrace, accept_superstructure=True)
+    assert not quality.has_lattice
+    assert "too coarse" in quality.reason
 
 
 def test_real_charge_density_wave_is_a_superstructure(scans):

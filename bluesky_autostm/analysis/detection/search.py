@@ -118,12 +118,28 @@ def _distinct(peak_map: PeakMap, candidates: list[Candidate], enough: float) -> 
         if candidate.evidence < enough or coincide(candidate.basis, taken).any():
             continue
         peaks = first_orders(peak_map, candidate.basis)
-        if not coincide(peaks.bins, taken).any() and not _could_be_steps(peaks, peak_map.frame.size_nm):
+        is_doubtful = _could_be_steps(peaks, peak_map.frame.size_nm) or (
+            candidate.evidence < 2 * enough and _has_empty_cells(peak_map.frame, peaks)
+        )
+        if not coincide(peaks.bins, taken).any() and not is_doubtful:
             lattices.append(peaks)
         taken = np.concatenate([taken, peaks.bins, candidate.basis])
         if len(lattices) == _MAX_LATTICES:
             break
     return lattices
+
+
+def _has_empty_cells(frame: PreparedScan, peaks: Peaks) -> bool:
+    """Whether a quarter of the frame is far flatter than the lattice would be, as around a few adatoms."""
+    # Half a cell wide, a patch of the lattice would hold about half of its variance.
+    cell_px = np.ceil(np.divide(frame.shape, 2 * np.sqrt(peaks.cells))).astype(int).clip(3)
+    rows, columns = frame.shape // cell_px
+    if min(rows, columns) < 3:
+        return False
+    cells = frame.trace.lines[: rows * cell_px[0], : columns * cell_px[1]].reshape(
+        rows, cell_px[0], columns, -1
+    )
+    return bool(np.quantile(cells.var(axis=3).mean(axis=1), 0.25) < 0.15 * peaks.power.sum())
 
 
 def _could_be_steps(peaks: Peaks, size_nm: NDArray) -> bool:
