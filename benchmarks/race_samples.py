@@ -40,7 +40,7 @@ def one_run(lab: str, name: str, seed: int, engine: RunEngine, policy: str) -> t
         trials, result, setting = rig.run.trials, rig.run.result, rig.setting
     # Everything before the confirming frame counts: ramps, settling, and checks of the tip.
     search = trials[:-1] if trials[-1].role == "confirm" else trials
-    frames = trials[-1].microscope_time_s / sample.raster.duration_s
+    frames = search[-1].microscope_time_s / sample.raster.duration_s
     lowest = sum(t.effort for t in search if t.resistance_MOhm < _LOWEST * sample.min_resistance_MOhm)
     truth = TrueQuality(scope)
     by_score = score_at(scope, *setting) / score_at(scope, truth.best.bias_mV, truth.best.setpoint_pA)

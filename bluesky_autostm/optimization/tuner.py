@@ -162,13 +162,17 @@ class Tuner:
         ValueError
             If every setting is forbidden, which `stop_reason` says beforehand.
         """
-        suggestions = []
-        for _ in range(1 if num_points is None else num_points):
-            number, choice = len(self._choices), self._choose()
-            self._choices[number] = choice
-            self._pending.append(number)
-            suggestions.append({"_id": number, **self._space.setting(choice.point), "effort": choice.effort})
-        return suggestions
+        return [self._offer(self._choose()) for _ in range(1 if num_points is None else num_points)]
+
+    def register_suggestions(self, suggestions: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """Make trials of the caller's own settings, and return them with an `_id` and an `effort` of 1."""
+        points = self._rows([self._space.point(setting, self._start) for setting in suggestions])
+        if len(refused := points[~self._is_open(points)]):
+            raise ValueError(
+                f"{self._space.setting(refused[0])} is outside the limits, or forbidden after a hazard. "
+                "Choose another setting."
+            )
+        return [self._offer(Choice(point, 1.0, Decision("manual"))) for point in points]
 
     def ingest(self, points: Iterable[Mapping[str, Any]]) -> None:
         """Learn from outcomes. If one is refused, none is taken.
@@ -266,6 +270,12 @@ class Tuner:
             sd=sd.reshape(shape),
             allowed=self._is_open(points).reshape(shape),
         )
+
+    def _offer(self, choice: Choice) -> dict[str, Any]:
+        number = len(self._choices)
+        self._choices[number] = choice
+        self._pending.append(number)
+        return {"_id": number, **self._space.setting(choice.point), "effort": choice.effort}
 
     def _choose(self) -> Choice:
         if situation := self._situation():

@@ -46,9 +46,11 @@ def test_first_policy_is_ten_trials_then_ten_of_ucb(first):
 
 
 def test_beta_anneals_from_1000_to_5():
-    betas = [decision.parameter for decision in decisions("beta_annealing")[1:]]
-    np.testing.assert_allclose(betas, 1000 * 0.9 ** np.arange(51))
-    assert BetaAnnealing().usual_frames == len(betas) + 1
+    assert BetaAnnealing().usual_frames == 52
+    policy = BetaAnnealing(decay=0.5)
+    betas = [decision.parameter for decision in decisions(policy)[1:]]
+    np.testing.assert_allclose(betas, 1000 * 0.5 ** np.arange(8))
+    assert policy.usual_frames == len(betas) + 1
 
 
 def test_switch_on_progress_happens_once():

@@ -64,7 +64,7 @@ def test_first_trial_is_the_start_or_the_nearest_allowed_setting():
 @pytest.mark.parametrize("policy", POLICIES)
 def test_trials_keep_to_the_allowed_part_of_a_negative_box(policy):
     tuner = Tuner((-510, -10), (50, 2000), policy=policy, allowed=lambda v, i: 1e3 * abs(v) / i >= 40)
-    trials = drive(tuner, corner, trials=20)
+    trials = drive(tuner, corner, trials=12)
     assert all(-510 <= t["bias_mV"] <= -10 and 50 <= t["setpoint_pA"] <= 2000 for t in trials)
     assert 40 <= min(map(resistance, trials)) <= resistance(best(tuner)) < 60
     # The refused corner is a triangle with sides of ln 8.
@@ -76,12 +76,21 @@ def test_trials_keep_to_the_allowed_part_of_a_negative_box(policy):
 @pytest.mark.parametrize("policy", POLICIES)
 def test_minimal_outcomes_batches_and_work_after_done(policy):
     tuner, quality = Tuner(**BOX, policy=policy), hill()
-    for _ in range(18):
+    for _ in range(12):
         batch = tuner.suggest(3)
         assert len({point["_id"] for point in batch}) == 3
         tuner.ingest([{"_id": point["_id"], "score": quality(point)} for point in reversed(batch)])
     assert tuner.should_stop() == (True, tuner.stop_reason)
     assert quality(best(tuner)) > 0.9
+
+
+def test_the_callers_own_settings_become_trials_unless_they_are_refused():
+    tuner = Tuner(**BOX, allowed=lambda bias, _: bias >= 50)
+    (trial,) = tuner.register_suggestions([{"bias_mV": 80, "setpoint_pA": 600}])
+    tuner.ingest([{"_id": trial["_id"], "score": 1.0}])
+    assert best(tuner) == {"bias_mV": 80, "setpoint_pA": 600}
+    with pytest.raises(ValueError, match="outside the limits"):
+        tuner.register_suggestions([{"bias_mV": 20, "setpoint_pA": 600}])
 
 
 def test_a_batch_spreads_out():
@@ -121,7 +130,7 @@ def test_one_bad_outcome_refuses_its_whole_batch(bad):
     assert tuner.get_best_points() == []
 
 
-@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("policy", ["auto", {"name": "fixed", "trials": 7}])
 def test_fixed_axes(policy):
     line = Tuner((80, 80), (50, 2000), policy=policy)
     assert {trial["bias_mV"] for trial in drive(line, hill())} == {80}

@@ -85,6 +85,9 @@ def visible_features(corners: Array, best: Array) -> Features:
 def hidden_peaks(corners: Array, best: Array, resonance_odds: float, hill_odds: float) -> Features:
     """Return peaks that may lie between the trials: narrow ones near the best setpoint, and broad ones."""
     narrow = _peaks(corners, best, v_widths=(0.045, 0.11), i_widths=(1.0, 2.5), i_offset=0.27)
+    # A better setting at another bias may also lie toward the setpoint that keeps the resistance.
+    halfway = narrow["log_i"] + (narrow["log_v"] - best[0]) / 2
+    narrow["log_i"][::3] = np.clip(halfway, corners[:, 1].min(), corners[:, 1].max())[::3]
     broad = _hills(corners, width=0.55, step=0.45)
     return Features.join(
         Features(chance=resonance_odds / narrow["log_v"].size, **narrow),

@@ -20,13 +20,14 @@ _MANY_TRIALS = 64  # beyond this, fewer hypotheses are weighed, to keep a decisi
 # A hidden peak scores this many times the best so far. Its odds are far higher than on most samples, so
 # that the confidence also holds on those that do have one.
 _HIDDEN_HEIGHT = 1.3
-_NARROW_ODDS, _BROAD_ODDS = 1.3, 0.3
+_NARROW_ODDS, _BROAD_ODDS = 1.15, 0.1
 
 # With hints, some hypotheses say that the score has kept the shape that it had.
 _KEPT_ODDS = 3.0
 _KEPT_SCALE_SD = 0.2
 _KEPT_TREND = 0.25  # the trend then stands for the change, and has this share of its amplitude
-_KEPT_FEATURES, _KEPT_HIDDEN = 0.1, 0.02  # and a new feature or narrow peak has this share of its odds
+_KEPT_FEATURES = 0.1  # a new sharp feature has this share of its odds
+_KEPT_NARROW_ODDS, _KEPT_BROAD_ODDS = 0.025, 0.3
 _EARLIER_DRAWS = slice(6, None, 12)  # stand for the doubt about the earlier shape
 
 _SHUFFLED = np.random.default_rng(0).permutation(DRAWS)
@@ -62,8 +63,10 @@ class JunctionSurrogate(Surrogate):
         self._scatter = math.sqrt(np.mean(trend.scatters[drawn] ** 2))
 
         # A hidden peak is ruled out by the trials that it would have raised.
-        narrow_odds = _NARROW_ODDS * np.where(kept[drawn], _KEPT_HIDDEN, 1).mean()
-        self._hidden = hidden = hidden_peaks(space.corners, best, narrow_odds, _BROAD_ODDS)
+        kept_share = kept[drawn].mean()
+        narrow_odds = kept_share * _KEPT_NARROW_ODDS + (1 - kept_share) * _NARROW_ODDS
+        broad_odds = kept_share * _KEPT_BROAD_ODDS + (1 - kept_share) * _BROAD_ODDS
+        self._hidden = hidden = hidden_peaks(space.corners, best, narrow_odds, broad_odds)
         fitted = self._explained(tried).mean(axis=0)
         top = scale.to_scores(np.maximum(fitted.max(), 0.5, dtype=float)) - self.zero
         self._hidden_top = np.float32(scale.to_targets(self.zero + _HIDDEN_HEIGHT * top))
