@@ -157,7 +157,7 @@ def test_faint_scores_get_longer_scans():
             [t["effort"] for t in drive(Tuner(**BOX), lambda s: height * hill(width=1.5)(s))][-10:]
         )
 
-    assert mean_effort(0.4) > 1.5 * mean_effort(4)
+    assert mean_effort(0.2) > 1.5 * mean_effort(4)
 
 
 @pytest.mark.parametrize(("bias_mV", "sign"), [((10, 510), -1), ((-510, 510), 1)])

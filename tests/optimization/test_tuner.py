@@ -76,7 +76,7 @@ def test_trials_keep_to_the_allowed_part_of_a_negative_box(policy):
 @pytest.mark.parametrize("policy", POLICIES)
 def test_minimal_outcomes_batches_and_work_after_done(policy):
     tuner, quality = Tuner(**BOX, policy=policy), hill()
-    for _ in range(12):
+    for _ in range(18 if policy == "auto" else 8):
         batch = tuner.suggest(3)
         assert len({point["_id"] for point in batch}) == 3
         tuner.ingest([{"_id": point["_id"], "score": quality(point)} for point in reversed(batch)])

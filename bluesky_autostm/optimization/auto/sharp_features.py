@@ -17,7 +17,8 @@ from .trend import evenly_spread
 _Range = tuple[float, float]
 
 _PEAKS = 256  # for each polarity
-_NEAR_BEST, _NEAR_BEST_PEAKS = 0.15, 128  # so many of them lie this near the best ln V, to place it finely
+WIDEST_PEAK = 0.35  # in ln V; anything wider is a hill
+FOCUS_WIDTH, _FOCUSED_PEAKS = 0.15, 128  # so many lie this near one ln V, to fit a peak there finely
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,10 +58,11 @@ class Features:
         return bell * step * (f.polarity != -polarity)
 
 
-def visible_features(corners: Array, best: Array) -> Features:
+def visible_features(corners: Array, best: Array, focus: tuple[float, float]) -> Features:
     """Return the features of which one may be added to the trend, to explain the trials. Row 0 is none.
 
-    `corners` spans the searched settings, and `best` is the best of them so far.
+    `corners` spans the searched settings, and `best` is the best of them so far. Peaks lie most densely
+    about `focus`, a ln V and a polarity.
     """
     (least_v, least_i), (most_v, most_i) = corners[:, :2].min(0), corners[:, :2].max(0)
     edges, cliffs = _steps(least_v, most_v, 0.06), _steps(least_v - most_i, most_v - least_i, 0.2)
@@ -70,7 +72,7 @@ def visible_features(corners: Array, best: Array) -> Features:
     band = {"step_at": band_edges, "step_width": -0.03, "log_v": band_edges - fading, "v_width": fading}
     return Features.join(
         Features(chance=0.49),
-        _resonances(corners, best, chance=0.2),
+        _resonances(corners, best, focus, chance=0.2),
         Features(chance=0.08 / hills["log_v"].size, height=0.5, height_sd=0.25, **hills),
         Features(chance=0.08 / len(edges), height=-0.6, height_sd=0.4, step_at=edges, step_width=0.03),
         Features(
@@ -103,14 +105,14 @@ def _hills(corners: Array, *, width: float, step: float) -> dict[str, Any]:
     return {"polarity": polarity, "log_v": log_v, "v_width": width, "log_i": log_i, "i_width": 1.2 * width}
 
 
-def _resonances(corners: Array, best: Array, chance: float) -> Features:
-    peaks = _peaks(corners, best, v_widths=(0.06, 0.35), i_widths=(0.3, 2.5), i_offset=0.6)
-    log_v, polarity, moved = peaks["log_v"], peaks["polarity"], _NEAR_BEST_PEAKS
-    log_v[-moved:], polarity[-moved:] = best[0] + np.linspace(-_NEAR_BEST, _NEAR_BEST, moved), best[2]
+def _resonances(corners: Array, best: Array, focus: tuple[float, float], chance: float) -> Features:
+    peaks = _peaks(corners, best, v_widths=(0.06, WIDEST_PEAK), i_widths=(0.3, 2.5), i_offset=0.6)
+    log_v, polarity, moved = peaks["log_v"], peaks["polarity"], _FOCUSED_PEAKS
+    log_v[-moved:], polarity[-moved:] = focus[0] + np.linspace(-FOCUS_WIDTH, FOCUS_WIDTH, moved), focus[1]
     # Where peaks lie more densely each is less likely, so that no bias is favored.
-    span = len(np.unique(corners[:, 2])) * max(np.ptp(corners[:, 0]), 2 * _NEAR_BEST)
-    near = (np.abs(log_v - best[0]) <= 1.001 * _NEAR_BEST) & (polarity == best[2])
-    room = 1 / ((len(log_v) - moved) / span + near * moved / (2 * _NEAR_BEST))
+    span = len(np.unique(corners[:, 2])) * max(np.ptp(corners[:, 0]), 2 * FOCUS_WIDTH)
+    near = (np.abs(log_v - focus[0]) <= 1.001 * FOCUS_WIDTH) & (polarity == focus[1])
+    room = 1 / ((len(log_v) - moved) / span + near * moved / (2 * FOCUS_WIDTH))
     return Features(chance=chance * room / room.sum(), height=0.55, height_sd=0.3, **peaks)
 
 

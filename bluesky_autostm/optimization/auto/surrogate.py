@@ -10,7 +10,7 @@ from ..space import Array, Space
 from ..surrogate import Surrogate, one_thread
 from .mixture import DRAWS, Prior, pick, sample_posterior
 from .scale import ScoreScale
-from .sharp_features import hidden_peaks, visible_features
+from .sharp_features import FOCUS_WIDTH, WIDEST_PEAK, hidden_peaks, visible_features
 from .trend import trend_for
 
 _LEVEL, _LEVEL_SD = 0.25, 0.25  # the target expected at the highest resistance
@@ -20,7 +20,7 @@ _MANY_TRIALS = 64  # beyond this, fewer hypotheses are weighed, to keep a decisi
 # A hidden peak scores this many times the best so far. Its odds are far higher than on most samples, so
 # that the confidence also holds on those that do have one.
 _HIDDEN_HEIGHT = 1.3
-_NARROW_ODDS, _BROAD_ODDS = 1.15, 0.1
+_NARROW_ODDS, _BROAD_ODDS = 1.2, 0.1
 
 # With hints, some hypotheses say that the score has kept the shape that it had.
 _KEPT_ODDS = 3.0
@@ -50,14 +50,15 @@ class JunctionSurrogate(Surrogate):
         self._trend = trend = trend_for(len(space.names) - 2, space.polarities)
         tried = space.features(points_of(observations))
         best = tried[scale.targets.argmax()]
-        self._features = visible_features(space.corners, best)
 
         count = max(12, int(len(trend.scatters) * min(1, (_MANY_TRIALS / len(tried)) ** 2)))
         kept = (np.arange(count) % 11 < 4) & bool(earlier)  # 11: out of step with the trend's kinds
-        prior = self._prior(kept)
-        self._sample = sample_posterior(
-            prior, self._basis(tried), self._features.shapes(tried), scale.targets
-        )
+        prior = self._fit(tried, best, kept, focus=(best[0], best[2]))
+        # A peak that shows far from the best setting may be higher than its first rough fit says.
+        used = self._features[self._sample.shapes]
+        if np.mean(far := (used.v_width <= WIDEST_PEAK) & (np.abs(used.log_v - best[0]) > FOCUS_WIDTH)) > 0.5:
+            middle = used[far][np.argsort(used.log_v[far])[far.sum() // 2]]
+            prior = self._fit(tried, best, kept, focus=(middle.log_v, middle.polarity))
         drawn = self._sample.hypotheses
         self._error_factor = math.sqrt(np.mean(trend.error_factors[drawn] ** 2))
         self._scatter = math.sqrt(np.mean(trend.scatters[drawn] ** 2))
@@ -97,6 +98,12 @@ class JunctionSurrogate(Surrogate):
         """Return [effort, target]: the real error of a scan, as the trials so far have shown it."""
         stated = self._scale.expected_errors(targets, efforts)
         return np.hypot(self._error_factor * stated, self._scatter * self._scale.per_share(targets))
+
+    def _fit(self, tried: Array, best: Array, kept: Array, focus: tuple[float, float]) -> Prior:
+        self._features = visible_features(self._space.corners, best, focus)
+        prior, shapes = self._prior(kept), self._features.shapes(tried)
+        self._sample = sample_posterior(prior, self._basis(tried), shapes, self._scale.targets)
+        return prior
 
     @one_thread()
     def _explained(self, features: Array, rows: slice = slice(None)) -> Array:
