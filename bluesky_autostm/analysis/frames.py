@@ -45,8 +45,9 @@ class Assessor:
         self._known = {"spacing_nm": spacing_nm, "material": handbook_name(material) or None}
 
     def assess(self, frame: Frame, *, remember: bool = True) -> Quality:
+        accept_superstructure = self._known["spacing_nm"] is None
         best_score, expected = self._clearest.get(frame.angle_deg, (0.0, self._first))
-        quality = assess_frame(frame, expected, **self._known)
+        quality = assess_frame(frame, expected, accept_superstructure=accept_superstructure, **self._known)
         if remember:
             least_score, found = quality.score - quality.score_sd, quality.lattice
             if found and (least_score > best_score or is_finer(found, expected)):

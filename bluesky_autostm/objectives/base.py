@@ -101,6 +101,9 @@ class Objective:
         """Return the smallest scan that it can judge, of at least about `effort` of the full frame's time."""
         return short_scan(*full, effort)
 
+    def note_overview(self, frame: Frame) -> None:
+        """Learn from a quick scan of the whole area, which can show a pattern too wide for a short scan."""
+
     def rate_windows(self, frame: Frame, windows: Sequence[Frame]) -> list[float]:
         """Rate parts of `frame` as places for short scans: 0 or more, and higher is better."""
         return [1.0] * len(windows)

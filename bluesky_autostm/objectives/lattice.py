@@ -42,6 +42,10 @@ class LatticeScore(Objective):
         lattice = self._assessor.lattice
         return short_scan(*full, effort, lattice.peaks_per_nm if lattice else None)
 
+    def note_overview(self, frame: Frame) -> None:
+        if not self._assessor.lattice and self._assessor.assess(frame, remember=False).is_superstructure:
+            self._assessor.assess(frame)
+
     def rate_windows(self, frame: Frame, windows: Sequence[Frame]) -> list[float]:
         """Rate by the lattice if it shows, and else by the absence of dirt and steps."""
         scores = [self._assessor.assess(window, remember=False) for window in windows]
@@ -63,7 +67,7 @@ class LatticeScore(Objective):
 
     def frame_advice(self, full: ScanSize) -> str:
         spacing_nm = self.spacing_nm or LATTICE_CONSTANTS_NM.get(handbook_name(self.material))
-        if _pixel_nm(full) <= (spacing_nm or _WIDEST_NM) / _LEAST_PIXELS:
+        if self._assessor.lattice or _pixel_nm(full) <= (spacing_nm or _WIDEST_NM) / _LEAST_PIXELS:
             return ""
         side_nm = math.floor(10 * min(full[2:]) * (spacing_nm or _FINEST_NM) / _GOOD_PIXELS) / 10
         return (

@@ -56,6 +56,7 @@ class Area:
 
     def move_window(self, frame: Frame) -> bool:
         """Put short scans where `frame` has most to see, and say whether that is somewhere new."""
+        self._objective.note_overview(frame)
         window_px = np.rint(self._objective.short_scan(self.size, _WINDOW_EFFORT)[:2] / frame.pixel_nm)
         window_px = np.clip(window_px, 8, frame.z_pm.shape[::-1]).astype(int)
         room_px = frame.z_pm.shape[::-1] - window_px
