@@ -171,6 +171,8 @@ def _judged(run: Run, ending: Ending) -> Ending:
         doubt = f"the best setting found scores {scores}, so the microscope is back at the start"
         return Ending("inconclusive", ending.reason, doubt=doubt)
     doubts = [doubt for doubt in (ending.doubt, run.tip.unchecked) if doubt]
+    if (plain_value := run.objective.plain_value) and best.objective < plain_value / 2:
+        doubts.append(f"the {run.objective.signal} is barely visible even at the best setting")
     if is_unsure:
         doubts.append("a better setting may well exist; allow more trials or time")
     earlier = [t.objective for t in run.log.trials if t.tip_epoch < best.tip_epoch and t.role != "survey"]
