@@ -1,7 +1,5 @@
 """Numbers in, the next setting out. Only the published policies load torch, at their first decision."""
 
-from importlib import import_module
-
 from .auto import Auto
 from .policies import make_policy
 from .policy import Decision, Policy
@@ -25,8 +23,3 @@ __all__ = [
     "make_policy",
     "short_scan",
 ]
-
-
-def preload() -> None:
-    """Load torch now, for the published policies."""
-    import_module(".rbf_surrogate", __package__)

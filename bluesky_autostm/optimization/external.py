@@ -44,11 +44,15 @@ class ExternalOptimizer:
         self._open: dict[Any, Mapping[str, Any]] = {}  # suggestions as the optimizer made them
         self._scored: list[_Scored] = []  # with the present tip
         self._told: list[float] = []
+        self._failed: list[dict[str, float]] = []  # refused before the first score
+        self._stuck = ""
 
     @property
     def stop_reason(self) -> str:
         if self._hazards.crashed:
             return "the tip crashed"
+        if self._stuck:
+            return self._stuck
         stop, reason = getattr(self._optimizer, "should_stop", lambda: (False, None))()
         return (reason or "the optimizer is done") if stop else ""
 
@@ -65,7 +69,7 @@ class ExternalOptimizer:
             setting = self._setting({**self._open.get(_id, {}), **outcome})
             if hazard:
                 self._hazards.record(_junction(setting), hazard)
-                self._reject(_id)
+                self._reject(_id, setting)
             elif score is None or not math.isfinite(score):
                 self._fail(_id)
             else:
@@ -81,7 +85,7 @@ class ExternalOptimizer:
 
     def forget_scores(self) -> None:
         """The optimizer keeps its scores, but none of them is offered as the best any more."""
-        self._scored = []
+        self._scored, self._stuck = [], ""
 
     def get_best_points(self) -> list[tuple[Any, dict[str, float], dict[str, float]]]:
         """Return the optimizer's own choice, or the best trial if that choice is unsafe or out of date."""
@@ -115,17 +119,22 @@ class ExternalOptimizer:
             self._open[_id] = suggestion
             if self._is_safe(setting := self._setting(suggestion)):
                 return {"_id": _id, **setting, "effort": suggestion.get("effort", 1.0)}
-            self._reject(_id)
-        raise ValueError(
-            f"{_MOST_REFUSALS} suggestions in a row were not allowed. Narrow the optimizer's bounds."
-        )
+            self._reject(_id, setting)
+        reason = f"{_MOST_REFUSALS} suggestions in a row were not allowed"
+        if not (best := self.get_best_points()):
+            raise ValueError(f"{reason}. Narrow the optimizer's bounds.")
+        self._stuck = reason  # the search ends after one more look at the best setting
+        return {"_id": f"repeat {len(self._told)}", **best[0][1], "effort": 1.0}
 
-    def _reject(self, _id: Any) -> None:
-        """Answer with a score below all so far. Before the first score, their scale is unknown."""
+    def _reject(self, _id: Any, setting: dict[str, float]) -> None:
+        """Answer with a score below all so far."""
         if self._told:
             lowest = min(self._told)
-            self._answer(_id, {"score": lowest - (max(self._told) - lowest or abs(lowest) or 1.0) / 4})
-        else:
+            self._answer(_id, {"score": lowest - (max(self._told) - lowest or abs(lowest) or 1.0)})
+        elif setting in self._failed:  # a failure taught it nothing, and 0 is low for most objectives
+            self._answer(_id, {"score": 0.0})
+        else:  # before the first score, their scale is unknown
+            self._failed.append(setting)
             self._fail(_id)
 
     def _fail(self, _id: Any) -> None:

@@ -87,7 +87,16 @@ def test_a_refused_suggestion_scores_below_all_others_on_their_own_scale():
     drive(safe, lambda setting: -1.0, trials=60, scale=1000)
     refused = [score for s, score in outside.answered.values() if not above_20_MOhm(s["v"], s["i"])]
     assert refused
-    assert all(-2000 < score < -1000 for score in refused)
+    assert all(-2000 <= score < -1000 for score in refused)
+
+
+def test_an_optimizer_that_asks_only_for_refused_settings_ends_the_search_at_its_best():
+    safe = guard(RandomSearch())
+    drive(safe, corner, trials=3)
+    safe.ingest([{"_id": "stored", "bias_mV": 1000, "setpoint_pA": 10, "score": 0.1}])
+    safe.forbid({"bias_mV": 510, "setpoint_pA": 50}, "dragged")
+    assert safe.suggest(1)[0]["bias_mV"] == 1000
+    assert "not allowed" in safe.stop_reason
 
 
 def test_close_answers_every_open_suggestion():
