@@ -1,0 +1,77 @@
+"""Bring all terraces and scan lines to one height, and mark the step edges."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft, ndimage
+
+from .grid import robust_sd
+
+_STEEP_SD = 4.0  # of the slopes that atoms and noise make
+_LOWEST_STEP_PM = 30.0  # steps are 136 pm on Si(001) and more elsewhere, but may look lower
+_ONE_WAY = 0.6  # the share of an edge's slope that points one way: 1 for a straight step, 0 around a bump
+_BLURS_PX = (1, 3)  # the second finds the steps that are no steeper than the atoms beside them
+
+
+def without_steps(z_pm: NDArray, pixel_nm: NDArray, widest_nm: float) -> tuple[NDArray, NDArray[np.bool_]]:
+    """Return the image less its tilt, line offsets and steps, and the mask of step edges and NaN pixels.
+
+    The slopes across steps are set to zero and the rest are integrated again, so terraces need not be
+    told apart. An island or a pit counts as a terrace if it is more than `widest_nm` across.
+    """
+    along, down = (np.diff(z_pm, axis=axis).astype(np.float32) for axis in (1, 0))
+    edges = np.isnan(z_pm)
+    along -= np.median(_row_quantile(along, 0.5)[~edges.all(axis=1)])
+    x_slopes, y_slopes = np.nan_to_num(along), np.nan_to_num(down - _offsets_that_keep_steps(down))
+    for blur_px in _BLURS_PX:
+        edges |= _step_edges(x_slopes, y_slopes, blur_px, pixel_nm, widest_nm)
+        cut_along, cut_down = edges[:, 1:] | edges[:, :-1], edges[1:] | edges[:-1]
+        x_slopes[cut_along], y_slopes[cut_down] = 0, 0
+    down[cut_down] = np.nan
+    return _integrate(x_slopes, np.nan_to_num(down - _row_quantile(down, 0.5))), edges
+
+
+def _offsets_that_keep_steps(down: NDArray) -> NDArray:
+    """Return each line's offset from the last. The median alone would erase a step that runs along it."""
+    low, median, high = np.hsplit(_row_quantile(down, 0.1, 0.5, 0.9), 3)
+    follows_step = high - low > 2 * np.median(high - low)
+    return np.where(follows_step, np.clip(np.median(median), low, high), median)
+
+
+def _row_quantile(values: NDArray, *shares: float) -> NDArray:
+    """Return [row, share], ignoring NaN; 0 for an empty row. Far quicker than `nanquantile`."""
+    counts = np.count_nonzero(~np.isnan(values), axis=1, keepdims=True)
+    return np.nan_to_num(np.take_along_axis(np.sort(values), (counts * shares).astype(int), axis=1))
+
+
+def _step_edges(
+    along: NDArray, down: NDArray, blur_px: float, pixel_nm: NDArray, widest_nm: float
+) -> NDArray[np.bool_]:
+    """Mark the steep regions that lead from one level to another, across the frame or around an island."""
+    along, down = np.pad(along, ((0, 0), (1, 1)), "edge"), np.pad(down, ((1, 1), (0, 0)), "edge")
+    x_slope = ndimage.gaussian_filter(along[:, 1:] + along[:, :-1], blur_px, truncate=3) / 2
+    y_slope = ndimage.gaussian_filter(down[1:] + down[:-1], blur_px, truncate=3) / 2
+    steep = x_slope**2 + y_slope**2 > (_STEEP_SD * max(robust_sd(x_slope), robust_sd(y_slope))) ** 2
+    regions, count = ndimage.label(steep, np.ones((3, 3)))
+    is_step = np.zeros(count + 1, bool)
+    at_border = set(np.concatenate([regions[0], regions[-1], regions[:, 0], regions[:, -1]]))
+    for number, box in enumerate(ndimage.find_objects(regions), start=1):
+        size_px = np.array([box[1].stop - box[1].start, box[0].stop - box[0].start])
+        is_wide = ((size_px - 6 * blur_px) * pixel_nm).max() > widest_nm
+        if not (is_wide or number in at_border):
+            continue
+        inside = regions[box] == number
+        slopes = x_slope[box][inside] + 1j * y_slope[box][inside]
+        rows, columns = np.nonzero(inside)
+        outward = np.exp(1j * np.arctan2(rows - rows.mean(), columns - columns.mean()))
+        rise = max(abs(slopes.sum()), is_wide * abs((slopes / outward).sum().real))
+        is_step[number] = rise > max(_ONE_WAY * abs(slopes).sum(), _LOWEST_STEP_PM * np.hypot(*size_px))
+    return ndimage.binary_dilation(is_step[regions]) if is_step.any() else np.zeros_like(steep)
+
+
+def _integrate(along: NDArray, down: NDArray) -> NDArray:
+    """Return the surface whose slopes fit these best: Poisson's equation, solved by a cosine transform."""
+    divergence = np.diff(along, axis=1, prepend=0, append=0) + np.diff(down, axis=0, prepend=0, append=0)
+    y_part, x_part = (2 * np.cos(np.pi * np.arange(n) / n) - 2 for n in divergence.shape)
+    laplacian = x_part + y_part[:, None]
+    laplacian[0, 0] = np.inf
+    return fft.idctn(fft.dctn(divergence.astype(np.float32)) / laplacian.astype(np.float32))
