@@ -1,5 +1,6 @@
 """Surfaces with known defects, and how well a search for them did."""
 
+import json
 from collections import Counter
 from dataclasses import replace
 
@@ -7,7 +8,49 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
+from bluesky_autostm.files import read_scan
+from harness.real_scans import SCANS
 from sim_ioc.physics import ROOM_TEMPERATURE, Environment, Microscope, make_sample, true_defects_px
+
+# For `scene`: height in pm, lobes, their distance from the center in nm, and their sd in nm.
+VACANCY, ADATOM, DUMBBELL = (-20, 1, 0, 0.17), (40, 1, 0, 0.2), (25, 2, 0.19, 0.14)
+
+# Model-labelled counts of real scans, beyond those of the manifests' `point_defects`.
+_COUNTS = {
+    "corral-80mV": 23,
+    "hbn-sxm-1": 1,
+    "neg-adsorbates-hum-createc": 22,
+    "neg-molecule-sxm": 1,
+    "tip-double-1": 14,
+}
+DEVELOPED_ON = (
+    *("tio2-rows", "si7x7-flat", "tip-comet", *_COUNTS),
+    *("cu111-createc-1", "graphite-sm4-1", "hopg-nid-1", "hopg-nid-3", "hopg-nid-7", "moire-sxm-1"),
+    *("mol-trimers", "neg-hum-sm4", "neg-line-noise-nid", "febr2-au111-sxm-1", "mnpc-pb111-sxm"),
+)
+HELD_OUT = (
+    *("cu111-faint-1", "hbn-defect-2", "neg-corral-1", "ov-single-adatoms", "tip-before"),
+    *("hopg-txt-1", "hopg-nid-5", "hopg-nid-6", "hopg-28", "hopg-51", "moire-10nm-2", "moire-tbg-txt"),
+    *("hex-2p8nm-createc", "molecular-layer-nid-1", "neg-oscillation-nid-1", "tip-unstable-hopg"),
+)
+_COUNTS |= {"ov-single-adatoms": 15, "tip-before": 10}
+
+
+def real_scan(scan_id):
+    """The arguments of `find_defects` for a real scan, and how many defects it is labelled with."""
+    for folder in (SCANS, SCANS.parent / "more-scans"):
+        for entry in json.loads((folder / "manifest.json").read_text()):
+            if entry["id"] == scan_id:
+                scan = read_scan(folder / entry["file"], size_nm=entry["size_nm"])
+                image, retrace = (
+                    (scan.current_pA, scan.current_retrace_pA)
+                    if scan.constant_height
+                    else (scan.z_pm, scan.retrace_pm)
+                )
+                return (image, scan.size_nm, retrace), _COUNTS.get(
+                    scan_id, sum(entry.get("point_defects", {}).values())
+                )
+    raise KeyError(scan_id)
 
 
 def simulated_frame(seed, **raster):
@@ -51,10 +94,7 @@ def tally(defects, true_px, margin_nm=0.0):
 
 
 def scene(seed, *, looks=(), count=0, size_nm=15.0, pixels=192, lattice_pm=5.0, noise_pm=1.5):
-    """A tilted square lattice with line offsets, made without the simulator; and its defects by look.
-
-    A look is (height in pm, lobes, their distance from the center in nm, their sd in nm).
-    """
+    """A tilted square lattice with line offsets, made without the simulator; and its defects by look."""
     rng = np.random.default_rng(seed)
     centers = (np.arange(pixels) + 0.5) * size_nm / pixels
     place = centers + 1j * centers[:, None]

@@ -3,6 +3,7 @@
 from os import PathLike
 from typing import TYPE_CHECKING
 
+from bluesky_autostm.analysis.defects import defects_table
 from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.catalog.opening import BlueskyRun
 from bluesky_autostm.catalog.run import CHANNELS
@@ -29,6 +30,11 @@ def export_table(source: "BlueskyRun | StoredRun | pd.DataFrame", path: str | Pa
     table = source if isinstance(source, pd.DataFrame) else StoredRun(source).table()
     table = table.reset_index(drop=table.index.name is None)
     write_csv(path, table.to_dict("records"), columns=list(table.columns))
+
+
+def export_defects(run: BlueskyRun | StoredRun, path: str | PathLike[str], stream: str = PRIMARY) -> None:
+    """Write the vacancies, adsorbates and other defects of every frame as a CSV file, a row a sighting."""
+    export_table(defects_table(StoredRun(run).frames(stream)), path)
 
 
 def export_atoms(

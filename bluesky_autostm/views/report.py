@@ -23,11 +23,13 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from bluesky_autostm.analysis import level
+from bluesky_autostm.analysis.defects import frame_defects
 from bluesky_autostm.analysis.frames import picture
 from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.model import Trial
 from bluesky_autostm.views import figures, words
 from bluesky_autostm.views import trials as plots
+from bluesky_autostm.views.defects import defects_figure
 from bluesky_autostm.views.image import color_limits, image_colors, scale_bar_nm
 from bluesky_autostm.views.quality import draw_spectrum
 from bluesky_autostm.views.style import new_figure
@@ -96,6 +98,7 @@ def write_report(run: figures.Run, path: str | PathLike[str]) -> Path:
         ],
         panels=[_panel(name, draw) for name, draw in _panels(run, list(pair.values()))],
         atoms=_atoms(run),
+        defects=_defects(run, list(pair.values())),
         thumbnails=_thumbnails(run, _to_picture(run.scored, list(pair.values()))),
         colors=[to_hex(color) for color in image_colors()(np.linspace(0, 1, 9))],
         metadata={
@@ -175,6 +178,17 @@ def _atoms(run: StoredRun) -> list[_Picture]:
         )
         for t in latest
     ]
+
+
+def _defects(run: StoredRun, pair: Sequence[Trial]) -> list[_Picture]:
+    """Picture the defects of the frame with which the run ended."""
+
+    def make(trial: Trial) -> Figure:
+        frame = run.frame(trial.stream, trial.index)
+        image, unit = picture(frame)
+        return defects_figure(image, frame_defects(frame), unit=unit)
+
+    return [_picture(f"Defects of trial {t.number}", partial(make, t), dpi=110) for t in pair[-1:]]
 
 
 def _panel(name: str, draw: Callable[[Axes], Any], inches: tuple[float, float] = (5, 3.9)) -> _Picture:

@@ -21,6 +21,7 @@ from bluesky_autostm.cli.analyze import workers
 from bluesky_autostm.files import read_scan
 from bluesky_autostm.views.quality import draw_spectrum, quality_figure
 from harness import file_writers as writers
+from harness.defects import DUMBBELL, VACANCY, scene
 
 SIDE_NM = 3.0
 
@@ -143,6 +144,16 @@ def test_atoms_are_written_as_a_table_and_a_picture(analyze, tmp_path):
     assert status == 0 and record["atoms"] == pytest.approx(100, abs=15)
     assert len(list(csv.DictReader(table.read_text().splitlines()))) == record["atoms"]
     assert picture.parent == tmp_path / "results" and picture.stat().st_size
+
+
+def test_defects_are_counted_and_written_as_a_table_and_a_picture(analyze, tmp_path):
+    z_pm, _ = scene(0, looks=(VACANCY, DUMBBELL), count=7)
+    path = writers.sxm(tmp_path / "a.sxm", {("Z", "m", "forward"): (z_pm,)}, size_nm=(15, 15))
+    status, (record,) = analyze(path, "--defects")
+    table, picture = map(Path, record["outputs"])
+    assert (status, record["defects"], [kind["count"] for kind in record["defect_kinds"]]) == (0, 7, [4, 3])
+    assert sum(float(row["height_pm"]) < 0 for row in csv.DictReader(table.read_text().splitlines())) == 4
+    assert picture.stat().st_size
 
 
 def test_atoms_are_sought_on_the_lattice_that_the_retrace_revealed(analyze, scans):

@@ -57,7 +57,8 @@ def find_defects(z_pm: ArrayLike, size_nm: ArrayLike, retrace_pm: ArrayLike | No
     retrace = None if retrace_pm is None else as_image(retrace_pm, "retrace")
     if retrace is not None and retrace.shape != image.shape:
         raise ValueError(
-            f"The retrace has shape {retrace.shape} and the image {image.shape}. Give both passes of one frame."
+            f"The retrace has shape {retrace.shape} and the image {image.shape}. "
+            "Give both passes of one frame."
         )
     rows, judged = _scanned_rows(image), np.zeros(image.shape, bool)
     shape = np.array(image[rows].shape[::-1])

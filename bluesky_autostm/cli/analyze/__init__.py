@@ -1,4 +1,4 @@
-"""`autostm analyze`: score scan files, and locate their atoms."""
+"""`autostm analyze`: score scan files, and locate their atoms and defects."""
 
 import argparse
 import os
@@ -31,6 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     style.add_argument("--csv", action="store_true", help="print CSV, not a table")
     output.add_argument("--pictures", action="store_true", help="draw each image with its spectrum and peaks")
     output.add_argument("--atoms", action="store_true", help="locate every atom; write a CSV and a picture")
+    output.add_argument(
+        "--defects", action="store_true", help="count and sort the defects; write a CSV and a picture"
+    )
     output.add_argument("--gwy", action="store_true", help="save each scan as a Gwyddion file")
     output.add_argument(
         "--out",
@@ -57,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
 
     if args.jobs is not None and args.jobs < 1:
         raise ValueError(f"--jobs is {args.jobs}. Give 1 or more, or leave it out to use every core.")
-    writes_files = args.pictures or args.atoms or args.gwy
+    writes_files = args.pictures or args.atoms or args.defects or args.gwy
     out = args.out or (DEFAULT_OUT if writes_files else None)
     options = Options(
         size_nm=args.size,
@@ -68,6 +71,7 @@ def run(args: argparse.Namespace) -> int:
         spacing_nm=args.spacing_nm,
         pictures=args.pictures,
         atoms=args.atoms,
+        defects=args.defects,
         gwy=args.gwy,
         out=out and out.resolve(),
     )

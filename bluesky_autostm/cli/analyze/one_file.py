@@ -19,6 +19,7 @@ from bluesky_autostm.analysis import (
     find_atoms,
     lattice_constant_nm,
 )
+from bluesky_autostm.analysis.defects import find_defects
 from bluesky_autostm.files import (
     Scan,
     ScanFileError,
@@ -36,6 +37,7 @@ Record = dict[str, Any]
 
 ERROR_KEYS = ("error", "atoms_error")
 TAG_DIGITS = 10
+_KIND_FIELDS = ("count", "height_pm", "extent_nm", "density_per_nm2", "density_sd_per_nm2")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +52,7 @@ class Options:
     spacing_nm: float | None
     pictures: bool
     atoms: bool
+    defects: bool
     gwy: bool
     out: Path | None
 
@@ -130,6 +133,14 @@ def _analyze(path: Path, options: Options) -> Record:
         from bluesky_autostm.views.quality import quality_figure
 
         quality_figure(image, size_nm, quality, unit=unit, title=path.name).savefig(output("png"))
+    if options.defects:
+        from bluesky_autostm.views.defects import defects_figure
+
+        defects = find_defects(image, size_nm, retrace)
+        _write_columns(output("defects.csv"), defects.table())
+        defects_figure(image, defects, unit=unit).savefig(output("defects.png"))
+        kinds = [{name: getattr(kind, name) for name in _KIND_FIELDS} for kind in defects.kinds]
+        record |= {"defects": len(defects), "defect_kinds": kinds, "searched_nm2": defects.area_nm2}
     if options.atoms:
         from bluesky_autostm.views.atoms import atoms_figure
 
@@ -137,12 +148,15 @@ def _analyze(path: Path, options: Options) -> Record:
             atoms = _find_atoms(image, size_nm, quality.lattice)
         except DecompositionError as error:
             return record | {"atoms_error": f"{path}: {error}"}
-        table = atoms.table()
-        rows = (dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True))
-        write_csv(output("atoms.csv"), rows, columns=list(table))
+        _write_columns(output("atoms.csv"), atoms.table())
         atoms_figure(image, size_nm, atoms, unit=unit).savefig(output("atoms.png"))
         record |= {"atoms": len(atoms.xy_px), "vacancies": len(atoms.vacancies_px)}
     return record
+
+
+def _write_columns(path: Path, table: dict[str, Any]) -> None:
+    rows = (dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True))
+    write_csv(path, rows, columns=list(table))
 
 
 def _find_atoms(image: Image, size_nm: tuple[float, float], lattice: Lattice | None) -> Atoms:

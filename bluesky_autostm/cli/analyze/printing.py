@@ -23,7 +23,7 @@ _CSV_COLUMNS = (
         "bragg_pm",
         "peak_variance",
     ),
-    *("atoms", "vacancies", "diagnosis", "notes", "outputs"),
+    *("atoms", "vacancies", "diagnosis", "notes", "outputs", "defects", "searched_nm2"),
 )
 _TABLE_ROW = "{:<{width}}  {:>13}  {:>8}  {:>8}  {:>14}  {}"
 _WIDEST_PATH = 60
@@ -74,6 +74,10 @@ def _table_lines(record: Record, width: int) -> Iterator[str]:
     yield _TABLE_ROW.format(path, size, bias, setpoint, score, signal + record["diagnosis"], width=width)
     if "atoms" in record:
         yield f"    atoms: {record['atoms']}; vacancies: {record['vacancies']}"
+    if "defects" in record:
+        by_kind = " + ".join(str(kind["count"]) for kind in record["defect_kinds"])
+        counts = f" (by kind: {by_kind})" if len(record["defect_kinds"]) > 1 else ""
+        yield f"    defects: {record['defects']} in {record['searched_nm2']:.0f} nm^2{counts}"
     if "atoms_error" in record:
         yield f"    error: {_cause(record['atoms_error'], path)}"
     yield from (f"    {note}" for note in record["notes"])

@@ -1,0 +1,68 @@
+"""How well `find_defects` counts on real and simulated scans, and how its time grows."""
+
+import argparse
+import time
+from collections import Counter
+
+from skimage.feature import blob_log
+
+from bluesky_autostm.analysis import level
+from bluesky_autostm.analysis.defects import find_defects
+from harness.defects import DEVELOPED_ON, HELD_OUT, real_scan, simulated_frame, tally
+
+FIRST_SEED = 1000  # the constants were set on seeds below 12
+
+
+def real(_):
+    for name, scan_ids in (("developed on", DEVELOPED_ON), ("held out", HELD_OUT)):
+        for scan_id in scan_ids:
+            arguments, labelled = real_scan(scan_id)
+            print(f"{name:14}{scan_id:28} labelled {labelled:3}, found {len(find_defects(*arguments)):3}")
+
+
+def simulated(frames):
+    totals = {0.0: Counter(), 0.5: Counter()}
+    for seed in range(FIRST_SEED, FIRST_SEED + frames):
+        frame, true_px = simulated_frame(seed)
+        defects = find_defects(frame.z_pm, frame.raster.size_nm, frame.retrace_pm)
+        for margin_nm, total in totals.items():
+            total += tally(defects, true_px, margin_nm)
+    for margin_nm, total in totals.items():
+        print(
+            f"{total['true']} defects over {margin_nm} nm from the frame's edge: "
+            f"{total['found'] / total['true']:.1%} found, {total['false'] / total['reported']:.1%} false, "
+            f"{total['right_kind'] / total['found']:.1%} of the right kind"
+        )
+
+
+def speed(_):
+    for pixels in (256, 512, 1024):
+        side_nm = 20 * pixels / 256
+        frame, _ = simulated_frame(
+            FIRST_SEED, pixels=pixels, lines=pixels, width_nm=side_nm, height_nm=side_nm
+        )
+        alone_s = _least_s(find_defects, frame.z_pm, side_nm)
+        both_s = _least_s(find_defects, frame.z_pm, side_nm, frame.retrace_pm)
+        peer_s = _least_s(blob_log, level(frame.z_pm), 1.3, 15, 8, 5)
+        print(
+            f"{pixels} x {pixels}: {alone_s:.2f} s, {both_s:.2f} s with the retrace; "
+            f"scikit-image's blob_log, for bright spots at the same 8 sizes, {peer_s:.2f} s"
+        )
+
+
+def _least_s(function, *arguments):
+    times_s = []
+    for _ in range(2):
+        start_s = time.process_time()
+        function(*arguments)
+        times_s.append(time.process_time() - start_s)
+    return min(times_s)
+
+
+if __name__ == "__main__":
+    parts = {"real": real, "simulated": simulated, "speed": speed}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--frames", type=int, default=80, help="simulated frames")
+    args = parser.parse_args()
+    parts[args.part](args.frames)
