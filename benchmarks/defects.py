@@ -3,25 +3,25 @@
 import argparse
 import time
 from collections import Counter
+from collections.abc import Callable
 
 from skimage.feature import blob_log
 
-from bluesky_autostm.analysis import level
-from bluesky_autostm.analysis.defects import find_defects
+from bluesky_autostm.analysis import find_defects, level
 from harness.defects import DEVELOPED_ON, HELD_OUT, real_scan, simulated_frame, tally
 
-FIRST_SEED = 1000  # the constants were set on seeds below 12
+FIRST_SEED = 2000  # the constants were set on lower ones
 
 
-def real(_):
+def real() -> None:
     for name, scan_ids in (("developed on", DEVELOPED_ON), ("held out", HELD_OUT)):
         for scan_id in scan_ids:
             arguments, labelled = real_scan(scan_id)
             print(f"{name:14}{scan_id:28} labelled {labelled:3}, found {len(find_defects(*arguments)):3}")
 
 
-def simulated(frames):
-    totals = {0.0: Counter(), 0.5: Counter()}
+def simulated(frames: int) -> None:
+    totals: dict[float, Counter[str]] = {0.0: Counter(), 0.5: Counter()}
     for seed in range(FIRST_SEED, FIRST_SEED + frames):
         frame, true_px = simulated_frame(seed)
         defects = find_defects(frame.z_pm, frame.raster.size_nm, frame.retrace_pm)
@@ -35,7 +35,7 @@ def simulated(frames):
         )
 
 
-def speed(_):
+def speed() -> None:
     for pixels in (256, 512, 1024):
         side_nm = 20 * pixels / 256
         frame, _ = simulated_frame(
@@ -50,7 +50,7 @@ def speed(_):
         )
 
 
-def _least_s(function, *arguments):
+def _least_s(function: Callable[..., object], *arguments: object) -> float:
     times_s = []
     for _ in range(2):
         start_s = time.process_time()
@@ -60,9 +60,9 @@ def _least_s(function, *arguments):
 
 
 if __name__ == "__main__":
-    parts = {"real": real, "simulated": simulated, "speed": speed}
+    parts = {"real": real, "simulated": lambda: simulated(args.frames), "speed": speed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--frames", type=int, default=80, help="simulated frames")
     args = parser.parse_args()
-    parts[args.part](args.frames)
+    parts[args.part]()

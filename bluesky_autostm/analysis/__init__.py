@@ -2,6 +2,7 @@
 
 from .atoms import Atoms, DecompositionError, find_atoms, l1vm
 from .blobs import find_atoms_fft_log
+from .defects import DefectKind, Defects, defects_table, find_defects
 from .diagnosis import Finding
 from .drift import Shift, estimate_shift
 from .features import FeatureChange, FeatureScore, compare_features, find_feature_window, score_features
@@ -16,6 +17,8 @@ __all__ = [
     "LATTICE_CONSTANTS_NM",
     "Atoms",
     "DecompositionError",
+    "DefectKind",
+    "Defects",
     "FeatureChange",
     "FeatureScore",
     "Finding",
@@ -26,9 +29,11 @@ __all__ = [
     "assess",
     "classify_stability",
     "compare_features",
+    "defects_table",
     "estimate_shift",
     "find_atoms",
     "find_atoms_fft_log",
+    "find_defects",
     "find_feature_window",
     "find_lattice",
     "l1vm",

@@ -80,7 +80,7 @@ def test_chromium_shows_it_whole_at_desktop_and_phone_widths(tuned):
         "overflow": 0,
         "broken": 0,
         "scripts": 0,
-        "sections": ["outcome", "figures", "atoms", "trials", "record"],
+        "sections": ["outcome", "figures", "defects", "atoms", "trials", "record"],
         "title": f"tune on {MARKUP}",
     }
 
