@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 FLOORS := .venv-floors
-# Between them, these tests use every dependency. `make test-floors FLOOR_TESTS=tests` runs them all.
-FLOOR_TESTS ?= tests/catalog/test_reading.py
+# A quick choice that reaches the dependencies. `make test-floors FLOOR_TESTS=tests` runs every test.
+FLOOR_TESTS ?= tests/catalog/test_reading.py tests/plans/test_resume.py tests/files/test_formats.py \
+	tests/atoms/test_find_atoms.py tests/views/test_report.py tests/scoring/test_diagnosis.py \
+	-k "exports_read_back or square_images or resumes_from_its_uid or matlab or rough_surface or leads_with or stability_classes"
 
 .PHONY: demo test test-floors check benchmark
 
