@@ -36,28 +36,20 @@ def race_solvers() -> None:
     settings = {"alpha": LAM / y.size, "fit_intercept": False}
     skglm.Lasso(**settings).fit(np.asfortranarray(matrix[:50, :50]), y.ravel()[:50])  # compiles
     peers = {
-        "scikit-learn Lasso": Lasso(**settings, max_iter=100_000),
-        "skglm": skglm.Lasso(**settings, tol=1e-3 * settings["alpha"]),
+        "scikit-learn Lasso, defaults": Lasso(**settings),
+        "skglm, tolerance of 0.001 alpha": skglm.Lasso(**settings, tol=1e-3 * settings["alpha"]),
     }
 
     def excess(x: NDArray) -> float:
         return cost(model, y, x.reshape(y.shape), LAM) / least - 1
 
-    def time_to(target: float) -> float:
-        """Of a whole call, at the loosest tolerance that gives a cost as low."""
-        runs = (timed(lambda t=t: l1vm(y, tolerance=t)) for t in np.logspace(-2, -9, 15))
-        return next(seconds for x, seconds in runs if excess(x) <= target)
-
-    print(
-        "| Solver | Cost over the least | Time (s) | `l1vm` to that cost (s) | Ratio |\n|---|---|---|---|---|"
-    )
-    for name, solver in peers.items():
-        x, seconds = timed(lambda solver=solver: solver.fit(matrix, y.ravel()).coef_)
-        ours = time_to(excess(x))
-        print(f"| {name} | {excess(x):.1e} | {seconds:.1f} | {ours:.3f} | {seconds / ours:.0f}x |")
-    for method in ("fista", "admm"):
-        x, seconds = timed(lambda method=method: l1vm(y, method=method))
-        print(f"| `l1vm`, {method} | {excess(x):.1e} | {seconds:.3f} | | |")
+    ours = np.median([timed(lambda: l1vm(y))[1] for _ in range(5)])
+    solvers = {name: lambda peer=peer: peer.fit(matrix, y.ravel()).coef_ for name, peer in peers.items()}
+    solvers |= {"`l1vm`, FISTA": lambda: l1vm(y, method="fista"), "`l1vm`, defaults": lambda: l1vm(y)}
+    print("| Solver | Cost over the least | Time (s) | Over `l1vm` at its defaults |\n|---|---|---|---|")
+    for name, solver in solvers.items():
+        x, seconds = timed(solver)
+        print(f"| {name} | {excess(x):.0e} | {seconds:.3f} | {seconds / ours:.0f}x |", flush=True)
 
 
 def with_atomap(image: NDArray) -> NDArray:

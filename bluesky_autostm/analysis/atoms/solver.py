@@ -7,12 +7,17 @@ from typing import Literal
 import numpy as np
 from numpy.linalg import norm
 from numpy.typing import ArrayLike, NDArray
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
+from scipy.ndimage import maximum_filter
 
 from .errors import DecompositionError
 from .inputs import Progress, checked_image, require_positive
 
 MAX_SIDE = 2048  # the factors of A are dense, so a step's cost grows as the side cubed
 _STEPS_BETWEEN_CHECKS = 25
+_NEARLY_SOLVED = 2e-3  # the duality gap from which an exact finish is tried
+_MOST_EXACT_SOURCES = 1500  # past this, its dense solve costs more than the steps that it saves
+_SIGN_CHANGES = 8
 _RELAXATION = 1.8  # Eckstein and Bertsekas's over-relaxation; any value below 2 converges
 _BALANCE = 0.1  # dual over primal residual, which certified soonest over lam from 1e-7 to 1e-2
 _PENALTY_PER_LAM = 0.2  # ADMM's first rho, in units of lam / max|y|; tuned on the paper's test
@@ -80,12 +85,36 @@ def l1vm(
     max_steps: int = 100_000,
     progress: Progress | None = None,
 ) -> NDArray[np.float64]:
-    """Return the signed source strengths x that minimize E(x). NaN pixels are left out of E.
+    """Return the signed source strengths x that minimize E(x) = |y - A x|^2 / 2 + lam |x|_1.
 
-    Sources lie on the image's own grid, or on one of pitch `grid_px` about the same center. The duality
-    gap proves that E(x) is within `tolerance` of the least, relatively; failing that within `max_steps`,
-    this raises `DecompositionError`. "fista" is the paper's solver, and much the slower.
-    `progress` counts the digits of that proof.
+    Parameters
+    ----------
+    image : (rows, columns) array_like
+        y. NaN pixels are left out of E.
+    sigma_px, lam : float
+        The width of the Gaussians in A, and the penalty. The defaults are the paper's.
+    grid_px : float
+        The pitch of the sources' grid, which has the image's center.
+    method : "admm" or "fista"
+        "fista" is the paper's solver, and much the slower.
+    tolerance : float
+        The duality gap proves that E(x) is within this share of the least.
+    max_steps : int
+        Without that proof by then, this raises `DecompositionError`.
+    progress : callable, optional
+        Called with the digits of that proof so far, and their total.
+
+    Returns
+    -------
+    ndarray
+        x, [row, column] on the sources' grid.
+
+    Examples
+    --------
+    >>> y, x = np.indices((24, 24))
+    >>> atom = np.exp(-((x - 9) ** 2 + (y - 12) ** 2) / 8) / (8 * np.pi)
+    >>> np.argwhere(l1vm(atom, sigma_px=2) > 0.5).tolist()
+    [[12, 9]]
     """
     y = checked_image(image, MAX_SIDE)
     if method not in _METHODS:
@@ -115,10 +144,15 @@ def solve(
         return zero
     steps = _METHODS[method](model, y, lam, zero if start is None else start)
     digits = max(round(-np.log10(tolerance)), 1)
-    gap, bound = 1.0, 0.0
+    gap, bound, finish_below = 1.0, 0.0, _NEARLY_SOLVED
     for x, smooth_x in islice(steps, _STEPS_BETWEEN_CHECKS, max_steps, _STEPS_BETWEEN_CHECKS):
         bound = max(bound, _lower_bound(model, y, smooth_x, lam))
         gap = 1 - bound / cost(model, y, x, lam)
+        if tolerance < gap < finish_below:
+            finish_below = gap / 4
+            if (exact := _solve_on_support(model, y, x, lam)) is not None:
+                x, bound = exact, max(bound, _lower_bound(model, y, exact, lam))
+                gap = 1 - bound / cost(model, y, x, lam)
         if progress:
             progress(digits if gap <= tolerance else min(int(-np.log10(gap)), digits - 1), digits)
         if gap <= tolerance:
@@ -142,6 +176,35 @@ def _lower_bound(model: GaussianModel, y: NDArray, x: NDArray, lam: float) -> fl
     return float(np.nansum(dual * (y - dual / 2)))
 
 
+def _solve_on_support(model: GaussianModel, y: NDArray, x: NDArray, lam: float) -> NDArray | None:
+    """The exact minimizer, if a few changes to the signs of `x` lead to it; else None.
+
+    Given the signs, E is quadratic. The iterations find nearly all signs long before they find the values.
+    """
+    if np.isnan(y).any() or np.count_nonzero(x) > _MOST_EXACT_SOURCES:
+        return None
+    down, along, overlap = model.down.T @ model.down, model.along.T @ model.along, model.adjoint(y)
+    sign = np.sign(x)
+    for _ in range(_SIGN_CHANGES):
+        support = row, column = np.nonzero(sign)
+        gram = down[row].take(row, 1) * along[column].take(column, 1)
+        try:
+            factor = cho_factor(gram.T, overwrite_a=True, check_finite=False)
+        except LinAlgError:
+            return None
+        x = np.zeros_like(x)
+        x[support] = cho_solve(factor, (overlap - lam * sign)[support], check_finite=False)
+        pull = overlap - down @ x @ along
+        flipped, excess = x * sign < 0, (abs(pull) - lam) * (sign == 0)
+        wanted = (excess > 1e-8 * lam) & (excess == maximum_filter(excess, 5))  # neighbors would overshoot
+        if not (flipped.any() or wanted.any()):
+            return x
+        sign[flipped] = 0
+        wanted &= ~maximum_filter(flipped, 5)
+        sign[wanted] = np.sign(pull[wanted])
+    return None
+
+
 def _least_squares(model: GaussianModel, y: NDArray) -> NDArray:
     if np.isnan(y).any():
         raise ValueError("lam=0 leaves the sources under NaN pixels undefined. Give lam above 0.")
@@ -155,13 +218,14 @@ def _admm(model: GaussianModel, y: NDArray, lam: float, z: NDArray) -> Iterator[
     In the singular vectors of A the ridge step is a division, however ill-conditioned A is.
     """
     missing = np.isnan(y)
+    has_gaps = missing.any()
     rho = _PENALTY_PER_LAM * lam / np.nanmax(abs(y))
     ridge = model.gain / (model.gain**2 + rho)
     data = model.image_modes(np.nan_to_num(y))
     x = z
     u = np.clip(model.adjoint(np.nan_to_num(y - model.forward(z))), -lam, lam) / rho * z.any()
     for step in count(1):
-        if missing.any():
+        if has_gaps:
             # Filling a pixel with its prediction majorizes leaving it out.
             data = model.image_modes(np.where(missing, model.forward(x), y))
         x = z - u
