@@ -42,7 +42,8 @@ class AtomsCallback(DocumentRouter):
         self._pool = ThreadPoolExecutor(1, thread_name_prefix="autostm-atoms")
         self._taken = self._done = 0
         self._progress = threading.Condition()
-        # Exit hooks run last to first, so this lets the queue drain before a folder's server shuts down.
+        # The queue must drain before Python stops the executors that a catalog writes with. `atexit` and
+        # non-daemon threads both come after that, so only this private hook will do.
         threading._register_atexit(self._pool.shutdown)  # type: ignore[attr-defined]
 
     @property
