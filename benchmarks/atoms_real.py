@@ -1,6 +1,7 @@
 """`find_atoms` on the real scans. With a folder as its argument, it saves each scan's pictures there."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from time import process_time
 
@@ -9,8 +10,22 @@ from numpy.typing import NDArray
 
 from bluesky_autostm.analysis.atoms import Atoms, DecompositionError, find_atoms
 from bluesky_autostm.views.atoms import atoms_figure
-from harness.atom_checks import disagreement, erased
+from harness.atom_checks import disagreement, erased, more_scan
 from harness.real_scans import arrays, manifest
+
+MORE_SCANS = (
+    "rect-aarhus-1",
+    "rect-aarhus-2",
+    "tio2-rows",
+    "neg-corral-1",
+    "si7x7-flat",
+    "hbn-defect-2",
+    "ge001-2",
+    "hopg-28",
+    "hopg-51",
+    "cu111-faint-1",
+    "tip-comet",
+)
 
 
 def attempt(image: NDArray) -> Atoms | None:
@@ -20,40 +35,39 @@ def attempt(image: NDArray) -> Atoms | None:
         return None
 
 
-def main(pictures: Path | None) -> None:
-    print(
-        "| Scan | Difficulty | Atoms | Over label | Vacancies | Retrace: paired, apart, stated | Time (s) |"
-    )
-    print("|---|---|---|---|---|---|---|")
+def scans() -> Iterator[tuple[str, NDArray, NDArray | None, dict]]:
+    """Each scan's name, trace, retrace if it is at hand, and entry in its manifest."""
     for name, entry in manifest().items():
-        if entry["kind"] not in ("lattice", "no-lattice"):
-            continue
-        image, size_nm, retrace = arrays(name)
+        if entry["kind"] in ("lattice", "no-lattice"):
+            image, _, retrace = arrays(name)
+            yield name, image, retrace, entry
+    for name in MORE_SCANS:
+        image, entry = more_scan(name)
+        yield name, image, None, entry
+
+
+def main(pictures: Path | None) -> None:
+    print("| Scan | Atoms | Over label | Vacancies | Not judged | Paired, apart, stated | Time (s) |")
+    print("|---|---|---|---|---|---|---|")
+    for name, image, retrace, entry in scans():
         start = process_time()
         atoms = attempt(image)
         seconds = process_time() - start
         if atoms is None:
-            print(f"| {name} | {entry['difficulty']} | refused | | | | |")
+            print(f"| {name} | refused | | | | | |")
             continue
         back = attempt(retrace) if retrace is not None and atoms.cell_px is not None else None
-        label = (entry["expected_atoms"] or 0) * entry.get("atoms_per_cell", 1)
+        label = (entry.get("expected_atoms") or 0) * entry.get("atoms_per_cell", 12 if "7x7" in name else 1)
         ratio = f"{len(atoms) / label:.2f}" if label else ""
         agreement = "{:.0%}, {:.3f}, {:.3f}".format(*disagreement(atoms, back)) if back else ""
-        cells = (
-            name,
-            entry["difficulty"],
-            len(atoms),
-            ratio,
-            len(atoms.vacancies_px),
-            agreement,
-            f"{seconds:.1f}",
-        )
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
+        counts = f"{len(atoms)} | {ratio} | {len(atoms.vacancies_px)} | {atoms.unjudged.mean():.0%}"
+        print(f"| {name} | {counts} | {agreement} | {seconds:.1f} |", flush=True)
         if pictures:
-            atoms_figure(image, size_nm, atoms, unit=entry["unit"]).savefig(pictures / f"{name}.png")
+            figure = atoms_figure(image, entry["size_nm"], atoms, unit=entry.get("unit", "pm"))
+            figure.savefig(pictures / f"{name}.png")
 
     image = arrays("cu111-createc-1")[0]
-    inner_px = [xy for xy in find_atoms(image).xy_px if (abs(xy - 256) < 200).all()][::20]
+    inner_px = [xy for xy in find_atoms(image).xy_px if (abs(xy - 256) < 200).all()][::40]
     vacancies = [find_atoms(erased(image, xy, 30.5)).vacancies_px for xy in inner_px]
     found = sum(
         len(one) == 1 and np.hypot(*(one[0] - xy)) < 5 for one, xy in zip(vacancies, inner_px, strict=True)

@@ -1,10 +1,10 @@
-"""How `find_atoms`'s time and memory grow, on rough surfaces of 10 pixels a spacing."""
+"""How `find_atoms`'s time and memory grow, on the paper's dense surface."""
 
 import resource
 from time import process_time
 
 from bluesky_autostm.analysis.atoms import find_atoms
-from harness.surfaces import match, rough_surface
+from harness.surfaces import match, paper_surface
 
 
 def main() -> None:
@@ -12,14 +12,14 @@ def main() -> None:
         "| Side (px) | Atoms | Wrong | Time (s) | Over 1/16 of the pixels | Peak memory of the process (MB) |"
     )
     print("|---|---|---|---|---|---|")
-    find_atoms(rough_surface(0, shape=(64, 64)).image)  # imports
+    find_atoms(paper_surface(0).image)  # imports
     seconds = {}
-    for side in (128, 256, 512, 1024, 2048):
-        surfaces = [rough_surface(seed, shape=(side, side)) for seed in range(3 if side <= 512 else 1)]
+    for side in (64, 256, 512, 1024):
+        surfaces = [paper_surface(seed, side) for seed in range(5 if side <= 256 else 1)]
         start = process_time()
         found = [find_atoms(surface.image) for surface in surfaces]
         seconds[side] = (process_time() - start) / len(surfaces)
-        result = match(found[0].xy_px, surfaces[0].xy_px, (side, side), within_px=2.5, margin_px=5)
+        result = match(found[0].xy_px, surfaces[0].xy_px, (side, side), within_px=1, margin_px=3)
         growth = f"{seconds[side] / seconds[side // 4]:.1f}x" if side // 4 in seconds else ""
         peak_MB = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         wrong = result.missed + result.spurious

@@ -1,7 +1,7 @@
 """Synthetic surfaces whose atoms are known, and how a list of positions compares with them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -144,6 +144,65 @@ def rough_surface(
     covariance = (width * spacing_px) ** 2 * distortion.T @ distortion
     image = draw(xy, rng.normal(1, 0.05, len(xy)), covariance, shape)
     return Surface(roughen(image, rng, image.std(), spacing_px, noise), xy, sites[vacant], spacing_px)
+
+
+def layer_of(
+    xy_px: NDArray, seed: int, shape: tuple[int, int], spacing_px: float, width: float = 0.3
+) -> Surface:
+    """Atoms at these places, of strengths that differ by a tenth, as a microscope shows them."""
+    rng = np.random.default_rng(seed)
+    image = draw(xy_px, rng.normal(1, 0.1, len(xy_px)), (width * spacing_px) ** 2 * np.eye(2), shape)
+    return Surface(roughen(image, rng, image.std(), spacing_px, 0.4), xy_px, np.empty((0, 2)), spacing_px)
+
+
+def glass_surface(
+    seed: int, *, shape: tuple[int, int] = (256, 256), spacing_px: float = 9.0, width: float = 0.3
+) -> Surface:
+    """A packed layer with no lattice: random points that have pushed each other apart."""
+    size = np.array(shape[::-1]) / spacing_px + 4
+    xy = np.random.default_rng(seed).uniform(0, size, (int(size.prod()), 2))
+    for _ in range(60):
+        first, second = KDTree(xy).query_pairs(1.05, output_type="ndarray").T
+        apart = xy[first] - xy[second]
+        push = apart * (1.05 / np.hypot(*apart.T)[:, None] - 1) / 4
+        np.add.at(xy, np.append(first, second), np.vstack([push, -push]))
+        xy = xy.clip(0, size)
+    return layer_of((xy - 2) * spacing_px, seed, shape, spacing_px, width)
+
+
+def grain_surface(
+    seed: int, angles_deg: tuple[float, ...] = (5, 35), *, shape: tuple[int, int] = (200, 200)
+) -> Surface:
+    """Hexagonal grains side by side, which leave out the atoms that would collide where they meet."""
+    xy = np.empty((0, 2))
+    for grain, angle_deg in enumerate(angles_deg):
+        sites = rough_surface(seed + grain, shape=shape, vacancies=0, angle_deg=angle_deg).xy_px
+        across = (sites[:, 0] + 0.2 * (sites[:, 1] - shape[0] / 2)) / shape[1]
+        sites = sites[np.clip(across * len(angles_deg), 0, len(angles_deg) - 1).astype(int) == grain]
+        xy = np.vstack([xy, sites[KDTree(xy).query(sites)[0] > 8]])
+    return layer_of(xy, seed, shape, 10)
+
+
+def obstructed(surface: Surface, obstacle: str, height: float) -> tuple[Surface, NDArray]:
+    """Add a "step", an "adsorbate" or "bad lines", of `height` in atoms' heights.
+
+    Also returns each pixel's distance from the obstacle, in spacings.
+    """
+    shape, spacing = surface.image.shape, surface.spacing_px
+    y, x = np.indices(shape) / spacing
+    y, x = y - y.mean(), x - x.mean()
+    if obstacle == "step":
+        across = 0.8 * x + 0.6 * y + 0.5 * np.sin(y / 2)
+        relief, distance = np.tanh(across / 0.35) / 2, abs(across)
+    elif obstacle == "adsorbate":
+        relief, distance = np.exp(-(x**2 + y**2) / (2 * 0.7**2)), np.maximum(np.hypot(x, y) - 1.4, 0)
+    else:
+        relief, distance = (
+            streaks(np.random.default_rng(0), shape, 6) * (abs(y) < 1),
+            np.maximum(abs(y) - 1, 0),
+        )
+    atom_height = 1 / (2 * np.pi * (0.3 * spacing) ** 2)
+    return replace(surface, image=surface.image + height * atom_height * relief), distance
 
 
 def scattered_surface(

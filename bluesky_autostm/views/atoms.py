@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial import KDTree
@@ -11,12 +12,16 @@ from ..analysis.atoms import Atoms
 from .image import color_limits, draw_image
 
 _PANEL_WIDTH_PT = 300
+_UNJUDGED_COLOR = "#b266ff"
 
 
 def atoms_figure(
     image: ArrayLike, size_nm: float | tuple[float, float], atoms: Atoms, *, unit: str = "pm"
 ) -> Figure:
-    """Draw the atoms on `image`, its vacancies and adatoms, the local strain, and what is left over."""
+    """Draw the atoms on `image`, its vacancies and adatoms, the local strain, and what is left over.
+
+    The part that could not be judged is shaded.
+    """
     width_nm, height_nm = np.broadcast_to(size_nm, 2).tolist()
     size = (width_nm, height_nm)
     pixel_nm = np.divide(size, atoms.shape[::-1])
@@ -41,7 +46,21 @@ def atoms_figure(
         label = f"{name}: {len(xy_px)}"
         ring_pt = float(np.clip(3 * atom_pt, 4, 14))
         mark(defects, xy_px, ring_pt, marker=marker, color=color, mfc="none", label=label)
-    defects.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderaxespad=0)
+    if atoms.unjudged.any():
+        veil = np.array(to_rgba(_UNJUDGED_COLOR, 0.45), np.float32) * atoms.unjudged[..., None]
+        for ax in (found, defects):
+            ax.imshow(veil, extent=ax.images[0].get_extent(), interpolation="nearest")
+        label = f"Not judged: {100 * atoms.unjudged.mean():.2g}%"
+        mark(defects, np.empty((0, 2)), 9, marker="s", color=_UNJUDGED_COLOR, label=label)
+    defects.legend(
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=3,
+        columnspacing=0.8,
+        handletextpad=0.2,
+        frameon=False,
+        borderaxespad=0,
+    )
 
     percent = 100 * _dilation_map(atoms)
     title = "Local strain, (xx + yy) / 2" if np.isfinite(percent).any() else "Local strain: no lattice"

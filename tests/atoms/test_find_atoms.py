@@ -1,15 +1,22 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
 from bluesky_autostm.analysis import Lattice
-from bluesky_autostm.analysis.atoms import Atoms, DecompositionError, find_atoms, tile
+from bluesky_autostm.analysis.atoms import Atoms, DecompositionError, find_atoms
+from bluesky_autostm.analysis.atoms.geometry import pixel_at
 from bluesky_autostm.views.atoms import atoms_figure
 from harness.surfaces import (
+    LATTICES,
     draw,
+    glass_surface,
+    grain_surface,
+    layer_of,
     match,
+    obstructed,
     paper_surface,
     pooled,
     rough_surface,
@@ -141,6 +148,72 @@ def test_local_strain_is_recovered_and_shear_is_set_apart():
     assert atoms.uniform_strain[2] == pytest.approx(0.05, abs=0.003)
 
 
+@pytest.mark.parametrize(("spacing_px", "width"), [(9, 0.3), (9, 0.36), (5, 0.3)])
+def test_a_disordered_layer_is_found_whole(spacing_px, width):
+    surface = glass_surface(4, shape=SHAPE, spacing_px=spacing_px, width=width)
+    atoms = find_atoms(surface.image)
+    result = compare(atoms.xy_px, surface.xy_px, spacing_px)
+    assert result.missed + result.spurious <= 0.01 * result.true
+    assert not atoms.adatom.any() and not atoms.unjudged.any()
+
+
+@pytest.mark.parametrize("angles_deg", [(5, 35), (0, 12, 40)])
+def test_every_grain_is_found(angles_deg):
+    surface = grain_surface(1, angles_deg, shape=SHAPE)
+    atoms = find_atoms(surface.image)
+    assert_right(atoms.xy_px, surface.xy_px, rms=0.03)
+    assert not atoms.adatom.any()
+
+
+def test_every_grain_has_its_own_vacancies():
+    xy = grain_surface(1, shape=SHAPE).xy_px
+    gone = [np.hypot(*(xy - point).T).argmin() for point in ((35, 60), (125, 60))]
+    atoms = find_atoms(layer_of(np.delete(xy, gone, 0), 0, SHAPE, 10).image)
+    assert compare(atoms.vacancies_px, xy[gone]).missed == 0
+
+
+@pytest.mark.parametrize(("lattice", "offset"), [("hexagonal", 1 / 3), ("square", 1 / 2)])
+@pytest.mark.parametrize("height", [0.5, 0.3])
+def test_a_dim_sublattice_is_neither_dropped_nor_a_defect(lattice, offset, height):
+    cell = 18 * LATTICES[lattice][0] @ [[0.99, 0.15], [-0.15, 0.99]]
+    cells = np.mgrid[-12:14, -12:14].reshape(2, -1).T
+    xy = np.vstack([cells, cells + offset]) @ cell
+    image = 36 * draw(xy, np.repeat([1, height], len(cells)), 2.4**2 * np.eye(2), SHAPE)
+    atoms = find_atoms(image + np.random.default_rng(0).normal(0, 0.03, SHAPE))
+    assert_right(atoms.xy_px, xy, rms=0.03)
+    assert not len(atoms.vacancies_px) and not atoms.adatom.any()
+
+
+def test_spots_on_rows_are_atoms_and_the_rows_are_not():
+    x = np.arange(SHAPE[1])
+    spots = np.column_stack([np.arange(15, 150, 10), np.random.default_rng(1).permutation(14) * 7 + 18])
+    image = np.cos(2 * np.pi * x / 10) + 200 * draw(spots, np.ones(14), 9 * np.eye(2), SHAPE)
+    assert_right(find_atoms(image + 0.2 * streaks(np.random.default_rng(0), SHAPE)).xy_px, spots, rms=0.07)
+
+
+@pytest.mark.parametrize("layer", [partial(rough_surface, vacancies=0), glass_surface])
+@pytest.mark.parametrize(
+    ("obstacle", "height"), [("step", 3), ("step", 30), ("adsorbate", 10), ("bad lines", 2)]
+)
+def test_an_obstacle_is_marked_and_the_atoms_around_it_are_found(layer, obstacle, height):
+    surface, distance = obstructed(layer(5, shape=SHAPE), obstacle, height)
+    atoms = find_atoms(surface.image)
+    assert atoms.unjudged[distance < 0.01].mean() > 0.95 and not atoms.unjudged[distance > 2.5].any()
+    assert not pixel_at(atoms.unjudged, atoms.xy_px).any()
+    clear = surface.xy_px[pixel_at(distance, surface.xy_px) > 2.5]
+    assert compare(atoms.xy_px, clear, surface.spacing_px).missed == 0
+    assert compare(atoms.xy_px, surface.xy_px, surface.spacing_px).spurious <= 2
+    assert not atoms.adatom.any() and (layer is glass_surface or not len(atoms.vacancies_px))
+
+
+def test_the_unjudged_part_is_stored_and_drawn(surface):
+    image = obstructed(surface, "adsorbate", 4)[0].image
+    atoms = find_atoms(image)
+    assert np.array_equal(Atoms.from_record(atoms.to_record()).unjudged, atoms.unjudged)
+    overlay = atoms_figure(image, 4.0, atoms).axes[0].images[-1].get_array()
+    assert atoms.unjudged.any() and np.array_equal(overlay[..., 3] > 0, atoms.unjudged)
+
+
 def test_scattered_adatoms_need_no_lattice():
     for count in (2, 60):
         surface = scattered_surface(1, count, shape=SHAPE)
@@ -243,12 +316,6 @@ def test_progress_counts_the_tiles():
         rough_surface(0, shape=(48, 400), spacing_px=8).image, progress=lambda *call: calls.append(call)
     )
     assert calls == [(0, 2), (1, 2), (2, 2)]
-
-
-def test_a_fit_that_does_not_settle_raises(surface, monkeypatch):
-    monkeypatch.setattr(tile, "_MAX_STEPS", 1)
-    with pytest.raises(DecompositionError, match="did not settle"):
-        find_atoms(surface.image)
 
 
 @pytest.mark.parametrize(

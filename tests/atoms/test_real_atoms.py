@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bluesky_autostm.analysis.atoms import find_atoms
-from harness.atom_checks import disagreement, erased
+from harness.atom_checks import disagreement, erased, more_scan
 from harness.real_scans import arrays, manifest
 
 pytestmark = pytest.mark.usefixtures("scans")
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("scans")
     "name", ["cu111-createc-1", "bscco-mat-1", "graphite-sm4-1", "hopg-nid-1", "hopg-nid-3"]
 )
 def test_the_count_is_near_the_label(name):
-    assert len(find_atoms(arrays(name)[0])) == pytest.approx(manifest()[name]["expected_atoms"], rel=0.15)
+    assert len(find_atoms(arrays(name)[0])) == pytest.approx(manifest()[name]["expected_atoms"], rel=0.1)
 
 
 def test_atoms_of_four_pixels_are_counted():
@@ -25,6 +25,27 @@ def test_atoms_of_four_pixels_are_counted():
 @pytest.mark.parametrize("name", ["neg-line-noise-nid", "neg-oscillation-nid-1", "neg-steps-hum-mtrx"])
 def test_noise_and_steps_have_no_atoms(name):
     assert len(find_atoms(arrays(name)[0])) == 0
+
+
+def test_a_whole_lattice_with_a_step_and_adsorbates_has_no_vacancy():
+    atoms = find_atoms(more_scan("rect-aarhus-1")[0])
+    assert len(atoms) == pytest.approx(1817, rel=0.1)
+    assert not len(atoms.vacancies_px) and 0.01 < atoms.unjudged.mean() < 0.1
+
+
+@pytest.mark.parametrize(("name", "most"), [("tip-comet", 4), ("cu111-faint-1", 1)])
+def test_hum_and_standing_waves_are_no_layer(name, most):
+    assert len(find_atoms(more_scan(name)[0])) <= most
+
+
+def test_a_ring_of_adatoms_is_counted():
+    atoms = find_atoms(more_scan("neg-corral-1")[0])
+    assert len(atoms) == atoms.adatom.sum() == 13
+
+
+def test_the_atoms_are_found_and_not_their_superstructure():
+    # The label's 135 cells include the dark seventh of the sites, and the bare sixth of the frame.
+    assert len(find_atoms(arrays("febr2-au111-sxm-1")[0])) == pytest.approx(135 * 6 / 7 * 5 / 6, rel=0.1)
 
 
 def test_trace_and_retrace_agree():

@@ -1,82 +1,118 @@
-"""Which lattice sites are empty, and which atoms have none."""
-
-from dataclasses import dataclass
+"""Vacancies and adatoms, judged by the atoms around them, so that every grain has its own."""
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 from scipy.spatial import KDTree
 
-from ..leveling import level
-from .geometry import inside, pixel_at, robust_sd
-from .kernel import render
-from .mosaic import Fit
-from .pixels import smoothed, without_background
-from .sites import Sites
+from .geometry import Spacing, inside, pixel_at, robust_sd, translations
+from .pixels import filled, smoothed, without_line_offsets
 
-_ON_SITE = 0.5  # spacings
-_SURROUNDINGS = 2.2  # spacings
-_LEAST_FILLED = 0.62  # of a vacancy's surroundings; an empty site at an island's edge has a half at most
-
-
-@dataclass(frozen=True)
-class Defects:
-    site: NDArray  # of each source, or -1
-    adatom: NDArray
-    vacancies_px: NDArray
+_NEIGHBORS = 12  # enough to reach the next equivalent atoms in a honeycomb
+_IN_LINE = 0.25  # spacings by which an atom may miss the place that a row of others points to
+_ON_SITE = 0.35  # spacings
+_LEAST_ROWS = 3
+_COMPASS = np.array([[0, 0], [1, 0], [0, 1], [-1, 0], [0, -1]])
+_LOOSEST_LAYER = 1.3  # third neighbor's distance over the first's: 1.1 in a glass, 1.7 for random points
+_DEEP_SD = 3.0
 
 
-def find_defects(image: NDArray, fit: Fit, sites: Sites) -> Defects:
-    atoms = np.flatnonzero(fit.real)
-    distance, nearest = sites.spacing.nearest(sites.xy_px, fit.xy_px[atoms])
-    taken = distance < _ON_SITE
-    site = np.full(len(fit.xy_px), -1)
-    site[atoms[nearest[taken]]] = np.flatnonzero(taken)
-    share = fit.strength / fit.usual
-    third = sites.spacing.neighbors(fit.xy_px, fit.xy_px, 4)[:, -1]
-    # Packed atoms outside the lattice are another grain. An atom on top of another keeps its site.
-    grain = ~pixel_at(sites.ordered, fit.xy_px) & (sites.spacing.length(fit.xy_px[third] - fit.xy_px) < 1.4)
-    adatom = ((site < 0) & ~grain) | (share > 1 + max(0.5, 5 * robust_sd(share)))
-    empty_px = sites.xy_px[~taken & inside(sites.xy_px, image.shape)]
-    enclosed = _filled_share(empty_px, sites, taken, image.shape) > _LEAST_FILLED
-    hidden = _covered(empty_px, image, fit, sites) | _along_bad_edge(empty_px, sites, image.shape)
-    return Defects(site, adatom, empty_px[enclosed & ~hidden])
+def find_vacancies(image: NDArray, xy_px: NDArray, spacing: Spacing, cell_px: NDArray | None) -> NDArray:
+    """Return the hollows at which several rows of the atoms `xy_px` lack their next one.
+
+    `image` is NaN where nothing can be judged.
+    """
+    if len(xy_px) <= _NEIGHBORS:
+        return np.empty((0, 2))
+    # A lattice points the way from the atoms that it repeats. Elsewhere, three atoms in a row do; a
+    # sample of such rows within the lattice as well tells how much heights scatter.
+    ordered = np.empty(0, int)
+    steps_px = np.empty((0, 2))
+    if cell_px is not None:
+        ordered = np.flatnonzero(_share_repeated(xy_px, xy_px, spacing, cell_px, image) >= 0.5)
+        steps_px = translations(cell_px, 6)
+    middles = np.setdiff1d(np.arange(len(xy_px)), np.delete(ordered, np.s_[:: 1 + len(ordered) // 200]))
+    first, second, third = _rows_of_three(middles, xy_px, spacing)
+    next_px = (4 * xy_px[third] + xy_px[second] - 2 * xy_px[first]) / 3  # by least squares
+    next_px = np.vstack([next_px, (xy_px[ordered, None] + steps_px).reshape(-1, 2)])
+    last = np.append(third, np.repeat(ordered, len(steps_px)))
+    empty = inside(next_px, image.shape) & (spacing.nearest(next_px, xy_px, 0.6)[0] > 0.6)
+    next_px, last = next_px[empty], last[empty]
+    scaled = spacing.scaled(next_px)
+    votes = KDTree(scaled).query_ball_point(scaled, _IN_LINE)
+    count = np.array([len(rows) for rows in votes], int)
+    best = votes[(count >= _LEAST_ROWS) & spacing.strongest(next_px, count, 0.6)]
+    if not len(best):
+        return np.empty((0, 2))
+    sites_px = np.array([next_px[rows].mean(0) for rows in best])
+
+    # Rows go on beyond a vacancy, and not beyond the edge of a grain or an island.
+    site, ends = np.repeat(np.arange(len(best)), [len(rows) for rows in best]), last[np.concatenate(best)]
+    beyond_px = 2 * sites_px[site] - xy_px[ends]
+    miss, beyond = spacing.nearest(beyond_px, xy_px, _IN_LINE)
+    go_on = np.isfinite(miss)
+    crossings = np.bincount(site, go_on)
+    vacant = crossings > np.maximum(0.5 * np.bincount(site, go_on | _is_judged(beyond_px, image)), 1)
+    vacant &= _is_judged(sites_px[:, None] + 0.45 * _COMPASS @ spacing.axes_px, image).all(1)
+
+    # The image has to be lower there than on nearly all of those rows, by more than atoms' heights scatter.
+    heights = ndimage.gaussian_filter(without_line_offsets(filled(image)), spacing.chords_px[::-1] / 6)
+    tops = pixel_at(heights, xy_px)
+    depths = np.where(go_on, (tops[ends] + tops[beyond]) / 2 - pixel_at(heights, sites_px)[site], np.inf)
+    scatter = robust_sd(tops[second] - (tops[first] + tops[third]) / 2)
+    corrugation = np.median(tops - pixel_at(smoothed(heights, 1.5 * spacing.xy_px), xy_px))
+    # They scatter more in places, as in the standing waves beside a step.
+    halves = go_on * (tops[ends] - tops[beyond]) / 2
+    scatter_here = np.sqrt(np.bincount(site, halves**2) / np.maximum(crossings, 1))
+    least = np.maximum(_DEEP_SD * np.maximum(scatter, scatter_here), corrugation)
+    vacant &= np.bincount(site, depths < least[site]) <= crossings / 4
+
+    if cell_px is not None:  # a hole in every cell is part of the structure
+        in_grain = np.bincount(site, np.isin(ends, ordered)) > np.bincount(site) / 2
+        vacant &= ~in_grain | (_share_repeated(sites_px, xy_px, spacing, cell_px, image) >= 0.5)
+    return sites_px[vacant]
 
 
-def _along_bad_edge(empty_px: NDArray, sites: Sites, shape: tuple[int, ...]) -> NDArray:
-    """Mark the empty sites along an edge where many are: the tip sees little as it starts or turns."""
-    all_px = sites.xy_px[inside(sites.xy_px, shape)]
-    marked = np.zeros(len(empty_px), bool)
-    for axis, edge in ((0, 0), (0, shape[1] - 1), (1, 0), (1, shape[0] - 1)):
-        near, peers = (abs(xy[:, axis] - edge) < sites.spacing.xy_px[axis] for xy in (empty_px, all_px))
-        marked |= near & (near.sum() >= max(4, 0.25 * peers.sum()))
-    return marked
+def find_adatoms(
+    image: NDArray,
+    xy_px: NDArray,
+    strength: NDArray,
+    usual: NDArray,
+    spacing: Spacing,
+    cell_px: NDArray | None,
+) -> NDArray:
+    """Mark the atoms that are no part of a layer. `usual` is the strength of each one's like."""
+    if len(xy_px) <= _NEIGHBORS:
+        return np.ones(len(xy_px), bool)
+    neighbors = spacing.neighbors(xy_px, xy_px, _NEIGHBORS + 1)[:, 1:]
+    brighter = 1 + max(0.5, 5 * robust_sd(strength / usual))
+    on_top = strength > brighter * np.maximum(usual, np.percentile(strength[neighbors], 70, axis=1))
+    if cell_px is None:
+        first, _, third = spacing.length(xy_px[neighbors[:, :3]] - xy_px[:, None]).T
+        return on_top | (np.median(third / first) > _LOOSEST_LAYER)
+    repeated = _share_repeated(xy_px, xy_px, spacing, cell_px, image)
+    return on_top | ((repeated < 0.2) & (np.median(repeated[neighbors], axis=1) > 0.7))
 
 
-def _covered(xy_px: NDArray, image: NDArray, fit: Fit, sites: Sites) -> NDArray:
-    """Mark where something other than atoms, such as a molecule or a step, hides whether a site is empty."""
-    if not len(xy_px):
-        return np.empty(0, bool)
-    box_px = sites.spacing.xy_px
-    model = render(fit.xy_px, fit.strength, fit.covariance_px2, image.shape)
-    misfit = smoothed(without_background(level(image - model), 2 * box_px) ** 2, box_px)
-    atom_height = np.median(fit.usual) / (2 * np.pi * np.sqrt(np.linalg.det(fit.covariance_px2)))
-    return pixel_at(misfit, xy_px) > max(5 * np.percentile(misfit, 25), (atom_height / 3) ** 2)
+def _rows_of_three(middles: NDArray, xy_px: NDArray, spacing: Spacing) -> tuple[NDArray, ...]:
+    """The indices of three atoms that lie evenly along a line, about each of `middles`."""
+    near = spacing.neighbors(xy_px[middles], xy_px, _NEIGHBORS + 1)[:, 1:]
+    second, first = np.repeat(middles, near.shape[1]), near.ravel()
+    miss, third = spacing.nearest(2 * xy_px[second] - xy_px[first], xy_px, _IN_LINE)
+    row = miss < _IN_LINE
+    return first[row], second[row], third[row]
 
 
-def _filled_share(xy_px: NDArray, sites: Sites, taken: NDArray, shape: tuple[int, ...]) -> NDArray:
-    """The atoms around each point, over those that a whole lattice would put in that part of the frame."""
-    spacing = sites.spacing
-    tree = KDTree(spacing.scaled(sites.xy_px[taken & inside(sites.xy_px, shape)]))
-    if not tree.n:
-        return np.zeros(len(xy_px))
-    counts = tree.query_ball_point(tree.data[:: 1 + tree.n // 500], _SURROUNDINGS, return_length=True)
-    usual = np.percentile(counts, 75)
-    ring_px = (
-        0.7
-        * _SURROUNDINGS
-        * np.exp(2j * np.pi * np.arange(24) / 24).view(float).reshape(-1, 2)
-        @ spacing.axes_px
-    )
-    framed = inside((xy_px[:, None] + ring_px).reshape(-1, 2), shape).reshape(-1, len(ring_px)).mean(1)
-    around = tree.query_ball_point(spacing.scaled(xy_px), _SURROUNDINGS, return_length=True)
-    return around / np.maximum((usual - 1) * framed, 1)
+def _is_judged(xy_px: NDArray, image: NDArray) -> NDArray:
+    points = xy_px.reshape(-1, 2)
+    return (inside(points, image.shape) & np.isfinite(pixel_at(image, points))).reshape(xy_px.shape[:-1])
+
+
+def _share_repeated(
+    points_px: NDArray, xy_px: NDArray, spacing: Spacing, cell_px: NDArray, image: NDArray
+) -> NDArray:
+    """The share of each point's copies in the cells around, where those can be judged, that hold an atom."""
+    copies_px = points_px[:, None] + translations(cell_px, 6)
+    judged = _is_judged(copies_px, image)
+    taken = spacing.nearest(copies_px, xy_px, _ON_SITE)[0] < _ON_SITE
+    return (taken & judged).sum(1) / np.maximum(judged.sum(1), 1)

@@ -1,34 +1,63 @@
-"""Gaussian atoms at any position, drawn on the pixels that they reach."""
+"""Gaussian atoms at any position, drawn as narrow Gaussians that one blur of the whole image then widens."""
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 REACH = 4.0  # in sigmas; beyond it lies 0.03% of an atom
-_ATOMS_AT_ONCE = 4096  # bounds the memory of `render`
+_NARROWEST_PX2 = 0.8**2  # the variance of a Gaussian that pixels still sample to 0.05%
+_ATOMS_AT_ONCE = 200_000  # bounds the memory of `render`
 
 
 class Patches:
-    """Each atom's Gaussian, of unit volume, on its own few pixels: arrays are [atom, pixel of the patch]."""
+    """Each atom's narrow Gaussian, of unit volume, on its own few points of a grid a little over the frame.
+
+    Arrays are [atom, point of the patch]. The blur is separable, so any tilt is in the narrow Gaussian.
+    """
 
     def __init__(self, xy_px: NDArray, covariance_px2: NDArray, shape: tuple[int, ...]) -> None:
-        self.shape = shape
-        precision = np.linalg.inv(covariance_px2)
-        offset_x, offset_y = _offsets(covariance_px2)
+        variances = covariance_px2.diagonal()
+        blur_px2 = variances * (1 - abs(covariance_px2[0, 1]) / variances.prod() ** 0.5) - _NARROWEST_PX2
+        blur_px2 = blur_px2 * (blur_px2 > _NARROWEST_PX2)
+        narrow_px2 = covariance_px2 - np.diag(blur_px2)
+        self._blur_px = np.sqrt(blur_px2[::-1])
+        self._margin = top, left = np.ceil(REACH * self._blur_px).astype(int).tolist()
+        self._frame = np.s_[top : top + shape[0], left : left + shape[1]]
+        self.grid_shape = rows, columns = shape[0] + 2 * top, shape[1] + 2 * left
+        self.precision = np.linalg.inv(narrow_px2)
+
+        offset_x, offset_y = _offsets(narrow_px2)
         center = np.rint(xy_px).astype(np.int32)
-        column, row = center[:, :1] + offset_x, center[:, 1:] + offset_y
-        inside = (column >= 0) & (column < shape[1]) & (row >= 0) & (row < shape[0])
-        self.pixel = (row * np.int32(shape[1]) + column) * inside
+        column, row = center[:, :1] + (offset_x + left), center[:, 1:] + (offset_y + top)
+        inside = (column >= 0) & (column < columns) & (row >= 0) & (row < rows)
+        self.point = (row * columns + column) * inside
         fraction = (xy_px - center).astype(np.float32)
         dx, dy = offset_x.astype(np.float32) - fraction[:, :1], offset_y.astype(np.float32) - fraction[:, 1:]
-        (xx, xy), (_, yy) = precision.tolist()
+        (xx, xy), (_, yy) = self.precision.tolist()
         self.slope_x, self.slope_y = xx * dx + xy * dy, xy * dx + yy * dy  # d log(value) / d position
         peak = float(np.sqrt(xx * yy - xy**2) / (2 * np.pi))
         self.value = np.exp(-0.5 * (dx * self.slope_x + dy * self.slope_y)) * inside * peak
 
+    def grid(self, values: NDArray) -> NDArray:
+        """Add up per-patch `values`."""
+        total = np.bincount(self.point.ravel(), values.ravel(), self.grid_shape[0] * self.grid_shape[1])
+        return total.reshape(self.grid_shape).astype(np.float32)
+
     def image(self, values: NDArray) -> NDArray:
-        """Add up per-patch `values` on the frame."""
-        size = self.shape[0] * self.shape[1]
-        return np.bincount(self.pixel.ravel(), values.ravel(), size).reshape(self.shape).astype(np.float32)
+        """Add up per-patch `values` and blur them onto the frame."""
+        return self._blurred(self._blurred(self.grid(values), 0), 1)[self._frame]
+
+    def on_grid(self, profiles: NDArray, axis: int) -> NDArray:
+        """Carry columns of values along one `axis` of the frame back to the grid: the blur's transpose."""
+        return self._blurred(np.pad(profiles.T, ((0, 0), (self._margin[axis],) * 2)), axis, along=1).T
+
+    def _blurred(self, values: NDArray, axis: int, along: int | None = None) -> NDArray:
+        if not self._margin[axis]:
+            return values
+        where = axis if along is None else along
+        return ndimage.gaussian_filter1d(
+            values, self._blur_px[axis], where, mode="constant", radius=self._margin[axis]
+        )
 
 
 def _offsets(covariance_px2: NDArray) -> tuple[NDArray, NDArray]:
@@ -49,3 +78,11 @@ def render(xy_px: NDArray, strength: NDArray, covariance_px2: NDArray, shape: tu
         patches = Patches(xy_px[part], covariance_px2, shape)
         image += patches.image(patches.value * strength[part, None])
     return image
+
+
+def transfer(covariance_px2: NDArray, kx: NDArray, ky: NDArray) -> NDArray:
+    """The Fourier transform of an atom, at frequencies in cycles a pixel."""
+    (xx, xy), (_, yy) = covariance_px2
+    return np.exp(
+        np.maximum(-2 * np.pi**2 * (xx * kx**2 + 2 * xy * kx * ky + yy * ky**2), -20), dtype=np.float32
+    )

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from .geometry import Spacing, inside
 from .inputs import Progress
 from .pixels import MIN_SIDE, binned, binned_px, unbinned_px
+from .proposals import Proposals
 from .sites import BEYOND_EDGE
+from .sources import Sources
 from .tile import Tile
 
 _FIT_PIXELS = 4.9  # binning leaves at least this many a spacing; more add time and no precision
@@ -32,8 +34,9 @@ class Fit:
     lam: float
 
 
-def fit_atoms(image: NDArray, xy_px: NDArray, kind: NDArray, spacing: Spacing, progress: Progress) -> Fit:
-    """Fit from proposals at `xy_px`. The fullest tile goes first, and gives the atoms' shape to the rest."""
+def fit_atoms(image: NDArray, start: Proposals, progress: Progress) -> Fit:
+    """Fit from `start`. The fullest tile goes first, and gives the atoms' shape to the rest."""
+    xy_px, spacing = start.xy_px, start.spacing
     most = np.array(image.shape[::-1]) // MIN_SIDE
     factor = np.clip(spacing.chords_px // _FIT_PIXELS, 1, most).astype(int)
     image, xy_px, spacing = binned(image, factor), binned_px(xy_px, factor), Spacing(spacing.axes_px / factor)
@@ -50,7 +53,8 @@ def fit_atoms(image: NDArray, xy_px: NDArray, kind: NDArray, spacing: Spacing, p
         if np.isnan(piece).all():
             continue
         near = inside(xy_px - low, piece.shape, BEYOND_EDGE * spacing.xy_px)
-        tile = Tile(piece, xy_px[near] - low, kind[near], covariance, spacing, reshape=not lams)
+        sources = Sources.at(xy_px[near] - low, np.ones(near.sum()), start.on_site[near], start.visible[near])
+        tile = Tile(piece, sources, covariance, spacing, reshape=not lams)
         errors, real = tile.fit()
         covariance, sources = tile.covariance_px2, tile.sources
         lams.append(tile.lam)
@@ -65,7 +69,7 @@ def fit_atoms(image: NDArray, xy_px: NDArray, kind: NDArray, spacing: Spacing, p
         uncertainty_px=rows[:, 2:4] * factor,
         strength=rows[:, 4] * factor.prod(),
         usual=rows[:, 5] * factor.prod(),
-        real=(rows[:, 6] > 0) & (resolved or (kind >= 0).any()),
+        real=(rows[:, 6] > 0) & (resolved or start.on_site.any()),
         covariance_px2=covariance * np.outer(factor, factor) - np.diag(factor**2 - 1) / 12,
         lam=float(np.median(lams or [0])),
     )

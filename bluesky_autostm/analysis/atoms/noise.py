@@ -37,39 +37,47 @@ class Noise:
     ky just past what atoms can absorb. That of the background depends on |k|: swell, steps, standing waves.
     """
 
-    def __init__(self, residual: NDArray, spacing: Spacing, known_share: float, corrugation: float) -> None:
-        (self._down, ky), (self._along, kx) = _modes(residual.shape[0]), _modes(residual.shape[1])
-        power = self._transform(residual).astype(float) ** 2 / known_share
+    def __init__(
+        self, residual: NDArray, spacing: Spacing, known_share: float, corrugation: float, *, fitted: bool
+    ) -> None:
+        """Until the atoms are `fitted`, peaks and rings at their scale are taken for atoms."""
+        (self.down, ky), (self.along, kx) = _modes(residual.shape[0]), _modes(residual.shape[1])
+        self.kx, self.ky = kx, ky[:, None]
+        power = self.transform(residual) ** 2 / known_share
         power[:2, :2] = 0
         kx, ky = kx * spacing.chords_px[0], ky[:, None] * spacing.chords_px[1]
         lines = _line_spectrum(power, kx, ky) + (_MODEL_ERROR * corrugation) ** 2
-        background = _ring_spectrum(power, lines, np.hypot(kx, ky), max(kx[2], ky[2, 0]) / 2)
+        background = _ring_spectrum(power, lines, np.sqrt(kx**2 + ky**2), max(kx[2], ky[2, 0]) / 2, fitted)
         spectrum = lines + background
         # What every line repeats, such as the tip's settling after it turns, lies on the kx axis.
         spectrum[:2] = np.maximum(spectrum[:2], ndimage.median_filter(power[:2], (1, 15)))
+        if fitted:  # rows or a superstructure that is left would pull the atoms out of place
+            spectrum = np.maximum(spectrum, ndimage.uniform_filter(power, 3) / 4)
         self._amplitude = np.sqrt(spectrum)
         self.weight = (1 / spectrum).astype(np.float32)
         self.weight[:2, :2] = 0
 
-    def _transform(self, image: NDArray) -> NDArray:
-        return self._down.T @ image @ self._along
+    def transform(self, image: NDArray) -> NDArray:
+        return self.down.T @ image @ self.along
 
-    def _image(self, modes: NDArray) -> NDArray:
-        return self._down @ modes @ self._along.T
+    def image(self, modes: NDArray) -> NDArray:
+        return self.down @ modes @ self.along.T
 
     def weigh(self, image: NDArray) -> NDArray:
         """Multiply by the inverse of the noise's covariance."""
-        return self._image(self._transform(image) * self.weight)
+        return self.image(self.transform(image) * self.weight)
 
     def sample(self, rng: np.random.Generator) -> NDArray:
-        """Draw an image of such noise."""
-        return self._image((rng.standard_normal(self.weight.shape) * self._amplitude).astype(np.float32))
+        """Draw the modes of such noise."""
+        return rng.standard_normal(self.weight.shape, np.float32) * self._amplitude
 
 
 def _line_spectrum(power: NDArray, kx: NDArray, ky: NDArray) -> NDArray:
     lowest = np.minimum(np.sqrt(np.maximum(_ATOMS_REACH**2 - kx**2, 0.5**2)), 0.7 * ky[-1])
     band = (ky >= lowest) & (ky <= lowest + 1.5)
-    typical = np.nanmedian(np.where(band, power, np.nan), axis=0)
+    rows = band.any(1)
+    power, band = power[rows], band[rows]
+    typical = np.sort(np.where(band, power, np.inf), axis=0)[band.sum(0) // 2, np.arange(len(kx))]
     spectrum = (np.minimum(power, _PEAK * typical) * band).sum(0) / band.sum(0)
     # Each line's offset and slope keep their own level; the rest is averaged to some 150 samples.
     width = int(150 / band.sum(0).min()) | 1
@@ -77,15 +85,20 @@ def _line_spectrum(power: NDArray, kx: NDArray, ky: NDArray) -> NDArray:
     return np.maximum(spectrum, np.where(np.arange(len(kx)) < 2, spectrum[2], 0))
 
 
-def _ring_spectrum(power: NDArray, lines: NDArray, k: NDArray, least_width: float) -> NDArray:
+def _ring_spectrum(power: NDArray, lines: NDArray, k: NDArray, least_width: float, fitted: bool) -> NDArray:
     """What each ring within the atoms' reach holds beyond `lines`, and beyond chance."""
     near = k < _ATOMS_REACH
     k, power, lines = k[near], power[near], np.broadcast_to(lines, near.shape)[near]
     ring = (k / max(_RING_WIDTH, least_width)).astype(int)
-    typical = ndimage.median(power / lines, ring, np.arange(ring.max() + 1))[ring] * lines
+    # The mean of the logarithm shrugs off peaks, as a median would; for noise the median's is 0.48 higher.
+    logarithm = np.bincount(ring, np.log(power / lines + 1e-12)) / np.maximum(np.bincount(ring), 1)
+    typical = np.exp(logarithm + 0.48)[ring] * lines
     power = np.where(k > _LOWEST_PEAK, np.minimum(power, _PEAK * typical), power)
-    total = np.maximum(np.bincount(ring, lines**-2), 1e-300)
+    total = np.maximum(np.bincount(ring, 1 / lines**2), 1e-300)
     excess = np.bincount(ring, (power - lines) / lines**2) / total - 2 * np.sqrt(2 / total)
     spectrum = np.zeros(near.shape)
+    if not fitted:  # a background weakens toward the atoms' scale, where a disordered layer has its ring
+        first = int(_LOWEST_PEAK / max(_RING_WIDTH, least_width))
+        excess[first:] = np.minimum.accumulate(excess[first:])
     spectrum[near] = np.maximum(excess, 0)[ring]
     return spectrum

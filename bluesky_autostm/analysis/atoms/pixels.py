@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import fft
 from scipy.ndimage import distance_transform_edt, median_filter, uniform_filter1d
 
 from .errors import DecompositionError
@@ -102,3 +103,15 @@ def unbinned_px(xy_px: NDArray, factor_xy: NDArray) -> NDArray:
 
 def binned_px(xy_px: NDArray, factor_xy: NDArray) -> NDArray:
     return (xy_px + 0.5) / factor_xy - 0.5
+
+
+def without_line_offsets(image: NDArray) -> NDArray:
+    """Shift each line to meet the one before, but keep rows of atoms that run along the lines.
+
+    Those make the jumps from line to line periodic, and so stand out of the jumps' spectrum.
+    """
+    jumps = fft.dct(np.median(np.diff(image, axis=0), axis=1))
+    limit = 4 * median_filter(abs(jumps), 21, mode="mirror")
+    limit[: 1 + len(image) // 50] = np.inf
+    offsets = fft.idct(np.clip(jumps, -limit, limit)).cumsum()
+    return image - np.append(0, offsets).astype(image.dtype)[:, None]

@@ -1,4 +1,4 @@
-"""Where the fit starts: at a lattice's sites if one shows, and else at the bumps that stand out."""
+"""Where the fit starts: at the bumps that the image shows, and at a lattice's sites where it shows none."""
 
 from dataclasses import dataclass
 
@@ -6,57 +6,83 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..lattice import Lattice
-from ..leveling import level
 from ..quality import find_lattice
-from .blobs import bumps_beside, scattered_atoms
-from .geometry import Spacing
-from .sites import Sites, lattice_sites
+from .bumps import CLEAR_SD, Bumps, Relief
+from .geometry import Spacing, inside
+from .sites import lattice_sites
 from .waves import Detail, high_pass
 
 _SECOND_LOOKS_PX = (11, 5, 3)
 # Of the power at a lattice's own scale. On the real scans, most lattices have over 0.2, and hum 0.06.
 _CONVINCING_SHARE = 0.12
+_BUMP_WIDTH = 0.2  # spacings; the Laplacian of Gaussian that responds most to a close-packed layer
+_SAME_ATOM = 0.4  # spacings
+_OUT_OF_STEP = 0.25  # spacings from a patch's median bump to a site; an unrelated grain has 0.37
+_ROOM = 0.75  # spacings that an atom keeps clear
 
 
 @dataclass(frozen=True)
 class Proposals:
     xy_px: NDArray
-    kind: NDArray  # which of the cell's atoms each is, or -1 off the lattice
+    on_site: NDArray  # a lattice expects an atom here
+    visible: NDArray  # the image shows a clear bump here
     spacing: Spacing
-    sites: Sites | None
 
 
-def propose(image: NDArray, pixel_nm: NDArray, lattice: Lattice | None) -> Proposals:
-    """`image` has no tilt. `lattice`, in nm, is the caller's."""
-    detail = _given(image, pixel_nm, lattice) or _found(image, pixel_nm / pixel_nm[0])
-    if detail is None:
-        xy_px, spacing = scattered_atoms(level(image), pixel_nm[0] / pixel_nm[1])
-        return Proposals(xy_px, np.full(len(xy_px), -1), spacing, None)
-    sites = lattice_sites(detail)
-    others_px = np.empty((0, 2)) if sites.ordered.all() else bumps_beside(level(image), sites)
-    kind = np.append(sites.kind, np.full(len(others_px), -1))
-    return Proposals(np.vstack([sites.xy_px, others_px]), kind, sites.spacing, sites)
-
-
-def _given(image: NDArray, pixel_nm: NDArray, lattice: Lattice | None) -> Detail | None:
-    """Unless the lattice shows in this very image, noise would fill its sites."""
+def propose(image: NDArray, aspect: float, lattice: Lattice | None) -> Proposals:
+    """`image` has no tilt, `aspect` is a pixel's width over its height, and `lattice` is in pixels."""
+    relief = Relief(image)
     if lattice is None:
-        return None
-    peaks = lattice.peaks_per_nm * pixel_nm
-    if abs(peaks).max() >= 0.5 or np.hypot(*(peaks * image.shape[::-1]).T).min() < 2:
-        return None
-    detail = Detail(image, Lattice(peaks))
-    return detail if detail.shows() else None
+        return _at_bumps(relief.atoms(aspect))
+    sites_px, spacing = lattice_sites(Detail(image, lattice))
+    bumps = relief.atoms(aspect, widest_px=_BUMP_WIDTH * spacing.area_px2**0.5)
+    framed = inside(sites_px, image.shape).sum()
+    if bumps and len(bumps) > 1.5 * framed and bumps.spacing.area_px2 < _ROOM * spacing.area_px2:
+        return _at_bumps(bumps)  # the lattice is a superstructure, or only the brighter sublattice
+
+    bumps = relief.at_width(_BUMP_WIDTH * spacing.chords_px)[0]
+    bumps = bumps[bumps.height > CLEAR_SD * bumps.noise_sd]
+    others_px = _off_the_lattice(bumps, sites_px, spacing)
+    visible = spacing.nearest(sites_px, bumps.xy_px)[0] < _SAME_ATOM
+    keep = spacing.nearest(sites_px, others_px)[0] > _ROOM
+    return Proposals(
+        xy_px=np.vstack([sites_px[keep], others_px]),
+        on_site=np.repeat([True, False], [keep.sum(), len(others_px)]),
+        visible=np.append(visible[keep], np.ones(len(others_px), bool)),
+        spacing=spacing,
+    )
 
 
-def _found(image: NDArray, pixel: NDArray) -> Detail | None:
-    """Defects far taller than the atoms can hide a lattice until they are cut down, so look again."""
+def _off_the_lattice(bumps: Bumps, sites_px: NDArray, spacing: Spacing) -> NDArray:
+    """The bumps of other grains and disordered patches. A single stray one is left to the fit to find."""
+    if not len(bumps):
+        return bumps.xy_px
+    xy_px = bumps[bumps.height > 0.4 * np.median(bumps.height)].xy_px
+    miss = spacing.nearest(xy_px, sites_px)[0]
+    patch = np.median(miss[spacing.neighbors(xy_px, xy_px, 13)], axis=1) > _OUT_OF_STEP
+    return xy_px[patch | (miss > _ROOM)]
+
+
+def _at_bumps(bumps: Bumps | None) -> Proposals:
+    xy_px, spacing = (bumps.xy_px, bumps.spacing) if bumps else (np.empty((0, 2)), Spacing(3 * np.eye(2)))
+    return Proposals(xy_px, np.zeros(len(xy_px), bool), np.ones(len(xy_px), bool), spacing)
+
+
+def lattice_in_pixels(image: NDArray, pixel_nm: NDArray, given: Lattice | None) -> Lattice | None:
+    """Return the caller's lattice if it shows in this image, and else one that is found there."""
+    if given:
+        peaks = given.peaks_per_nm * pixel_nm
+        resolved = abs(peaks).max() < 0.5 and np.hypot(*(peaks * image.shape[::-1]).T).min() >= 2
+        if resolved and Detail(image, Lattice(peaks)).shows():
+            return Lattice(peaks)
+    pixel = pixel_nm / pixel_nm[0]
     size = pixel * image.shape[::-1]
-    if lattice := find_lattice(image, size):
-        return Detail(image, Lattice(lattice.peaks_per_nm * pixel))
+    if found := find_lattice(image, size):
+        return Lattice(found.peaks_per_nm * pixel)
+    # Defects far taller than the atoms can hide a lattice until they are cut down.
     for period_px in _SECOND_LOOKS_PX:
-        if lattice := find_lattice(high_pass(image, Spacing(period_px * np.eye(2))), size):
-            detail = Detail(image, Lattice(lattice.peaks_per_nm * pixel))
-            if detail.share() > _CONVINCING_SHARE:
-                return detail
+        if found := find_lattice(high_pass(image, Spacing(period_px * np.eye(2))), size):
+            lattice = Lattice(found.peaks_per_nm * pixel)
+            if Detail(image, lattice).share() > _CONVINCING_SHARE:
+                return lattice
     return None

@@ -6,16 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import LinearOperator, cg
+from scipy.special import ndtr, ndtri
 
 from .geometry import Spacing
-from .kernel import Patches
+from .kernel import Patches, transfer
 from .noise import Noise
 from .sources import Sources
 
 _TETHER = 0.25  # spacings; a prior this loose only holds atoms that the data do not
 _LONGEST_STEP = 0.2  # spacings; the model is linear in a position no further
 _SHAPE_STEP = 0.03  # spacings^2; damps the covariance where the data hardly fix it
+_LEASH = 0.2  # spacings from its bump
+_LARGEST_STRETCH = 0.4  # of the covariance in one step; strength and width trade off far from linearly
 _WIDTHS = (0.1, 0.62)  # spacings; wider Gaussians add up to a flat sheet
+_LEAST_GAIN = 1e-3  # of an atom's spectrum, at the highest mode that is fitted
 _CG_STEPS = 60
 
 
@@ -44,21 +48,28 @@ class Linearized:
         self._noise, self._shape, self._holes = noise, missing.shape, np.flatnonzero(missing)
         patches = Patches(sources.xy_px, covariance_px2, missing.shape)
         count, size = patches.value.shape
-        atoms = patches.value * sources.strength[:, None].astype(np.float32)
-        self._model = patches.image(atoms)
+        # The atoms reach only the noise's lower modes, and the blur that widens them is folded into those.
+        gain2 = np.mean([transfer(covariance_px2, kx, noise.ky) ** 2 for kx in (noise.kx, -noise.kx)], axis=0)
+        heard = (gain2 > _LEAST_GAIN**2) | (len(self._holes) > 0)
+        self._band = np.s_[: heard.any(1).sum(), : heard.any(0).sum()]
+        self._weight = noise.weight[self._band]
+        self._down = patches.on_grid(noise.down[:, self._band[0]], 0)
+        self._along = patches.on_grid(noise.along[:, self._band[1]], 1)
 
-        pull = atoms if move else np.zeros_like(atoms)
-        columns = np.stack([patches.value, pull * patches.slope_x, pull * patches.slope_y], axis=1)
-        rows = np.repeat(patches.pixel, 3, axis=0)
-        starts = np.arange(0, columns.size + 1, size, dtype=np.int32)
-        self._local = csr_array((columns.ravel(), rows.ravel(), starts), shape=(3 * count, missing.size))
+        atoms = patches.value * sources.strength[:, None].astype(np.float32)
+        self._model = self._modes(patches.grid(atoms))
+        columns = [patches.value, atoms * patches.slope_x, atoms * patches.slope_y][: 3 if move else 1]
+        rows = np.tile(patches.point, len(columns)).ravel()
+        starts = np.cumsum(np.append(0, np.tile([size, size * move, size * move], count)), dtype=np.int32)
+        points = len(self._down) * len(self._along)
+        self._local = csr_array((np.hstack(columns).ravel(), rows, starts), shape=(3 * count, points))
         self._local_t = self._local.T
-        shared = [patches.image(patches.value * sources.usual[:, None])]
+        shared = [patches.value * sources.usual[:, None]]
         if reshape:
-            (xx, xy), (_, yy) = np.linalg.inv(covariance_px2).tolist()
+            (xx, xy), (_, yy) = patches.precision.tolist()
             sx, sy = patches.slope_x, patches.slope_y
-            shared += [patches.image(atoms * d) for d in ((sx**2 - xx) / 2, (sy**2 - yy) / 2, sx * sy - xy)]
-        self._shared = np.reshape(shared, (len(shared), -1))
+            shared += [atoms * d for d in ((sx**2 - xx) / 2, (sy**2 - yy) / 2, sx * sy - xy)]
+        self._shared = np.array([self._modes(patches.grid(values)).ravel() for values in shared])
 
         deviation = sources.strength - sources.usual
         core = np.where(sources.ordinary(missing.shape), spread, 1) * sources.usual
@@ -70,30 +81,27 @@ class Linearized:
         self._damping = damping[: len(shared)]
 
         # What the data say of each unknown if all the others were known.
-        seen = ~missing.ravel()[patches.pixel]
-        energy = np.einsum("nkp,nkp,np->nk", columns, columns, seen.astype(np.float32))
-        self.information = energy * self._mean_weights()
-        weighed = np.array([noise.weigh(image).ravel() for image in shared], dtype=float)
+        power = noise.weight * gain2
+        whole = [np.mean(power * factor**2) for factor in (1, 2 * np.pi * noise.kx, 2 * np.pi * noise.ky)]
+        pull = (sources.strength * move) ** 2
+        seen = _seen_share(patches, missing)
+        self.information = np.column_stack([seen, seen * pull, seen * pull]) * whole
+        weighed = (self._shared * self._weight.ravel()).astype(float)
         self._shared_root = np.linalg.cholesky(
             np.linalg.inv(weighed @ self._shared.T + np.diag(self._damping))
         )
 
-    def _mean_weights(self) -> NDArray:
-        """The noise weight that a whole atom's strength, x and y each meet on average."""
-        atom = Patches(np.array([self._shape[::-1]]) / 2, self._covariance, self._shape)
-        images = [atom.image(atom.value * slope) for slope in (1, atom.slope_x, atom.slope_y)]
-        return np.array(
-            [np.vdot(image, self._noise.weigh(image)) / np.vdot(image, image) for image in images]
-        )
+    def _modes(self, grid: NDArray) -> NDArray:
+        return self._down.T @ grid @ self._along
 
     def _split(self, unknowns: NDArray) -> list[NDArray]:
         return np.split(unknowns, [self._prior.size, self._prior.size + len(self._holes)])
 
-    def _gradient(self, image: NDArray) -> NDArray:
-        weighed = self._noise.weigh(image).ravel()
-        return np.concatenate(
-            [self._local @ weighed, weighed[self._holes], self._shared @ weighed], dtype=float
-        )
+    def _gradient(self, modes: NDArray) -> NDArray:
+        weighed = modes * self._weight
+        local = self._local @ (self._down @ (weighed @ self._along.T)).ravel()
+        holes = self._noise.image(weighed).ravel()[self._holes] if len(self._holes) else np.empty(0)
+        return np.concatenate([local, holes, self._shared @ weighed.ravel()], dtype=float)
 
     def _solve(self, residual: NDArray, offset: NDArray, tolerance: float) -> list[NDArray]:
         stiffness = np.concatenate([self._prior.ravel(), np.zeros(len(self._holes)), self._damping])
@@ -110,9 +118,13 @@ class Linearized:
         def normal(v: NDArray) -> NDArray:
             unknowns = expand(v, root)
             local, holes, shared = self._split(unknowns.astype(np.float32))
-            image = self._local_t @ local + shared @ self._shared
-            image[self._holes] += holes
-            return expand(self._gradient(image.reshape(self._shape)) + stiffness * unknowns, root.T)
+            modes = self._modes((self._local_t @ local).reshape(len(self._down), -1))
+            modes += (shared @ self._shared).reshape(modes.shape)
+            if len(holes):
+                image = np.zeros(self._shape, np.float32)
+                image.flat[self._holes] = holes
+                modes += self._noise.transform(image)
+            return expand(self._gradient(modes) + stiffness * unknowns, root.T)
 
         pull = self._gradient(residual)
         pull[: offset.size] -= (self._prior * offset).ravel()
@@ -123,18 +135,26 @@ class Linearized:
 
     def step(self, image: NDArray) -> tuple[Sources, NDArray, NDArray]:
         """Return better sources, a better covariance, and what to take from the missing pixels' values."""
-        local, holes, shared = self._solve(image - self._model, self._offset, 0.05)
+        residual = self._noise.transform(image)[self._band] - self._model
+        local, holes, shared = self._solve(residual, self._offset, 0.05)
         change, sources = local.reshape(-1, 3), self._sources
         shift = change[:, 1:]
         # Where the model fits badly Gauss-Newton overshoots: an atom that turns back may go half the way.
         turned = (self._spacing.scaled(shift) * self._spacing.scaled(sources.stride_px)).sum(1) < 0
         longest = np.where(turned, self._spacing.length(sources.stride_px) / 2 + 0.002, _LONGEST_STEP)
         shift = shift / np.maximum(self._spacing.length(shift) / longest, 1)[:, None]
+        # Where atoms are no Gaussians, the best fit can lie well off the bump that anyone would point at.
+        away = sources.xy_px + shift - sources.start_px
+        slack = np.maximum(self._spacing.length(away) / _LEASH, 1)
+        shift -= away * ((1 - 1 / slack) * (sources.visible & ~sources.on_site))[:, None]
         covariance, gain = self._covariance, shared[0]
         if len(shared) > 1:
             xx, yy, xy = shared[1:]
             wanted = np.array([[xx, xy], [xy, yy]])
-            covariance = _bounded(self._covariance + wanted, self._spacing)
+            stretch = abs(np.linalg.eigvals(np.linalg.solve(self._covariance, wanted))).max()
+            covariance = _bounded(
+                self._covariance + wanted / max(stretch / _LARGEST_STRETCH, 1), self._spacing
+            )
             # Strength and width trade off, so the gain follows only as far as the width was let go.
             gain *= np.vdot(covariance - self._covariance, wanted) / (np.vdot(wanted, wanted) or 1)
         usual = sources.usual * np.exp(np.clip(gain, -1.5, 1.5))
@@ -157,12 +177,24 @@ class Linearized:
         ratios = []
         for _ in range(int(np.clip(200 / len(alone), 1, 6))):
             offset = rng.standard_normal(alone.shape) / np.sqrt(self._prior)
-            local, _, shared = self._solve(self._noise.sample(rng), offset, 0.01)
+            local, _, shared = self._solve(self._noise.sample(rng)[self._band], offset, 0.03)
             ratios.append((local.reshape(-1, 3) + np.outer(self._sources.usual, [shared[0], 0, 0])) / alone)
         inflation = np.sqrt(
             (np.mean(np.square(ratios), axis=0) * measured).sum(0) / np.maximum(measured.sum(0), 1)
         )
         return np.minimum(alone * inflation, self._prior**-0.5)
+
+
+def _seen_share(patches: Patches, missing: NDArray) -> NDArray:
+    """The share of each atom's squared height that lies on pixels with data."""
+    if missing.any():
+        known = patches.on_grid(patches.on_grid((~missing).astype(np.float32), 0).T, 1).T
+    else:
+        known = np.outer(
+            *(patches.on_grid(np.ones((side, 1)), axis) for axis, side in enumerate(missing.shape))
+        )
+    share = np.clip((known.ravel()[patches.point] * patches.value).sum(1), 0, 1)
+    return ndtr(2**0.5 * ndtri(share))  # a Gaussian's square is narrower by this root
 
 
 def _bounded(covariance_px2: NDArray, spacing: Spacing) -> NDArray:

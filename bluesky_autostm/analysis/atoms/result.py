@@ -13,6 +13,7 @@ from ..lattice import Lattice
 from ..leveling import level
 from .kernel import render
 from .pixels import without_background
+from .unjudged import bridged
 
 # The columns of a record's "atoms" array. Stored runs depend on this order: only ever append.
 _COLUMNS: dict[str, slice | int] = {
@@ -40,6 +41,9 @@ class Atoms:
     strain: NDArray[np.float64]  # (n, 3) xx, yy, xy
     adatom: NDArray[np.bool_]  # (n,) off the lattice's sites, or far brighter than its neighbors
     vacancies_px: NDArray[np.float64]  # (m, 2)
+    unjudged: NDArray[
+        np.bool_
+    ]  # an image: True on steps, tall adsorbates and bad lines, where none is counted
     other_sources: NDArray[np.float64]  # (k, 3) x, y, strength: the rest of `model`, mostly past the edge
     covariance_px2: NDArray[np.float64]  # (2, 2) of the Gaussian that all atoms share
     lam: float  # L1VM's penalty: an atom enters where the residual's overlap with it exceeds this
@@ -111,7 +115,9 @@ class Atoms:
         heights = as_image(image)
         if heights.shape != self.shape:
             raise ValueError(f"These atoms are from an image of shape {self.shape}, not {heights.shape}.")
-        return without_background(level(heights - self.model()), 6 * np.sqrt(self.covariance_px2.diagonal()))
+        rest = heights - self.model()
+        rest = np.where(np.isnan(rest) | self.unjudged, np.nan, level(bridged(rest, self.unjudged)))
+        return without_background(rest, 6 * np.sqrt(self.covariance_px2.diagonal()))
 
     def table(self) -> dict[str, NDArray]:
         """Columns with a row for each atom. Those in nm are NaN if the frame's size was not given."""
@@ -138,6 +144,7 @@ class Atoms:
             "size_nm": self.size_nm,
             "covariance_px2": self.covariance_px2.tolist(),
             "cell_px": None if self.cell_px is None else self.cell_px.tolist(),
+            "unjudged": np.flatnonzero(np.diff(self.unjudged.ravel(), prepend=False)).tolist(),
         }
         return {
             "atoms": np.column_stack([getattr(self, name) for name in _COLUMNS]),
@@ -162,7 +169,11 @@ class Atoms:
 
         rows = array("atoms", "atom_count", 11)
         columns: dict[str, Any] = {name: rows[:, where] for name, where in _COLUMNS.items()}
+        # The pixels, counted row by row, at which the mask switches. Older records have no mask.
+        switches = np.zeros(frame["shape"], bool)
+        switches.flat[frame.get("unjudged", [])] = True
         return cls(
+            unjudged=np.logical_xor.accumulate(switches.ravel()).reshape(switches.shape),
             **columns | {"adatom": columns["adatom"] > 0},
             vacancies_px=array("vacancies_px", "vacancy_count", 2),
             other_sources=array("other_sources", "other_count", 3),

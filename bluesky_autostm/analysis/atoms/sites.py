@@ -5,7 +5,6 @@ rows (Hytch, Snoeck and Kilaas, Ultramicroscopy 74, 131 (1998)). Folding the ima
 atoms a cell holds, and where.
 """
 
-from dataclasses import dataclass
 from itertools import combinations, product
 
 import numpy as np
@@ -25,17 +24,8 @@ _HIGHEST_ORDER = 9  # Si(111)-7x7 needs 7
 _LEAST_HEIGHT, _LEAST_DIP = 0.4, 0.07
 
 
-@dataclass(frozen=True)
-class Sites:
-    xy_px: NDArray
-    kind: NDArray  # the row of `basis` that each site repeats
-    basis: NDArray  # the atoms of one cell, in fractions of `cell_px`
-    cell_px: NDArray
-    spacing: Spacing
-    ordered: NDArray  # an image: True where the lattice shows
-
-
-def lattice_sites(detail: Detail) -> Sites:
+def lattice_sites(detail: Detail) -> tuple[NDArray, Spacing]:
+    """Return the sites where the lattice shows, some past the frame's edge, and their spacing."""
     period, shape = detail.period, detail.images[0].shape
     peaks = _clearest_pair(detail, detail.lattice.vectors_nm)
     waves = [detail.wave(peak) for peak in peaks]
@@ -48,10 +38,8 @@ def lattice_sites(detail: Detail) -> Sites:
     gaps = _images_of(basis[:, None] - basis, cell_px)
     lengths = period.length(gaps)
     spacing = Spacing(period.axes_px * np.median(np.where(lengths > 0, lengths, np.inf).min((1, 2))))
-    each = [_solve_phases(waves, place, period, shape) for place in basis]
-    xy_px, kind = np.concatenate(each), np.repeat(np.arange(len(basis)), [len(sites) for sites in each])
-    keep = pixel_at(ordered, xy_px) & inside(xy_px, shape, BEYOND_EDGE * spacing.xy_px)
-    return Sites(xy_px[keep], kind[keep], basis, cell_px, spacing, ordered)
+    xy_px = np.concatenate([_solve_phases(waves, place, period, shape) for place in basis])
+    return xy_px[pixel_at(ordered, xy_px) & inside(xy_px, shape, BEYOND_EDGE * spacing.xy_px)], spacing
 
 
 def _clearest_pair(detail: Detail, cell_px: NDArray) -> NDArray:

@@ -18,11 +18,12 @@ class Sources:
     start_px: NDArray
     stride_px: NDArray  # the last step
     usual: NDArray  # the strength expected of each
-    kind: NDArray  # which of the cell's atoms it was proposed as, or -1 off the lattice
+    on_site: NDArray  # a lattice expects an atom here
+    visible: NDArray  # the image shows a clear bump here
 
     @classmethod
-    def at(cls, xy_px: NDArray, strength: NDArray, kind: NDArray) -> Self:
-        return cls(xy_px, strength, xy_px, np.zeros_like(xy_px), strength, kind)
+    def at(cls, xy_px: NDArray, strength: NDArray, on_site: NDArray, visible: NDArray) -> Self:
+        return cls(xy_px, strength, xy_px, np.zeros_like(xy_px), strength, on_site, visible)
 
     @property
     def share(self) -> NDArray:
@@ -30,7 +31,7 @@ class Sources:
 
     def ordinary(self, shape: tuple[int, ...]) -> NDArray:
         """Mark those expected to be like their neighbors. Past the frame, the lattice may well have ended."""
-        return (self.kind >= 0) & inside(self.start_px, shape, 1)
+        return (self.on_site | self.visible) & inside(self.start_px, shape, 1)
 
     def __len__(self) -> int:
         return len(self.xy_px)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from .errors import DecompositionError
+from .bumps import CLEAR_SD
 from .geometry import Spacing, inside, pixel_at, robust_sd
 from .kernel import render
 from .noise import Noise
@@ -14,9 +14,7 @@ from .pixels import filled
 from .refine import Linearized
 from .search import Search
 from .sources import Sources
-from .verify import flattened, on_rough_ground
 
-_CLEAR_SD = 5.0  # to add an atom; noise does this once in three million tries
 _PRESENT_SD = 4.0  # to go on fitting one, or to take one from a lattice site
 _CLOSEST = 0.45  # spacings; two sources nearer than this are one atom
 _PEERS = 25  # neighbors whose median strength is usual for a site
@@ -24,18 +22,20 @@ _SETTLED = 0.004  # spacings that nine atoms in ten move no further than in a la
 _SHARERS = 7  # an atom and its nearest neighbors
 _WIDEST_SPREAD = 0.25  # of strengths about the usual one, until the fit shows them to be more alike
 _VAGUE = 0.07  # spacings of error, past which moving atoms would narrow themselves to fit the noise
-_MAX_STEPS = 30
+_ALIKE = 1.4  # strengths within this factor may be of one sublattice
+_DIMMEST = 0.2  # of the brighter atoms' strength
+_MAX_FIXED_STEPS = 6
+_MAX_STEPS = 20
 _MAX_SEARCHES = 4
 
 
 class Tile:
-    """A fit to `image`, starting from atoms at `xy_px`. With `reshape` it also fits their covariance."""
+    """A fit to `image`, starting from `sources`. With `reshape` it also fits their covariance."""
 
     def __init__(
         self,
         image: NDArray,
-        xy_px: NDArray,
-        kind: NDArray,
+        sources: Sources,
         covariance_px2: NDArray,
         spacing: Spacing,
         *,
@@ -45,19 +45,20 @@ class Tile:
         self._image = filled(image).astype(np.float32)
         self._spacing, self._reshape = spacing, reshape
         self._corrugation = float(np.std(self._image - ndimage.uniform_filter(self._image, 5))) or 1.0
-        self._information = np.ones(len(xy_px))  # on each strength, were the other atoms known
+        self._information = np.ones(len(sources))  # on each strength, were the other atoms known
         self._spread, self._vague = _WIDEST_SPREAD, False
         self.covariance_px2 = covariance_px2
-        self.sources = Sources.at(xy_px, np.ones(len(xy_px)), kind)
+        self.sources = sources
+        self._nearest = np.empty((0, _PEERS), int)
         self.lam = 0.0
 
     def fit(self) -> tuple[NDArray, NDArray]:
         """Return the standard errors of the sources' positions, and which of the sources are atoms."""
         self._guess_strengths()
         # Positions wait until the vacancies are known, or their neighbors would slide into them.
-        for _ in range(3):
-            self._step(move=False)
-            if not self._prune():
+        for _ in range(_MAX_FIXED_STEPS):
+            widened = self._step(move=False)
+            if not self._prune(spare_visible=True) and widened < 3 * _SETTLED:
                 break
         self._search()  # likewise, they would slide under an adatom
         self._settle()
@@ -71,22 +72,17 @@ class Tile:
         if not len(self.sources):
             return np.empty((0, 2)), np.empty(0, bool)
         errors = self._linearize().standard_errors()
-        return errors[:, 1:], self._verified(errors[:, 0])
-
-    def _verified(self, strength_sd: NDArray) -> NDArray:
         sources = self.sources
-        residual = self._image - self._draw(sources.strength)
-        offsets = np.median(residual, axis=1, keepdims=True)
-        flat = flattened(self._image - offsets, sources, self._spacing, self._well_seen())
-        rough = on_rough_ground(residual - offsets, sources, self.covariance_px2)
-        return np.where(sources.kind >= 0, ~flat, ~rough & (sources.strength > _CLEAR_SD * strength_sd))
+        return errors[:, 1:], sources.on_site | sources.visible | (sources.strength > CLEAR_SD * errors[:, 0])
 
     def _draw(self, strength: NDArray) -> NDArray:
         return render(self.sources.xy_px, strength, self.covariance_px2, self._image.shape).astype(np.float32)
 
-    def _measure_noise(self, strength: NDArray) -> None:
+    def _measure_noise(self, strength: NDArray, *, fitted: bool = False) -> None:
         residual = self._image - self._draw(strength)
-        self._noise = Noise(residual, self._spacing, 1 - self._missing.mean(), self._corrugation)
+        self._noise = Noise(
+            residual, self._spacing, 1 - self._missing.mean(), self._corrugation, fitted=fitted
+        )
 
     def _guess_strengths(self) -> None:
         pattern = self._draw(self.sources.strength)
@@ -110,7 +106,7 @@ class Tile:
         self._image[self._missing] -= holes
         self._information = system.information[:, 0]
         self.sources = sources = replace(self.sources, usual=self._usual_strengths())
-        self._measure_noise(sources.strength - self._swell())
+        self._measure_noise(sources.strength - self._swell(), fitted=move)
         if move:
             self._adapt(system.information)
         widened = abs(np.sqrt(self.covariance_px2.diagonal()) - width_px) / self._spacing.xy_px
@@ -129,23 +125,40 @@ class Tile:
         sources = self.sources
         ordinary = sources.ordinary(self._image.shape) & (abs(sources.share - 1) < 0.5)
         excess = np.where(ordinary, sources.strength - sources.usual, 0)
-        return ordinary * excess[self._spacing.neighbors(sources.xy_px, sources.xy_px, _SHARERS)].mean(1)
+        return ordinary * excess[self._peers()[:, :_SHARERS]].mean(1)
 
     def _well_seen(self) -> NDArray:
         return self._information >= 0.3 * self._information.max()
 
-    def _usual_strengths(self) -> NDArray:
-        """Expect of a lattice site the median strength of its like nearby: contrast varies over a scan."""
-        sources, seen = self.sources, self._well_seen()
-        usual, least = sources.usual.copy(), 0.4 * np.percentile(sources.usual, 75)
-        for kind in np.unique(sources.kind[seen & (sources.kind >= 0)]):
-            alike = sources.kind == kind
-            peers = sources[alike & seen]
-            nearby = self._spacing.neighbors(sources.xy_px[alike], peers.xy_px, _PEERS)
-            usual[alike] = np.maximum(np.median(peers.strength[nearby], axis=1), least)
-        return usual
+    def _peers(self) -> NDArray:
+        """The indices of the well-seen atoms nearest to each source, looked up once for each."""
+        sources = self.sources
+        if len(self._nearest) < len(sources):
+            atoms = self._well_seen() & (sources.on_site | sources.visible)
+            atoms = np.flatnonzero(atoms if atoms.any() else self._well_seen())
+            new = self._spacing.neighbors(sources.xy_px[len(self._nearest) :], sources.xy_px[atoms], _PEERS)
+            padded = np.pad(atoms[new], ((0, 0), (0, _PEERS - new.shape[1])), mode="wrap")
+            self._nearest = np.vstack([self._nearest, padded])
+        return self._nearest
 
-    def _prune(self) -> int:
+    def _usual_strengths(self) -> NDArray:
+        """Expect of an atom the median strength of its like nearby, or of all nearby if few are like it.
+
+        Contrast varies over a scan, and a cell may hold unequal atoms.
+        """
+        sources = self.sources
+        least = _DIMMEST * np.percentile(sources.usual, 75)
+        own = np.maximum(sources.strength, least)[:, None]
+        nearby = sources.strength[self._peers()]
+        nearby = np.sort(np.maximum(nearby, least))
+        low, high = ((nearby < factor * own).sum(1) for factor in (1 / _ALIKE, _ALIKE))
+        typical = nearby[:, _PEERS // 2]
+        own_kind = (high - low > _PEERS / 5) & ((low > _PEERS / 3) | (high < 2 * _PEERS / 3))
+        middle = np.minimum((low + high) // 2, _PEERS - 1)
+        usual = np.where(own_kind & sources.visible, nearby[np.arange(len(sources)), middle], typical)
+        return np.maximum(usual, np.where(sources.visible, 1, 2) * least)
+
+    def _prune(self, *, spare_visible: bool = False) -> int:
         """Drop sources that are absent or doubled, and count those within the frame.
 
         A site is taken as filled until the data show it empty; any other source has to prove itself.
@@ -153,17 +166,24 @@ class Tile:
         sources = self.sources
         if not len(sources):
             return 0
-        share, on_site = sources.share, sources.kind >= 0
+        share, on_site = sources.share, sources.on_site
         share_sd = 1 / (np.sqrt(self._information + 1e-30) * sources.usual)
         outlying = min(_PRESENT_SD * robust_sd(share[on_site & self._well_seen()]), 0.9)
         empty = 1 - share > np.maximum(2 * share_sd, max(outlying, 0.5))
         empty |= ~sources.ordinary(self._image.shape) & (share < 0.3)
-        faint = share < np.maximum(_PRESENT_SD * share_sd, 0.5 if on_site.any() else 0.05)
-        drop = np.where(on_site, empty, faint)
+        faint = sources.strength < _DIMMEST / 2 * np.percentile(sources.usual, 75)
+        faint |= share < np.where(sources.visible, _DIMMEST, np.maximum(_PRESENT_SD * share_sd, 0.5))
+        drop = np.where(on_site, empty & (faint | ~sources.visible), faint) & ~(
+            spare_visible & sources.visible
+        )
         # A hole dims its neighbors until the atoms' width is right: take the dimmest first.
         drop[drop] = self._spacing.strongest(sources.xy_px[drop], -share[drop], 1.2)
         drop[~drop] = ~self._spacing.strongest(sources.xy_px[~drop], (share + on_site)[~drop], _CLOSEST)
         self.sources, self._information = sources[~drop], self._information[~drop]
+        # A peer that is dropped gives its place to the nearest one that stays.
+        peers = self._nearest[~drop]
+        stand_in = np.take_along_axis(peers, drop[peers].argmin(1, keepdims=True), 1)
+        self._nearest = np.maximum(np.cumsum(~drop) - 1, 0)[np.where(drop[peers], stand_in, peers)]
         return int((drop & inside(sources.xy_px, self._image.shape)).sum())
 
     def _settle(self) -> None:
@@ -172,10 +192,6 @@ class Tile:
             moved = self._step()
             if self._prune() <= 0.002 * len(self.sources) * step and moved < _SETTLED * (1 + step / 2):
                 return
-        raise DecompositionError(
-            f"The atoms' fit did not settle in {_MAX_STEPS} steps: the image is not a sum of like bumps. "
-            "Crop it to a part where atoms are resolved."
-        )
 
     def _search(self) -> bool:
         """Add what L1VM finds in the residual, with the least penalty that keeps the noise out."""
@@ -185,13 +201,13 @@ class Tile:
         search = Search(self._image - self._draw(sources.strength), self.covariance_px2, self._noise)
         information, usual = float(self._information.max()), float(np.median(sources.usual))
         spread = robust_sd(search.overlap[~self._missing])
-        lam = max(_CLEAR_SD * spread, 3 * information**0.5, 0.02 * usual * information)
+        lam = max(CLEAR_SD * spread, 3 * information**0.5, 0.02 * usual * information)
         # Reported without the noise's weights, as E(x) has it.
         self.lam = lam / information / (4 * np.pi * np.sqrt(np.linalg.det(self.covariance_px2)))
         xy_px = search.sources_px(lam)
         strength = pixel_at(search.overlap, xy_px) / information
         apart = self._spacing.nearest(xy_px, sources.xy_px)[0] > 0.35
         new = apart & self._spacing.strongest(xy_px, strength, 0.8)
-        born = Sources.at(xy_px, np.full(len(xy_px), usual), np.full(len(xy_px), -1))
+        born = Sources.at(xy_px, np.full(len(xy_px), usual), *np.zeros((2, len(xy_px)), bool))
         self.sources = sources + replace(born, strength=np.maximum(strength, usual / 2))[new]
         return bool(new.any())
