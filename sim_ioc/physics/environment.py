@@ -1,6 +1,18 @@
 """Electronics, scanner and surroundings. Every figure is a rule of thumb, not a measurement."""
 
+import math
 from dataclasses import dataclass
+
+_SIGNED = ("bias_offset_mV", "tilt_pm_per_nm")
+_NEVER_ZERO = (
+    "temperature_K",
+    "barrier_eV",
+    "preamplifier_Hz",
+    "mains_Hz",
+    "piezo_Hz",
+    "creep_s",
+    "adsorbate_stay_s",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +64,13 @@ class Environment:
     adsorbate_visits_Hz: float = 0.0  # how often a mobile adsorbate passes under the tip
     adsorbate_stay_s: float = 0.005
     adsorbate_pm: float = 50.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name not in _SIGNED and not 0 <= value < math.inf:
+                raise ValueError(f"{name} must be 0 or more, and finite; got {value}.")
+            if name in _NEVER_ZERO and value == 0:
+                raise ValueError(f"{name} must be above 0.")
 
 
 ROOM_TEMPERATURE = Environment(

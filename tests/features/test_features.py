@@ -64,6 +64,12 @@ def test_a_step_is_a_feature_and_no_cut(angle_deg):
     assert not result.disturbed
 
 
+def test_a_step_nearly_along_widely_spaced_lines_is_no_cut():
+    step = 120 * np.tanh((Y_NM - 4 - 0.15 * (X_NM - 4)) / 0.08)[::3]
+    trace, retrace = step + np.random.default_rng(0).normal(size=(2, *step.shape))
+    assert not score_features(trace, 8, retrace).disturbed
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_noise_hum_and_oscillation_are_no_signal(seed):
     flat = replace(make_sample("molecules"), surface=Terraces(step_pm=0))

@@ -190,3 +190,9 @@ def test_crashes_and_pulses_are_counted():
 def test_an_unknown_lab_is_refused_with_the_choices():
     with pytest.raises(ValueError, match=r"no laboratory 'moon'.*air.*random"):
         make_instrument(lab="moon")
+
+
+@pytest.mark.parametrize("figure", [{"barrier_eV": 0}, {"hum_pm": -1}, {"creep": math.nan}])
+def test_an_impossible_figure_is_refused_by_name(figure):
+    with pytest.raises(ValueError, match=next(iter(figure))):
+        replace(IDEAL, **figure)

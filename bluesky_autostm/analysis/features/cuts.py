@@ -35,7 +35,18 @@ def has_cut(slopes: NDArray, pitch_nm: NDArray, detail_px: NDArray) -> bool:
         _OVER_UNSHARED * _in_both(trace, -retrace),
         _LEAST_SHARE * abs(mean - np.median(mean, axis=1, keepdims=True)).max(),
     )
-    return bool(_in_both(trace, retrace) > least)
+    free = ~_on_step(np.diff(blurred.mean(axis=0), axis=0)[1:-1], least, _WIDEST * detail_px[0])
+    return bool(_in_both(trace * free, retrace) > least)
+
+
+def _on_step(rises: NDArray, least: float, widest_px: float) -> NDArray:
+    """Say which rises belong to an edge that runs on, from row to row, for longer than any feature."""
+    on_step = np.zeros(rises.shape, bool)
+    for sign in (1, -1):
+        edges, _ = ndimage.label(sign * rises > least, np.ones((3, 3)))
+        widths_px = [columns.stop - columns.start for _, columns in ndimage.find_objects(edges)]
+        on_step |= np.array([0, *widths_px])[edges] > widest_px
+    return ndimage.maximum_filter(on_step, 3)
 
 
 def _jumps(heights: NDArray) -> NDArray:
