@@ -45,7 +45,7 @@ def _milliseconds(action: Callable[[], object], repeats: int) -> float:
 
 
 def speed() -> None:
-    print("| SimulatedFrame, on the oxide | Time (ms) |\n|---|---|")
+    print("| Frame, on the oxide | Time (ms) |\n|---|---|")
     for pixels, lines, tip in (
         (128, 32, "sharp"),
         (256, 256, "sharp"),
