@@ -1,6 +1,6 @@
 """Seeded runs with faults and interruptions at random points, each held to the simulator's own record.
 
-python -m benchmarks.campaign [--runs 1000] [--kinds epics nanonis] [--store-every 5]
+python -m benchmarks.campaign [--runs 1000] [--kinds epics nanonis] [--store-every 10]
 """
 
 import argparse
@@ -24,7 +24,9 @@ _HANG_S = 120
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000)
-    parser.add_argument("--store-every", type=int, default=5, help="runs; storing one takes most of its time")
+    parser.add_argument(
+        "--store-every", type=int, default=10, help="runs; storing one takes most of its time"
+    )
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--kinds", nargs="+", default=["epics", "nanonis"])
     args = parser.parse_args()

@@ -1,6 +1,8 @@
 """The default `tune` in random laboratories, judged by the simulator's truth.
 
 python -m benchmarks.laboratories [--labs 300] [--first-seed 5000] [--kinds epics nanonis]
+
+The laboratories are dealt out to the back ends in turn.
 """
 
 import argparse
@@ -66,8 +68,9 @@ def main() -> None:
     args = parser.parse_args()
     logging.disable(logging.CRITICAL)
     engine = RunEngine(context_managers=[])
-    for kind in args.kinds:
-        runs = [one_run(kind, seed, engine) for seed in range(args.first_seed, args.first_seed + args.labs)]
+    seeds = range(args.first_seed, args.first_seed + args.labs)
+    for number, kind in enumerate(args.kinds):
+        runs = [one_run(kind, seed, engine) for seed in seeds[number :: len(args.kinds)]]
         counts: Counter[str] = Counter()
         for facts, _ in runs:
             counts.update({fact: int(holds) for fact, holds in facts.items()})

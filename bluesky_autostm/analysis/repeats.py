@@ -9,6 +9,7 @@ from bluesky_autostm.model import Trial, is_clean
 # Scores of one setting differ by some 15% between scan sizes and areas, whatever their standard errors.
 CHANGED_RATIO = 1.4
 _CHANGED_SIGMAS = 4.0
+_SHORT_SCAN_RATIO = 2.0  # short scans of a dirty sample differ by more, as the dirt drifts in and out
 _RECENT_TRIALS = 60
 _MEDIAN_DIFFERENCE = 0.954  # of two normal values, in standard deviations
 
@@ -38,3 +39,13 @@ def differs(
     gap, larger = abs(after.objective - before.objective), max(abs(before.objective), abs(after.objective))
     error = math.hypot(error_of(before, scatter), error_of(after, scatter))
     return gap > (1 - 1 / ratio) * larger and gap > sigmas * error
+
+
+def is_another_tips(reference: Trial, repeat: Trial, scatter: float) -> bool:
+    """Say whether a short repeat of `reference` differs from it in a way that one tip does not explain."""
+    if not differs(reference, repeat, scatter, _SHORT_SCAN_RATIO):
+        return False
+    # Dirt and vibration add noise, and leave the atoms as high as they were. Another apex changes that.
+    low_pm, high_pm = sorted((reference.bragg_pm, repeat.bragg_pm))
+    is_as_high = reference.has_lattice and repeat.has_lattice and high_pm < CHANGED_RATIO * low_pm
+    return bool(repeat.hazard) or not is_as_high

@@ -2,7 +2,7 @@
 
 from bluesky.utils import MsgGenerator
 
-from bluesky_autostm.analysis.repeats import differs, relative_scatter
+from bluesky_autostm.analysis.repeats import is_another_tips, relative_scatter
 from bluesky_autostm.model import Trial, setting_of
 
 from .frames import CHECK_EFFORT, take_trial
@@ -20,11 +20,11 @@ def has_changed(run: Run, reference: Trial) -> MsgGenerator[bool]:
         if not run.budget.affords(run.area.scan(setting, effort), run.area.full):
             return False
         repeats.append((yield from take_trial(run, setting, effort=effort, role="reference")).trial)
-        if not differs(reference, repeats[-1], scatter):
+        if not is_another_tips(reference, repeats[-1], scatter):
             return False
     # The repeats also show how much one tip scatters, which may be all that there is to it.
     scatter = max(scatter, relative_scatter(repeats))
-    if not all(differs(reference, repeat, scatter) for repeat in repeats):
+    if not all(is_another_tips(reference, repeat, scatter) for repeat in repeats):
         return False
     if len({repeat.objective > reference.objective for repeat in repeats}) > 1:
         return False
