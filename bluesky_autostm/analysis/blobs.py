@@ -19,7 +19,7 @@ def find_atoms_fft_log(image: ArrayLike, *, threshold: float = 0.3) -> NDArray[n
 
     if not 0 <= threshold < 1:
         raise ValueError(f"threshold is {threshold}. Give a share of the tallest peak, such as 0.3 to 0.6.")
-    heights = level(image)
+    heights = level(image, "lines")
     rows, columns = heights.shape
     lattice = find_lattice(image, (columns, rows))
     if lattice is None:

@@ -14,7 +14,7 @@ _ON_SITE = 0.35  # spacings
 _LEAST_ROWS = 3
 _COMPASS = np.array([[0, 0], [1, 0], [0, 1], [-1, 0], [0, -1]])
 _LOOSEST_LAYER = 1.3  # third neighbor's distance over the first's: 1.1 in a glass, 1.7 for random points
-_DEEP_SD = 3.0
+_DEEP_SD = 3.5
 
 
 def find_vacancies(image: NDArray, xy_px: NDArray, spacing: Spacing, cell_px: NDArray | None) -> NDArray:

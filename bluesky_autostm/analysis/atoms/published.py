@@ -10,14 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import maximum_filter
-from scipy.spatial import KDTree
 
-from .errors import DecompositionError
 from .inputs import Progress, checked_image, require_positive
 from .solver import MAX_SIDE, GaussianModel, solve
 
 _TOLERANCE = 1e-3  # of the cost; the errors compared differ by percents
-_MAX_K_MEANS_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -123,6 +120,8 @@ def cluster_sources(
     A cluster starts at each source that is the largest within `radius_px`, if it reaches a quarter of the
     typical one. For a grid other than the image's, give the image's `shape` and the grid's pitch.
     """
+    from sklearn.cluster import KMeans  # slow to import
+
     require_positive(radius_px=radius_px, grid_px=grid_px)
     reach = np.arange(-int(radius_px / grid_px), int(radius_px / grid_px) + 1) * grid_px
     peaks = (x > 0) & (x == maximum_filter(x, footprint=np.hypot(reach, reach[:, None]) <= radius_px))
@@ -132,11 +131,5 @@ def cluster_sources(
     origin_px = (np.subtract(shape or x.shape, 1) - np.subtract(x.shape, 1) * grid_px)[::-1] / 2
     centers, points = (np.argwhere(mask)[:, ::-1] * grid_px + origin_px for mask in (peaks, x > 0))
     weight = x[x > 0]
-    for _ in range(_MAX_K_MEANS_STEPS):
-        cluster = np.unique(KDTree(centers).query(points)[1], return_inverse=True)[1]
-        strength = np.bincount(cluster, weight)
-        moved = np.column_stack([np.bincount(cluster, weight * axis) / strength for axis in points.T])
-        if np.array_equal(moved, centers):
-            return centers, strength
-        centers = moved
-    raise DecompositionError(f"k-means did not settle in {_MAX_K_MEANS_STEPS} steps. Raise lam or radius_px.")
+    clusters = KMeans(len(centers), init=centers, n_init=1, tol=0).fit(points, sample_weight=weight)
+    return clusters.cluster_centers_, np.bincount(clusters.labels_, weight)

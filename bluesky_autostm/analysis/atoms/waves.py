@@ -25,7 +25,7 @@ class Detail:
         shape = np.linalg.inv(lattice.peaks_per_nm.T @ lattice.peaks_per_nm)
         area_px2 = lattice.area_nm2
         self.period = period = Spacing(np.linalg.cholesky(shape * area_px2 / np.linalg.det(shape) ** 0.5).T)
-        self.images = [high_pass(version, period) for version in (level(image), image)]
+        self.images = [high_pass(version, period) for version in (level(image, "lines"), image)]
         self._powers = [abs(fft.fft2(version)) ** 2 / image.size for version in self.images]
         self._size = np.array(image.shape[::-1])
 
