@@ -14,7 +14,8 @@ _ON_SITE = 0.35  # spacings
 _LEAST_ROWS = 3
 _COMPASS = np.array([[0, 0], [1, 0], [0, 1], [-1, 0], [0, -1]])
 _LOOSEST_LAYER = 1.3  # third neighbor's distance over the first's: 1.1 in a glass, 1.7 for random points
-_DEEP_SD = 3.5
+_DEEP_SD = 4.0
+_DEEP_HERE_SD = 2.5  # lower, since the scatter of a few atoms is uncertain and includes any slope
 
 
 def find_vacancies(image: NDArray, xy_px: NDArray, spacing: Spacing, cell_px: NDArray | None) -> NDArray:
@@ -64,7 +65,7 @@ def find_vacancies(image: NDArray, xy_px: NDArray, spacing: Spacing, cell_px: ND
     # They scatter more in places, as in the standing waves beside a step.
     halves = go_on * (tops[ends] - tops[beyond]) / 2
     scatter_here = np.sqrt(np.bincount(site, halves**2) / np.maximum(crossings, 1))
-    least = np.maximum(_DEEP_SD * np.maximum(scatter, scatter_here), corrugation)
+    least = np.maximum(_DEEP_HERE_SD * scatter_here, max(_DEEP_SD * scatter, corrugation))
     vacant &= np.bincount(site, depths < least[site]) <= crossings / 4
 
     if cell_px is not None:  # a hole in every cell is part of the structure
