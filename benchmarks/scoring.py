@@ -4,15 +4,18 @@ import argparse
 import time
 from collections import Counter
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from scipy.stats import spearmanr
 
 from bluesky_autostm.analysis import Lattice, Quality, assess
+from bluesky_autostm.analysis.diagnosis import TIP_KINDS
 from harness.images import crystal, passes
 from harness.position_error import position_error
 from harness.scenes import (
     frame_without_lattice,
+    in_lab,
     microscope,
     scene,
     settings_grid,
@@ -20,7 +23,7 @@ from harness.scenes import (
 )
 from sim_ioc.physics import LATTICE_SAMPLES, Microscope, SimulatedFrame, true_peaks_per_nm
 
-from .scoring_real import real
+from .scoring_real import real, real_tips
 
 FIRST_SEED = 10_000  # clear of the seeds on which the finder's constants were chosen
 
@@ -85,40 +88,50 @@ def accuracy() -> None:
         print(f"| {name} | {len(rows)} | {ours:.2f} | {published:.2f} |")
 
 
-def _kinds(scope: Microscope, frame: SimulatedFrame) -> set[str]:
-    return {finding.kind for finding in _measured(scope, frame).findings}
+def hum(seeds: int = 10, repeats: int = 12) -> None:
+    """Repeated 1/16 scans under 12 pm of hum that keeps step with the lines."""
+    print("| Sample | least and greatest score, over the mean | scatter over `score_sd` |\n|---|---|---|")
+    for seed in range(FIRST_SEED, FIRST_SEED + seeds):
+        scope = in_lab("hum", seed)
+        results = []
+        for _ in range(repeats):
+            scope.wait(3.3)
+            results.append(_measured(scope, scope.scan(shortened(scope.sample.raster, 1 / 16))))
+        scores = np.array([one.score for one in results])
+        ratio = scores.std(ddof=1) / np.sqrt(np.mean([one.score_sd**2 for one in results]))
+        low, high = scores.min() / scores.mean(), scores.max() / scores.mean()
+        print(f"| {scope.sample.name} | {low:.2f}, {high:.2f} | {ratio:.1f} |")
 
 
-def tips(count: int = 1000) -> None:
-    """Frames of every sample and size; half of them hold steps or adsorbates."""
+def tips(count: int = 100) -> None:
+    """Each flaw in the kind of scan that looks for it, and sharp tips in the same scans."""
     seen: dict[str, list[set[str]]] = {}
-    line_errors = []
+
+    def note(truth: str, scope: Microscope, frame: SimulatedFrame) -> None:
+        kinds = {finding.kind for finding in _measured(scope, frame).findings}
+        seen.setdefault(truth, []).append(kinds & TIP_KINDS)
+
     for seed in range(FIRST_SEED, FIRST_SEED + count):
         scope, raster = scene(seed)
-        seen.setdefault("sound tip", []).append(_kinds(scope, scope.scan(raster)))
-        if seed >= FIRST_SEED + count // 5:
-            continue
-        frame, line = scope.start_scan(raster), int(np.random.default_rng(seed).integers(3, raster.lines - 3))
-        scope.scan_lines(line)
+        note("sharp, any scan", scope, scope.scan(raster))
+        frame = scope.start_scan(raster)
+        scope.scan_lines(int(np.random.default_rng(seed).integers(3, raster.lines - 3)))
         scope.change_tip()
         scope.scan_lines(raster.lines)
-        findings = _measured(scope, frame).findings
-        seen.setdefault("tip changes mid-frame", []).append({finding.kind for finding in findings})
-        line_errors += [abs(finding.line - line) for finding in findings if finding.line is not None]
-        scope, raster = scene(seed, "unstable")
-        seen.setdefault("unstable tip", []).append(_kinds(scope, scope.scan(raster)))
-        for tip in ("sharp", "double"):
-            scope = microscope(LATTICE_SAMPLES[seed % 5], seed, tip=tip)
-            survey = replace(
-                scope.sample.raster, width_nm=20, height_nm=20, lines=128, center_x_nm=seed % 500
-            )
-            seen.setdefault(f"{tip} tip, 20 nm survey", []).append(_kinds(scope, scope.scan(survey)))
-    kinds = ("tip_change", "unstable", "double_tip")
-    print("| Truth | frames |", " | ".join(kinds), "| any of them |\n|---|---|---|---|---|---|")
-    for truth, frames in seen.items():
-        shares = [np.mean([bool(found & set(wanted)) for found in frames]) for wanted in (*zip(kinds), kinds)]
-        print(f"| {truth} | {len(frames)} |", " | ".join(f"{share:.1%}" for share in shares), "|")
-    print(f"\nThe line of a change is right to one line in {np.mean(np.less_equal(line_errors, 1)):.0%}.")
+        note("changes mid-frame, any scan", scope, frame)
+        for lab, tip in product(("default", "random"), ("sharp", "unstable", "double")):
+            scope = in_lab(lab, seed, tip)
+            usual = scope.sample.raster
+            if tip != "unstable":
+                survey = replace(usual, width_nm=30, height_nm=30, center_x_nm=seed % 500)
+                note(f"{tip}, 30 nm survey, {lab} laboratory", scope, scope.scan(survey))
+            if tip != "double":
+                scope.bias_mV, scope.setpoint_pA = 1000, 100
+                note(f"{tip}, 1/8 scan, {lab} laboratory", scope, scope.scan(shortened(usual, 1 / 8)))
+    kinds = sorted(TIP_KINDS)
+    print(f"| Tip, in {count} frames |", " | ".join(kinds), "|\n|---|---|---|---|---|")
+    for truth, frames in sorted(seen.items()):
+        print(f"| {truth} |", " | ".join(str(sum(kind in one for one in frames)) for kind in kinds), "|")
 
 
 def speed() -> None:
@@ -136,7 +149,7 @@ def speed() -> None:
         print(f"| {side} | {1e3 * typical_s:.1f} | {1e9 * typical_s / (side**2 * np.log2(side**2)):.1f} |")
 
 
-PARTS = {part.__name__: part for part in (real, false_lattices, size, accuracy, tips, speed)}
+PARTS = {part.__name__: part for part in (real, real_tips, false_lattices, size, hum, accuracy, tips, speed)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -17,6 +17,7 @@ from sim_ioc.physics import (
     make_sample,
 )
 from sim_ioc.physics.crystal import Crystal
+from sim_ioc.physics.labs import make_lab
 from sim_ioc.physics.surface import Mark, Terraces
 
 # Near each nominal sample's best, in mV and pA.
@@ -47,6 +48,14 @@ def microscope(
     scope.bias_mV, scope.setpoint_pA = good * (start / good) ** toward_start
     scope.move_to(x_nm, y_nm)
     scope.wait(600)  # for the creep of that move
+    return scope
+
+
+def in_lab(lab_name: str, seed: int, tip: str = "sharp") -> Microscope:
+    """One of the samples at a good setting in a laboratory, with a tip that never changes by itself."""
+    name, lab = LATTICE_SAMPLES[seed % 5], make_lab(lab_name, seed)
+    scope = Microscope(make_sample(name), seed, tip, replace(lab.environment, tip_changes_per_hour=0), lab)
+    scope.bias_mV, scope.setpoint_pA = GOOD_SETTINGS[name]
     return scope
 
 

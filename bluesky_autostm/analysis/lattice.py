@@ -26,7 +26,19 @@ def reduced_basis(first: NDArray, second: NDArray) -> NDArray:
 
 @dataclass(frozen=True, eq=False, init=False)
 class Lattice:
-    """`peaks_per_nm` is (2, 2) or (3, 2): (kx, ky) in cycles/nm, one of each +/- pair, y down the rows."""
+    """A two-dimensional lattice.
+
+    Parameters
+    ----------
+    peaks_per_nm
+        Its two or three first-order Fourier peaks (kx, ky) in cycles/nm, one of each +/- pair, with y down
+        the rows.
+
+    Examples
+    --------
+    >>> Lattice([(2, 0), (0, 2)]).constants_nm
+    (0.5, 0.5)
+    """
 
     peaks_per_nm: NDArray[np.float64]
 

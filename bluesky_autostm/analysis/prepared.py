@@ -122,11 +122,11 @@ def prepare(image: ArrayLike, size_nm: ArrayLike, retrace: ArrayLike | None) -> 
         raise UnusableScan("the image is flat along its lines")
     trace = Pass((lines / spread).astype(np.float32), (offsets / spread).astype(np.float32))
     unit = float(magnitude * spread)
-    back = None if backward is None else _second_look(backward[rows, columns], trace, magnitude, spread)
+    back = None if backward is None else _usable_retrace(backward[rows, columns], trace, magnitude, spread)
     return PreparedScan(trace, back, size, unit, rows.start)
 
 
-def _second_look(image: NDArray, trace: Pass, magnitude: float, spread: float) -> Pass | None:
+def _usable_retrace(image: NDArray, trace: Pass, magnitude: float, spread: float) -> Pass | None:
     """None for a retrace that is blank, or a copy of the trace."""
     if np.mean(_ranges(image) > 0) <= 0.5 * np.mean(_ranges(trace.lines) > 0):
         return None

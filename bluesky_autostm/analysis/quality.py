@@ -24,13 +24,24 @@ _LEAST_PERIODS = 3.2
 
 @dataclass(frozen=True, kw_only=True)
 class Quality:
-    """What `assess` found. Heights are in the image's own unit.
+    """What `assess` found in an image. Heights are in the image's own unit.
 
-    score: the RMS height of the atomic lattice over the RMS of the noise; 0 without a lattice.
-    score_sd: its standard error; without a lattice, the score that might have gone unseen.
-    bragg_pm: the published objective, the mean amplitude of the first-order waves.
-    peak_variance: the published stability figure, the main wave's relative variance over five strips.
-    reason: the lattice in words, or why there is none.
+    Attributes
+    ----------
+    score
+        The RMS height of the lattice over the RMS of the noise; 0 without a lattice.
+    score_sd
+        Its standard error; without a lattice, the score that might have gone unseen.
+    bragg_pm
+        The published objective: the mean amplitude of the first-order waves.
+    peak_variance
+        The published stability figure: the main wave's relative variance over five strips.
+    lattice, superstructure
+        The lattice that was scored, and a coarser pattern such as a moire. Either may be None.
+    reason
+        The lattice in words, or why there is none.
+    findings
+        What is wrong with the tip, the feedback loop or the instrument.
     """
 
     score: float
@@ -77,7 +88,26 @@ class Quality:
 
 
 def find_lattice(image: ArrayLike, size_nm: ArrayLike, retrace: ArrayLike | None = None) -> Lattice | None:
-    """The finest true lattice in the image, of any spacing: `size_nm` may be in any unit, such as pixels."""
+    """Find the finest true lattice in an image, of any spacing.
+
+    Parameters
+    ----------
+    image, retrace
+        The forward and backward passes, [row, column], in the same orientation.
+    size_nm
+        (width, height), or one number. Any unit will do, such as pixels, and the lattice is then in it.
+
+    Returns
+    -------
+    Lattice or None
+        None if no lattice shows.
+
+    Examples
+    --------
+    >>> y, x = np.indices((64, 64)) * 2 * np.pi / 64
+    >>> print(find_lattice(np.cos(8 * x + 6 * y) + np.cos(6 * x - 8 * y), 4))
+    square, 0.4 x 0.4 nm at 90 degrees
+    """
     try:
         return search(PeakMap(prepare(image, size_nm, retrace))).atoms
     except UnusableScan:
@@ -97,14 +127,45 @@ def assess(
 ) -> Quality:
     """Find the lattice in a scan, score it, and say what is wrong with it.
 
-    z_pm: heights or currents, [row, column], with NaN where unscanned. Rows are the scan's lines.
-    size_nm: (width, height), or one number for a square frame.
-    retrace_pm: the backward pass in the same orientation. It tells hum from atoms, and noise from defects.
-    expected: the lattice of an earlier scan at the same angle. The score is then measured at its peaks
-        even where they are too faint to find, and falls smoothly to zero.
-    spacing_nm: a lattice constant that you vouch for, to 15%. No other lattice is accepted.
-    material: a name from `LATTICE_CONSTANTS_NM`. Its spacing is preferred, and a mismatch reported.
-    line_time_s: from the start of one line to the start of the next; gives hum and ringing in Hz.
+    Parameters
+    ----------
+    z_pm
+        Heights or currents, [row, column], with NaN where unscanned. Rows are the scan's lines.
+    size_nm
+        (width, height), or one number for a square frame.
+    retrace_pm
+        The backward pass in the same orientation. It tells hum from atoms, and noise from defects.
+    expected
+        The lattice of an earlier scan at the same angle. The score is then measured at its peaks even
+        where they are too faint to find, and falls smoothly to zero.
+    spacing_nm
+        A lattice constant that you vouch for, to 15%. No other lattice is accepted.
+    material
+        A name from `LATTICE_CONSTANTS_NM`. Its spacing is preferred, and a mismatch is reported.
+    line_time_s
+        From the start of one line to the start of the next. Gives hum and ringing in Hz.
+    accept_superstructure
+        Where a moire or molecular lattice is the finest pattern that shows, score it and return it as the
+        lattice. If it is `expected` and atoms show, the atoms are scored.
+
+    Returns
+    -------
+    Quality
+        A blank, flat or tiny image has no lattice, and a reason.
+
+    Raises
+    ------
+    ValueError
+        If an argument is malformed.
+
+    Examples
+    --------
+    >>> y, x = np.indices((64, 64)) * 2 * np.pi / 64
+    >>> atoms = np.cos(8 * x + 6 * y) + np.cos(6 * x - 8 * y)
+    >>> trace, retrace = atoms + np.random.default_rng(0).normal(0, 0.25, (2, 64, 64))
+    >>> quality = assess(trace, 4, retrace)
+    >>> quality.lattice.kind, round(quality.score)
+    ('square', 4)
     """
     if expected is not None and not isinstance(expected, Lattice):
         raise ValueError(

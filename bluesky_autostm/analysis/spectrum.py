@@ -85,7 +85,26 @@ class Spectrum:
 
 
 def amplitude_spectrum(image: ArrayLike, size_nm: ArrayLike) -> tuple[NDArray, NDArray, NDArray]:
-    """`(amplitude[ky, kx], kx_per_nm, ky_per_nm)`, zero at the center. A cosine's peak is its amplitude."""
+    """Compute the windowed Fourier spectrum of a leveled image.
+
+    Parameters
+    ----------
+    image
+        Heights or currents, [row, column].
+    size_nm
+        (width, height), or one number.
+
+    Returns
+    -------
+    amplitude, kx_per_nm, ky_per_nm
+        `amplitude` is [ky, kx], with zero frequency at its center. A cosine's peak is its amplitude.
+
+    Examples
+    --------
+    >>> amplitude, kx_per_nm, _ = amplitude_spectrum(np.tile([5, 0, -5, 0], (64, 16)), 8)
+    >>> round(amplitude.max()), float(abs(kx_per_nm[amplitude.max(axis=0).argmax()]))
+    (5, 2.0)
+    """
     heights = np.nan_to_num(level(image, "lines"))
     rows, columns = heights.shape
     width, height = as_size(size_nm)

@@ -28,9 +28,23 @@ def published_figures(frame: PreparedScan, bins: NDArray) -> tuple[float, float]
 
 
 def classify_stability(bragg_pm: ArrayLike, peak_variance: ArrayLike) -> NDArray[np.bool_]:
-    """Which of a run's frames are good, by two-class k-means on (peak, strip variance).
+    """Sort a run's frames into good and bad, by two-class k-means on their peak and its variance.
 
-    Frames that were lost (NaN) or show no lattice (a peak of 0) are bad, and stay out of the classes.
+    Parameters
+    ----------
+    bragg_pm, peak_variance
+        One value a frame, as in `Quality`. Frames that were lost (NaN) or show no lattice (a peak of 0)
+        are bad, and stay out of the classes.
+
+    Returns
+    -------
+    numpy.ndarray
+        True for each good frame.
+
+    Examples
+    --------
+    >>> classify_stability([9, 10, 2], [0.01, 0.02, 0.4]).tolist()
+    [True, True, False]
     """
     from sklearn.cluster import KMeans
 
