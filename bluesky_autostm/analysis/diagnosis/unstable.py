@@ -35,7 +35,7 @@ def unstable(scan: PreparedScan, disagreement: Disagreement | None) -> list[Find
     else:
         difference, edges = lines[1:] - lines[:-1], shared_edges(lines[1:], lines[:-1])
     difference = without_tones(difference)
-    difference = (difference[:, :-2] + difference[:, 1:-1] + difference[:, 2:]) / 3
+    difference = ndimage.uniform_filter1d(difference, 3)[:, 1:-1]
     hops = _hops(difference, edges[:, 1:-1])
     tallest = hops.max(axis=1)
     if not tallest.any():
