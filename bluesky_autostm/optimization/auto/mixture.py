@@ -41,7 +41,7 @@ def sample_posterior(prior: Prior, basis: Array, shapes: Array, y: Array) -> Sam
     """Condition `prior` on `y`. `basis` is [observation, column], and `shapes` is [shape, observation]."""
     basis, shapes, count = basis.astype(float), shapes.astype(float), len(prior.chances)
     covariance = (basis * prior.weight_variances[:, None]) @ basis.T
-    covariance[:, *np.diag_indices(len(y))] += prior.noise_variances
+    covariance += prior.noise_variances[:, None] * np.eye(len(y))
     inverse, residual = np.linalg.inv(covariance), y - prior.weight_means @ basis.T
     solved = np.einsum("hij,hj->hi", inverse, residual)
     log_evidence = -((solved * residual).sum(1) + np.linalg.slogdet(covariance)[1]) / 2
@@ -79,6 +79,6 @@ def pick(odds: Array) -> NDArray[np.intp]:
 
 
 @cache
-def _normal(columns: int) -> Array:
+def _normal(columns: int) -> NDArray[np.float32]:
     """The same random numbers at every fit, so that the confidence changes only when the data do."""
     return np.random.default_rng(0).standard_normal((DRAWS, columns), np.float32)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..policy import Observation, points_of
-from ..space import Array, Space
+from ..space import Array, Mask, Space
 from ..surrogate import Surrogate, one_thread
 from .mixture import DRAWS, Prior, pick, sample_posterior
 from .scale import ScoreScale
@@ -99,7 +99,7 @@ class JunctionSurrogate(Surrogate):
         stated = self._scale.expected_errors(targets, efforts)
         return np.hypot(self._error_factor * stated, self._scatter * self._scale.per_share(targets))
 
-    def _fit(self, tried: Array, best: Array, kept: Array, focus: tuple[float, float]) -> Prior:
+    def _fit(self, tried: Array, best: Array, kept: Mask, focus: tuple[float, float]) -> Prior:
         self._features = visible_features(self._space.corners, best, focus)
         prior, shapes = self._prior(kept), self._features.shapes(tried)
         self._sample = sample_posterior(prior, self._basis(tried), shapes, self._scale.targets)
@@ -125,7 +125,7 @@ class JunctionSurrogate(Surrogate):
             columns += [shape, (draws - shape) / math.sqrt(draws.shape[1])]
         return np.hstack(columns, dtype=np.float32)
 
-    def _prior(self, kept: Array) -> Prior:
+    def _prior(self, kept: Mask) -> Prior:
         """Return the prior over the columns of `_basis`. `kept` marks hypotheses that keep the old shape."""
         trend, scale, features, count = self._trend, self._scale, self._features, len(kept)
         waves = trend.variances[:count] * np.where(kept, _KEPT_TREND**2, 1)[:, None]
