@@ -6,7 +6,7 @@ from scipy.cluster.hierarchy import ClusterNode, linkage, to_tree
 from scipy.spatial import KDTree
 from scipy.spatial.distance import squareform
 
-from .grid import directions, robust_sd, sample
+from .filters import directions, robust_sd, sample
 from .outlines import Outlines
 from .result import DefectKind
 

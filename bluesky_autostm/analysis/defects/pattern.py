@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from .grid import ScaleSpace, robust_sd
+from .filters import ScaleSpace, robust_sd
 
 _PEAK_POWER = 6.0  # over the spectrum nearby; noise and randomly placed defects stay below it
 _NEARBY_BINS = 15

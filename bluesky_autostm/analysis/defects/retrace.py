@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from .grid import robust_sd, sample
+from .filters import robust_sd, sample
 from .spots import Spots
 
 _LONGEST_LAG = 0.15  # of a line, from hysteresis and a slow feedback loop

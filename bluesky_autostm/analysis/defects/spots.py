@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from .grid import ScaleSpace, directions, robust_sd, sample, widen
+from .filters import ScaleSpace, directions, robust_sd, sample, widen
 
 _SURE_SIGNIFICANCE = 5.5  # Gaussian noise reaches it in about one frame in a hundred
 _ALIKE_SIGNIFICANCE = 4.0  # suffices for a spot that is like...
@@ -27,6 +27,7 @@ _SUSPECT_SIGNIFICANCE = 3.0  # what stands out this much is left out of the nois
 _LEAST_CLEAN_SHARE = 0.2  # ...while this much of the image remains
 _NEIGHBORHOOD_SD = 16  # the side of the square in which the noise may exceed the whole image's
 _NOISE_SCATTER = 1.3  # by which it does so by chance
+_ONE_SIDED = 2.0  # times the tallest spot of the opposite sign, in a frame smaller than that square
 _RAY_STEPS_SD = np.linspace(0.5, 4, 8)
 _CLOSE_SD = 2.0  # the radius of a spot itself
 _LEAST_FALL = 0.5  # of its height, by which a spot falls off along every ray
@@ -92,6 +93,10 @@ def _candidates(
         is_isolated, is_round, is_near_edge = _shapes(spots, smooth_pm, pixel_nm)
         margin = np.minimum(significance[at] / _SURE_SIGNIFICANCE, size_pm[at] / least_pm)
         is_sure = margin > np.where(is_round & ~is_near_edge, 1, _DOUBT_FACTOR)
+        if (rest_pm.shape[::-1] * pixel_nm).max() < _NEIGHBORHOOD_SD * sd_nm:
+            # In a close-up the defect is most of what passes for noise. Noise, though, goes both ways.
+            opposite_pm = np.where(spots.height_pm > 0, -blobs_pm.min(), blobs_pm.max())
+            is_sure |= size_pm[at] > _ONE_SIDED * np.maximum(opposite_pm, least_pm)
         features_pm = np.percentile(abs(pattern.blobs(sd_nm)[::3, ::3]), 99)
         stands_out = size_pm[at] > _LEAST_HEIGHT_PER_FEATURE * features_pm
         is_spot = is_isolated & stands_out & ~_is_streak(spots, rest_pm, pixel_nm)

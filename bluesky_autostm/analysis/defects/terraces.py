@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from .grid import robust_sd
+from .filters import robust_sd
 
 _STEEP_SD = 4.0  # of the slopes that atoms and noise make
 _LOWEST_STEP_PM = 30.0  # steps are 136 pm on Si(001) and more elsewhere, but may look lower
@@ -65,7 +65,7 @@ def _step_edges(
         outward = np.exp(1j * np.arctan2(rows - rows.mean(), columns - columns.mean()))
         rise = max(abs(slopes.sum()), is_wide * abs((slopes / outward).sum().real))
         is_step[number] = rise > max(_ONE_WAY * abs(slopes).sum(), _LOWEST_STEP_PM * np.hypot(*size_px))
-    return ndimage.binary_dilation(is_step[regions]) if is_step.any() else np.zeros_like(steep)
+    return is_step[regions]
 
 
 def _integrate(along: NDArray, down: NDArray) -> NDArray:
