@@ -5,9 +5,10 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from skimage.feature import blob_log
+from numpy.typing import NDArray
+from scipy.ndimage import gaussian_laplace
 
-from bluesky_autostm.analysis import find_defects, level
+from bluesky_autostm.analysis import find_defects
 from harness.defects import DEVELOPED_ON, HELD_OUT, real_scan, simulated_frame, tally
 
 FIRST_SEED = 2000  # the constants were set on lower ones
@@ -43,11 +44,16 @@ def speed() -> None:
         )
         alone_s = _least_s(find_defects, frame.z_pm, side_nm)
         both_s = _least_s(find_defects, frame.z_pm, side_nm, frame.retrace_pm)
-        peer_s = _least_s(blob_log, level(frame.z_pm), 1.3, 15, 8, 5)
+        peer_s = _least_s(_filter_at_each_size, frame.z_pm)
         print(
             f"{pixels} x {pixels}: {alone_s:.2f} s, {both_s:.2f} s with the retrace; "
-            f"scikit-image's blob_log, for bright spots at the same 8 sizes, {peer_s:.2f} s"
+            f"{both_s / peer_s:.1f} times SciPy's gaussian_laplace alone at the same 8 sizes"
         )
+
+
+def _filter_at_each_size(z_pm: NDArray) -> None:
+    for step in range(8):
+        gaussian_laplace(z_pm, 1.28 * 2 ** (step / 2))
 
 
 def _least_s(function: Callable[..., object], *arguments: object) -> float:

@@ -149,6 +149,12 @@ class StoredRun:
         name = atoms_stream(stream, index + len(self.rows(stream)) if index < 0 else index)
         return Atoms.from_record(self._event(name, 0)) if self.rows(name) else None
 
+    def defects(self, stream: str = PRIMARY) -> "pd.DataFrame":
+        """Return a row for each defect in each full frame, in scanner coordinates: see `defects_table`."""
+        from bluesky_autostm.analysis import defects_table
+
+        return defects_table(self.frames(stream) if stream != PRIMARY or self.rows(stream) else ())
+
     def map(self, index: int = -1) -> "xr.Dataset | None":
         """Return the GP's `mean`, `sd` and `allowed` over setpoint and bias; by default its last state."""
         if not self.rows(SURROGATE):

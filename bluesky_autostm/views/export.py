@@ -3,7 +3,6 @@
 from os import PathLike
 from typing import TYPE_CHECKING
 
-from bluesky_autostm.analysis.defects import defects_table
 from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.catalog.opening import BlueskyRun
 from bluesky_autostm.catalog.run import CHANNELS
@@ -34,7 +33,7 @@ def export_table(source: "BlueskyRun | StoredRun | pd.DataFrame", path: str | Pa
 
 def export_defects(run: BlueskyRun | StoredRun, path: str | PathLike[str], stream: str = PRIMARY) -> None:
     """Write the vacancies, adsorbates and other defects of every frame as a CSV file, a row a sighting."""
-    export_table(defects_table(StoredRun(run).frames(stream)), path)
+    export_table(StoredRun(run).defects(stream), path)
 
 
 def export_atoms(

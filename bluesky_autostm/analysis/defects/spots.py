@@ -20,7 +20,7 @@ _ALIKE_SIGNIFICANCE = 4.0  # suffices for a spot that is like...
 _LEAST_ALIKE = 5  # ...this many sure ones...
 _ALIKE_FACTORS = (1.6, 1.5)  # ...in height and in size
 _LEAST_HEIGHT_PER_PATTERN = 0.5  # of the pattern's rms: lower spots may be errors of its fit
-_DOUBT_FACTOR = 1.5  # on both, for a spot that is not round, or is beside a step or the frame's edge
+_DOUBT_FACTOR = 1.5  # on the significance, and squared on that height, for a spot not round or near an edge
 _LEAST_HEIGHT_PER_FEATURE = 1.3  # of the pattern's own spots of that size, which a shifted pattern leaves
 _LEAST_NOISE_PER_HEIGHT = 2e-4  # of the tallest spot: the filters themselves are no more exact
 _SUSPECT_SIGNIFICANCE = 3.0  # what stands out this much is left out of the noise...
@@ -91,8 +91,8 @@ def _candidates(
         spots = Spots(xy_nm, np.full(count, sd_nm), blobs_pm[at], significance[at], unknown, unknown)
         smooth_pm = np.where(judged, rest.blurred(sd_nm / 2), np.nan)
         is_isolated, is_round, is_near_edge = _shapes(spots, smooth_pm, pixel_nm)
-        margin = np.minimum(significance[at] / _SURE_SIGNIFICANCE, size_pm[at] / least_pm)
-        is_sure = margin > np.where(is_round & ~is_near_edge, 1, _DOUBT_FACTOR)
+        doubt = np.where(is_round & ~is_near_edge, 1, _DOUBT_FACTOR)
+        is_sure = (significance[at] > doubt * _SURE_SIGNIFICANCE) & (size_pm[at] > doubt**2 * least_pm)
         if (rest_pm.shape[::-1] * pixel_nm).max() < _NEIGHBORHOOD_SD * sd_nm:
             # In a close-up the defect is most of what passes for noise. Noise, though, goes both ways.
             opposite_pm = np.where(spots.height_pm > 0, -blobs_pm.min(), blobs_pm.max())

@@ -64,7 +64,13 @@ def defects_table(frames: Iterable[Frame]) -> "pd.DataFrame":
             defect, kind = known.identify(found, xy_nm, frame)
             own = {"frame": number, "defect": defect, "kind": kind, "x_nm": xy_nm[:, 0], "y_nm": xy_nm[:, 1]}
             tables.append(pd.DataFrame(found.table() | own | {"time_s": frame.time_s}))
-    return pd.concat(tables, ignore_index=True)[list(_COLUMNS)] if tables else pd.DataFrame(columns=_COLUMNS)
+    if not tables:
+        return pd.DataFrame(columns=_COLUMNS)
+    table = pd.concat(tables, ignore_index=True)[list(_COLUMNS)]
+    # A frame's edge may cut a defect, and make it look like another kind for once.
+    return table.assign(
+        kind=table.groupby("defect").kind.transform(lambda kinds: np.bincount(kinds).argmax())
+    )
 
 
 class _KnownDefects:
