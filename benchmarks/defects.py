@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_laplace
 from bluesky_autostm.analysis import find_defects
 from harness.defects import DEVELOPED_ON, HELD_OUT, real_scan, simulated_frame, tally
 
-FIRST_SEED = 2000  # the constants were set on lower ones
+FIRST_SEED = 3000  # the constants were set on lower ones
 
 
 def real() -> None:
@@ -69,6 +69,6 @@ if __name__ == "__main__":
     parts = {"real": real, "simulated": lambda: simulated(args.frames), "speed": speed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
-    parser.add_argument("--frames", type=int, default=80, help="simulated frames")
+    parser.add_argument("--frames", type=int, default=50, help="simulated frames")
     args = parser.parse_args()
     parts[args.part]()

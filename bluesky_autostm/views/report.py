@@ -185,8 +185,7 @@ def _defects(run: StoredRun, pair: Sequence[Trial]) -> list[_Picture]:
 
     def make(trial: Trial) -> Figure:
         frame = run.frame(trial.stream, trial.index)
-        image, unit = picture(frame)
-        return defects_figure(image, frame_defects(frame), unit=unit)
+        return defects_figure(frame_defects(frame), unit=picture(frame)[1])
 
     return [_picture(f"Defects of trial {t.number}", partial(make, t), dpi=110) for t in pair[-1:]]
 

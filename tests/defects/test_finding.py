@@ -77,6 +77,10 @@ def test_sizes_density_and_mean_image_are_the_true_ones():
         "tip change": lambda rng: 80.0 * (np.arange(X_NM.size) > rng.integers(X_NM.size)).reshape(X_NM.shape),
         "step": lambda rng: 100 * np.tanh((X_NM + rng.random() * Y_NM - 9 + 0.5 * np.sin(Y_NM)) / 0.1),
         "step along the lines": lambda rng: 100 * np.tanh((Y_NM - 7 + rng.random() * np.sin(X_NM / 2)) / 0.1),
+        "waves beside a step": lambda rng: (
+            100 * np.tanh((X_NM - 7) / 0.1)
+            + 8 * np.sin(4 * X_NM) * np.exp(-abs(X_NM - 7)) * (1 + 0.8 * np.sin(3 * Y_NM + rng.random()))
+        ),
         "island": lambda rng: 200.0 * (np.hypot(X_NM - 7, Y_NM - 8) < rng.uniform(3, 6)),
     }.items(),
     ids=lambda item: item[0],

@@ -59,9 +59,9 @@ def find_defects(z_pm: ArrayLike, size_nm: ArrayLike, retrace_pm: ArrayLike | No
         )
     grid = SearchGrid.of(image, size)
     outlines = Outlines(np.empty((0, 2)), *np.empty((3, 0)))
-    kind, kinds, judged = np.empty(0, np.intp), [], np.zeros(image.shape, bool)
+    kind, kinds, flat_pm = np.empty(0, np.intp), [], np.full(image.shape, np.nan)
     if trace := _separate(image, grid):
-        judged = grid.to_image_mask(~np.isnan(trace.rest_pm))
+        flat_pm = grid.to_image(trace.rest_pm + trace.pattern_pm)
         rounding_pm = _ROUNDING * np.nanmax(abs(image))
         spots = find_spots(trace.rest_pm, trace.pattern_pm, grid.pixel_nm, grid.sizes_nm, rounding_pm)
         if len(spots.xy_nm) and retrace is not None and (back := _separate(retrace, grid)):
@@ -79,7 +79,7 @@ def find_defects(z_pm: ArrayLike, size_nm: ArrayLike, retrace_pm: ArrayLike | No
         height_pm=outlines.height_pm.astype(float),
         significance=outlines.significance.astype(float),
         kinds=tuple(kinds),
-        judged=judged,
+        flat_pm=flat_pm,
         size_nm=(float(size[0]), float(size[1])),
     )
 

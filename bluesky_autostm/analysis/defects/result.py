@@ -55,8 +55,8 @@ class Defects:
         (n,): the height in standard deviations of the noise and standing waves of the defect's size.
     kinds
         The kinds, commonest first.
-    judged
-        The pixels that were searched: all but step edges and what was not scanned.
+    flat_pm
+        The image with its terraces and lines brought to one height, and NaN where it was not searched.
     size_nm
         The image's width and height.
     """
@@ -67,7 +67,7 @@ class Defects:
     height_pm: NDArray[np.float64]
     significance: NDArray[np.float64]
     kinds: tuple[DefectKind, ...]
-    judged: NDArray[np.bool_]
+    flat_pm: NDArray[np.floating]
     size_nm: tuple[float, float]
 
     def __len__(self) -> int:
@@ -77,6 +77,11 @@ class Defects:
         return f"<Defects in {self.area_nm2:.4g} nm^2: {'; '.join(map(str, self.kinds)) or 'none'}>"
 
     @property
+    def judged(self) -> NDArray[np.bool_]:
+        """The pixels that were searched: all but step edges and what was not scanned."""
+        return ~np.isnan(self.flat_pm)
+
+    @property
     def area_nm2(self) -> float:
         """The area that was searched. If it is 0, finding no defect says nothing."""
         return float(self.judged.mean()) * math.prod(self.size_nm)
@@ -84,7 +89,7 @@ class Defects:
     @property
     def xy_nm(self) -> NDArray[np.float64]:
         """(n, 2): the centers, from the image's top left corner."""
-        return (self.xy_px + 0.5) * np.divide(self.size_nm, self.judged.shape[::-1])
+        return (self.xy_px + 0.5) * np.divide(self.size_nm, self.flat_pm.shape[::-1])
 
     def table(self) -> dict[str, NDArray]:
         """Return columns with a row for each defect, as `pandas.DataFrame` takes them."""

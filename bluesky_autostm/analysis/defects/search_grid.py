@@ -55,9 +55,9 @@ class SearchGrid:
     def to_image_px(self, xy_nm: NDArray) -> NDArray:
         return (xy_nm / self.pixel_nm + 0.5) * self.binning - 0.5 + (0, self.first_row)
 
-    def to_image_mask(self, mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        whole = np.zeros(self.image_shape, bool)
-        whole[self._window] = mask.repeat(self.binning[0], axis=1).repeat(self.binning[1], axis=0)
+    def to_image(self, values: NDArray) -> NDArray:
+        whole = np.full(self.image_shape, np.nan, np.float32)
+        whole[self._window] = values.repeat(self.binning[0], axis=1).repeat(self.binning[1], axis=0)
         return whole
 
     @property

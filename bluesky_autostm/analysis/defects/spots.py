@@ -80,10 +80,13 @@ def _candidates(
     rest, pattern = ScaleSpace(rest_pm, pixel_nm), ScaleSpace(pattern_pm, pixel_nm)
     least_noise_pm = float(_LEAST_NOISE_PER_HEIGHT * abs(rest_pm).max() + rounding_pm)
     least_pm = max(_LEAST_HEIGHT_PER_PATTERN * float(pattern_pm.std()), least_noise_pm)
+    from_step_px = np.full(judged.shape, max(judged.shape))
+    if not judged.all():
+        from_step_px = ndimage.distance_transform_edt(judged).astype(np.intp)
     for sd_nm in sizes_nm:
         blobs_pm = rest.blobs(sd_nm)
         size_pm = np.maximum(abs(blobs_pm), least_noise_pm)
-        significance = size_pm / _noise_pm(size_pm, judged, pixel_nm, sd_nm)
+        significance = size_pm / _noise_pm(size_pm, from_step_px, pixel_nm, sd_nm)
         at = _local_maxima(size_pm, judged & (significance > _ALIKE_SIGNIFICANCE) & (size_pm > least_pm))
         if not (count := len(at[0])):
             continue
@@ -100,6 +103,9 @@ def _candidates(
         features_pm = np.percentile(abs(pattern.blobs(sd_nm)[::3, ::3]), 99)
         stands_out = size_pm[at] > _LEAST_HEIGHT_PER_FEATURE * features_pm
         is_spot = is_isolated & stands_out & ~_is_streak(spots, rest_pm, pixel_nm)
+        # Standing waves beside a step break up into spots that are alike, so that is no evidence there.
+        is_by_step = from_step_px[at] * pixel_nm.max() < _NEIGHBORHOOD_SD / 2 * sd_nm
+        is_spot &= ~is_by_step | (is_sure & (significance[at] > _DOUBT_FACTOR * _SURE_SIGNIFICANCE))
         yield spots._replace(is_round=is_round, is_sure=is_sure).select(is_spot)
 
 
@@ -139,8 +145,9 @@ def _is_streak(spots: Spots, rest_pm: NDArray, pixel_nm: NDArray) -> NDArray[np.
     return np.median(lines, axis=1) < _LEAST_MEDIAN_LINE * lines.max(axis=1)
 
 
-def _noise_pm(size_pm: NDArray, judged: NDArray[np.bool_], pixel_nm: NDArray, sd_nm: float) -> NDArray:
+def _noise_pm(size_pm: NDArray, from_step_px: NDArray, pixel_nm: NDArray, sd_nm: float) -> NDArray:
     """Return the sd of the filtered image away from defects, which includes any standing waves."""
+    judged = from_step_px > 0
     noise_pm = robust_sd(size_pm, judged) or size_pm.max()
     for _ in range(3):
         clean = judged & ~widen(size_pm > _SUSPECT_SIGNIFICANCE * noise_pm, _CLOSE_SD * sd_nm, pixel_nm)
@@ -154,6 +161,10 @@ def _noise_pm(size_pm: NDArray, judged: NDArray[np.bool_], pixel_nm: NDArray, sd
     excess = ndimage.uniform_filter(logs, side_px)
     if 2 * side_px[1] < logs.shape[1]:
         excess = np.maximum(excess, logs.mean(axis=1, keepdims=True))
+    # So do the standing waves beside a step, in the bands that run along it.
+    counts = np.bincount(from_step_px.ravel())
+    bands = np.bincount(from_step_px.ravel(), logs.ravel()) / np.maximum(counts, 2 * side_px.max())
+    excess = np.maximum(excess, bands.astype(np.float32)[from_step_px])
     return noise_pm * np.maximum(np.exp(excess) / _NOISE_SCATTER, 1)
 
 

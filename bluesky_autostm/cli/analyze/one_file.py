@@ -138,7 +138,7 @@ def _analyze(path: Path, options: Options) -> Record:
 
         defects = find_defects(image, size_nm, retrace)
         _write_columns(output("defects.csv"), defects.table())
-        defects_figure(image, defects, unit=unit).savefig(output("defects.png"))
+        defects_figure(defects, unit=unit).savefig(output("defects.png"))
         kinds = [{name: getattr(kind, name) for name in _KIND_FIELDS} for kind in defects.kinds]
         record |= {"defects": len(defects), "defect_kinds": kinds, "searched_nm2": defects.area_nm2}
     if options.atoms:
