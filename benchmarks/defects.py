@@ -57,8 +57,8 @@ def _filter_at_each_size(z_pm: NDArray) -> None:
 
 
 def _least_s(function: Callable[..., object], *arguments: object) -> float:
-    times_s = []
-    for _ in range(2):
+    times_s: list[float] = []
+    while sum(times_s) < 0.5:
         start_s = time.process_time()
         function(*arguments)
         times_s.append(time.process_time() - start_s)

@@ -119,7 +119,7 @@ class _KnownDefects:
         votes = tree.query_ball_point(shifts_nm[best], tolerance_nm)
         shift_nm = np.median(shifts_nm[votes], axis=0)
         xy_px = frame.to_pixels(self._xy_nm + shift_nm)
-        in_view = np.count_nonzero(((xy_px > 0) & (xy_px < frame.z_pm.shape[::-1])).all(axis=1))
+        in_view = int(((xy_px > 0) & (xy_px < frame.z_pm.shape[::-1])).all(axis=1).sum())
         is_proven = len(votes) >= _LEAST_VOTES or np.hypot(*shift_nm) < _FURTHEST_UNPROVEN_DRIFT * side_nm
         return shift_nm * (is_proven and len(votes) >= min(len(xy_nm), in_view) / 2)
 
@@ -139,7 +139,7 @@ class _KnownDefects:
         for index, kind in enumerate(found.kinds):
             former = self._kind[numbers[(found.kind == index) & (numbers >= 0)]]
             alike = [number for number, other in enumerate(self._kinds) if _are_alike(kind, other)]
-            choices = [np.bincount(former).argmax()] if len(former) else alike
+            choices = [int(np.bincount(former).argmax())] if len(former) else alike
             in_run.append(next(iter(choices), len(self._kinds)))
             if in_run[-1] not in in_run[:-1]:  # the commonest describes it
                 self._kinds[in_run[-1] : in_run[-1] + 1] = [kind]
