@@ -53,7 +53,7 @@ def _within(value: Any, bounds: Range) -> Any:
 class Limits:
     """What the device may do. The defaults are cautious for a metal; set them for each sample.
 
-    Every field is a keyword, with its unit in its name. docs/devices.md explains each.
+    Every field is a keyword, with its unit in its name. docs/reference/devices.md explains each.
 
     Examples
     --------

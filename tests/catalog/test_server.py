@@ -28,7 +28,7 @@ from bluesky_autostm.cli import main
 from harness.documents import Run, lattice
 
 KEY = secrets.token_hex(32)
-MANUAL = Path(__file__).parents[2] / "docs" / "catalog.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/catalog.md"
 
 
 @pytest.fixture(scope="module")

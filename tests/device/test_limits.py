@@ -133,6 +133,6 @@ def test_a_bad_limits_file_names_the_cause(tmp_path, text, words):
 
 
 def test_the_docs_give_every_default():
-    text = (Path(__file__).parents[2] / "docs" / "devices.md").read_text()
+    text = (Path(__file__).parents[2] / "docs/reference/devices.md").read_text()
     rows = dict(re.findall(r"^\| `(\w+)` \| ([\d(][^|]*) \|", text, re.MULTILINE))
     assert {name: ast.literal_eval(value) for name, value in rows.items()} == asdict(Limits())

@@ -201,7 +201,9 @@ def test_a_monitor_sees_the_image_grow_line_by_line(monkeypatch):
 
 
 def test_the_docs_list_exactly_the_pvs_that_exist():
-    documented = re.findall(r"`([A-Z][\w:]*)`", (Path(__file__).parents[2] / "docs" / "pvs.md").read_text())
+    documented = re.findall(
+        r"`([A-Z][\w:]*)`", (Path(__file__).parents[2] / "docs/reference/pvs.md").read_text()
+    )
     assert set(contract.ALL) | set(make_database(make_instrument(), "")) <= set(documented)
     assert set(contract.ALL) <= set(make_database(make_instrument(), ""))
 

@@ -9,7 +9,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / "first-hour.md").read_text(), re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / "how-to/first-hour.md").read_text(), re.DOTALL)
 
 
 def test_the_first_hours_steps_run(bench, tmp_path, monkeypatch):
@@ -22,5 +22,5 @@ def test_the_first_hours_steps_run(bench, tmp_path, monkeypatch):
 
 
 def test_every_quirk_is_listed():
-    page = (DOCS / "nanonis.md").read_text()
+    page = (DOCS / "reference/nanonis.md").read_text()
     assert [name for name, words in QUIRKS.items() if f"| `{name}` | {words} |" not in page] == []

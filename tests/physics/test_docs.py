@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[2] / "docs/explanations"
 
 
 @pytest.mark.parametrize("page", ["simulator.md", "drift.md", "features.md"])

@@ -7,7 +7,12 @@ from bluesky_autostm import catalog_writer
 from bluesky_autostm.catalog import runs_table
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *sorted((ROOT / "docs").rglob("*.md")),
+    *(ROOT / "docs").rglob("*.ipynb"),
+]
 
 
 def first_example(page):
@@ -16,7 +21,7 @@ def first_example(page):
 
 def test_the_example_of_every_plan_runs(lab, catalog):
     lab.engine.subscribe(catalog_writer(catalog))
-    exec(first_example("docs/plans.md"), {"RE": lab.engine, "stm": lab.stm, "catalog": catalog})
+    exec(first_example("docs/reference/plans.md"), {"RE": lab.engine, "stm": lab.stm, "catalog": catalog})
     assert list(runs_table(catalog)["outcome"]) == 7 * ["success"]
 
 
@@ -25,7 +30,7 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     broken = []
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

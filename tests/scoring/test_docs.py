@@ -15,6 +15,8 @@ def test_docstring_examples_run(module):
 
 
 def test_the_example_runs():
-    failed, attempted = doctest.testfile(str(Path(__file__).parents[2] / "docs" / "scoring.md"), False)
+    failed, attempted = doctest.testfile(
+        str(Path(__file__).parents[2] / "docs/explanations/scoring.md"), False
+    )
     assert attempted
     assert not failed

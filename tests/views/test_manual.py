@@ -26,7 +26,7 @@ view.close()
 
 def test_the_tutorial_tunes_queries_and_draws_in_under_15_lines(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    code = re.search(r"```python\n(.*?)```", (DOCS / "tutorial.md").read_text(), re.S)[1]
+    code = re.search(r"```python\n(.*?)```", (DOCS / "tutorials/first-run.md").read_text(), re.S)[1]
     assert len([line for line in code.splitlines() if line]) < 15
     names = {}
     try:
@@ -43,7 +43,7 @@ def test_the_tutorial_tunes_queries_and_draws_in_under_15_lines(tmp_path, monkey
 def test_the_notebook_runs_and_the_live_view_shows_in_it(simulated, tmp_path, monkeypatch):
     monkeypatch.setenv("AUTOSTM_CATALOG", str(simulated.folder))
     monkeypatch.setenv("PYTHONPATH", str(DOCS.parent))
-    notebook = nbformat.read(DOCS / "analysis.ipynb", 4)
+    notebook = nbformat.read(DOCS / "tutorials/analysis.ipynb", 4)
     notebook.cells += [nbformat.v4.new_code_cell(code) for code in (LIVE_CELL, COUNT_CELL)]
     NotebookClient(notebook, timeout=250, resources={"metadata": {"path": tmp_path}}).execute()
 

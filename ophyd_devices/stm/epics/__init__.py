@@ -19,7 +19,7 @@ DATABASE_TEMPLATE = Path(__file__).with_name("stm.db")
 
 
 class EpicsSTM(STM):
-    """An STM behind an IOC that meets the PV contract in docs/pvs.md.
+    """An STM behind an IOC that meets the PV contract in docs/reference/pvs.md.
 
     Parameters
     ----------

@@ -1,7 +1,7 @@
 """Reads and writes PVs by their role in the contract, over Channel Access.
 
 No stock client can keep what the device promises: pyepics reports a refused write as done, and caproto's
-clients know no name servers. docs/pvs.md lists the reasons in full.
+clients know no name servers. docs/reference/pvs.md lists the reasons in full.
 """
 
 import threading

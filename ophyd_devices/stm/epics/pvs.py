@@ -1,4 +1,4 @@
-"""The PVs that an IOC must serve; docs/pvs.md gives the meaning of each."""
+"""The PVs that an IOC must serve; docs/reference/pvs.md gives the meaning of each."""
 
 from collections.abc import Mapping
 from difflib import get_close_matches

@@ -15,7 +15,7 @@ __all__ = ["Conventions", "NanonisSTM", "check_nanonis"]
 
 
 class NanonisSTM(STM):
-    """An STM on a Nanonis controller. It has been run only on simulators: start with docs/first-hour.md.
+    """An STM on a Nanonis controller. It has met only simulators: start with docs/how-to/first-hour.md.
 
     Parameters
     ----------
