@@ -7,7 +7,7 @@ from typing import Any
 
 from bluesky.utils import MsgGenerator
 
-from bluesky_autostm.analysis.tip import INSTABILITY, may_have_harmed_tip
+from bluesky_autostm.analysis.tip import may_have_harmed_tip
 from bluesky_autostm.model import Frame, Trial, is_clean, setting_of
 from bluesky_autostm.optimization import SafeOptimizer
 
@@ -126,7 +126,8 @@ def _teach(run: Run, optimizer: SafeOptimizer, _id: Any, trial: Trial, overhead:
 
 def is_to_avoid(trial: Trial, trials: Sequence[Trial]) -> bool:
     """Say whether the present tip is to keep away from a trial's setting."""
-    if not trial.hazard or (trial.role == "survey" and trial.hazard in INSTABILITY):
+    # A survey shows another place, or much more of this one, so what disturbed it may not be in a short scan.
+    if not trial.hazard or (trial.role == "survey" and trial.hazard not in ("z_dive", "crash")):
         return False
     # With nothing gentler to compare with, one bad frame may be chance; a second is not.
     earlier = trials[: trials.index(trial)]

@@ -79,9 +79,8 @@ def _look_at_whole_frame(run: Run, options: SearchOptions) -> MsgGenerator[None]
         if optimizer.stop_reason:
             return
         (point,) = optimizer.suggest(1)
-    taken = yield from take_trial(
-        run, {name: point[name] for name in run.start}, role="survey", scan=overview
-    )
+    setting = {name: point[name] for name in run.start}
+    taken = yield from take_trial(run, setting, role="survey", scan=overview)
     yield from place_short_scans(run, taken.frame)
 
 

@@ -6,7 +6,9 @@ from bluesky_autostm.analysis import assess, classify_stability, find_atoms_fft_
 from bluesky_autostm.analysis.diagnosis import TIP_KINDS
 from harness import real_tips
 from harness.images import HEXAGONAL, bumps, crystal, hum, in_time, passes, ringing, streaks
+from harness.real_scans import arrays
 from harness.scenes import microscope, scene
+from sim_ioc.physics import Environment, Microscope, Raster, sample_from_image
 
 SHAPE, SURVEY = (128, 128), (256, 256)
 SURFACE, _ = crystal()
@@ -199,3 +201,14 @@ def test_fft_and_log_finder_lands_on_the_atoms(rng):
     assert KDTree(found).query(inner)[0].max() < 2
     assert len(found) == pytest.approx(128**2 / (12.8**2 * np.sqrt(0.75)), rel=0.15)
     assert find_atoms_fft_log(rng.normal(size=SHAPE)).shape == (0, 2)
+
+
+def test_one_pair_of_defects_that_the_surface_repeats_is_no_double_tip(scans):
+    sample = sample_from_image(*arrays("si111-7x7-sxm-1")[:2])  # tiled, so 30 nm hold each defect four times
+    scope = Microscope(sample, seed=1, environment=Environment(tip_changes_per_hour=0))
+    scope.bias_mV, scope.setpoint_pA = 60, 1200
+    for place in range(4):
+        frame = scope.scan(
+            Raster(30, 30, center_x_nm=47 * place + 60, center_y_nm=-31 * place, speed_nm_per_s=130)
+        )
+        assert "double_tip" not in [f.kind for f in assess(frame.z_pm, 30, frame.retrace_pm).findings]

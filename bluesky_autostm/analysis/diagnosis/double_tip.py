@@ -68,6 +68,7 @@ def _find_ghost(features: Features) -> tuple[NDArray, float] | None:
     behind = np.median(np.nan_to_num(around[seen, *(2 * reach_px - best)]))
     ring = mean[elsewhere & (abs(distance - abs(offset)) < 0.7)]
     in_row = (around[:, *(2 * reach_px - best)] > 0.8) & (around[:, *best] > weight / 2)
+    far_around = around[:, elsewhere & (distance > 8)]
     checks = (
         weight > least[*best],
         # Every feature has it, but for a few that a neighbor hides.
@@ -78,7 +79,7 @@ def _find_ghost(features: Features) -> tuple[NDArray, float] | None:
         # Where a third in the row would be out of view, only a faint ghost is no repeat of the surface.
         weight < 0.5 or (abs(best - reach_px) < np.divide(passes[0].relief.shape, 4)).all(),
         # The features are separate witnesses, and not one motif that the surface repeats.
-        _likeness(around[:, elsewhere & (distance > 8)]) < 0.12,
+        _likeness(far_around) < 0.12 and _likeness(far_around[seen][ghosts > weight / 2]) < 0.12,
         # It is the only one, unlike the lobes of a defect or the neighbors in an ordered layer.
         evidence[elsewhere & (mean > weight / 2)].max(initial=0) < evidence[*best] / 2,
         # It is no echo of the feedback loop, which lies along the line and changes sides in the retrace.

@@ -17,6 +17,8 @@ def may_have_harmed_tip(trial: Trial, trials: Sequence[Trial]) -> bool:
 
 def harmed_tip(trial: Trial, trials: Sequence[Trial]) -> bool:
     """Say whether a trial's hazard is the fault of its setting, which then stays forbidden for any tip."""
+    if trial.hazard == "dragged" and trial.role == "survey":
+        return False
     if trial.hazard in ("", *_ALWAYS_THE_SETTING):
         return bool(trial.hazard)
     gentler = [other for other in _gentler(trial, trials) if other.score >= _SOUND_SCORE]
