@@ -9,11 +9,26 @@ from .quality import find_lattice
 
 
 def find_atoms_fft_log(image: ArrayLike, *, threshold: float = 0.3) -> NDArray[np.float64]:
-    """(n, 2): the (x, y) in whole pixels of the lattice's bright sites; none without a lattice.
+    """Locate the bright sites of a lattice by the method of Narasimha et al., doi:10.1063/5.0185362.
 
-    The spectrum is band-passed around the first-order peaks, cut below `threshold` of its maximum and
-    inverted, and blobs are found by the Laplacian of Gaussian. The filter fills vacancies and evens out
-    strain: `find_atoms` keeps both.
+    The spectrum is band-passed around the first-order peaks, thresholded and inverted, and blobs are found by
+    the Laplacian of Gaussian. The filter fills vacancies and evens out strain: `find_atoms` keeps both.
+
+    Parameters
+    ----------
+    image
+        `[row, column]`, in any unit.
+    threshold
+        The share of the spectrum's tallest peak under which it is cut.
+
+    Returns
+    -------
+    numpy.ndarray
+        (n, 2): x and y in whole pixels. It is empty if no lattice shows.
+
+    Examples
+    --------
+    >>> x, y = find_atoms_fft_log(scan.z_pm).T  # doctest: +SKIP
     """
     from skimage.feature import blob_log
 

@@ -27,7 +27,7 @@ _SHEAR = 0.025  # of one frame against the other, as under a wandering drift of 
 
 @dataclass(frozen=True)
 class Shift:
-    """Where features lie in the image, less where in the reference; x along a row, y down the rows."""
+    """How far features have moved since the reference frame: x along a row, y down the rows."""
 
     x_nm: float
     y_nm: float
@@ -35,10 +35,24 @@ class Shift:
 
 
 def estimate_shift(reference_pm: ArrayLike, image_pm: ArrayLike, size_nm: ArrayLike) -> Shift | None:
-    """Return the shift between two frames of one size, or None unless one shift clearly fits best.
+    """Measure how far the surface moved between two frames, by matching its defects.
 
-    None comes of a bare lattice, noise, steps alone, or a shift beyond 0.4 of the frame.
-    `size_nm` is (width, height) or one number. Unscanned pixels may be NaN.
+    Parameters
+    ----------
+    reference_pm, image_pm
+        The earlier and the later frame, of one size and shape. Unscanned pixels may be NaN.
+    size_nm
+        (width, height), or one number.
+
+    Returns
+    -------
+    Shift or None
+        None unless one shift clearly fits best: for a bare lattice, noise, steps alone, or a shift beyond 0.4
+        of the frame.
+
+    Examples
+    --------
+    >>> shift = estimate_shift(before.z_pm, after.z_pm, size_nm=10)  # doctest: +SKIP
     """
     shapes = np.shape(reference_pm), np.shape(image_pm)
     if shapes[0] != shapes[1] or min(shapes[0], default=0) < _LEAST_PIXELS:

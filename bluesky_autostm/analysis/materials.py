@@ -35,7 +35,23 @@ def handbook_name(material: str | None) -> str:
 
 
 def lattice_constant_nm(material: str) -> float:
-    """Case and punctuation do not matter: "au111" is "Au(111)"."""
+    """Look up a material's lattice constant.
+
+    Parameters
+    ----------
+    material
+        A key of `LATTICE_CONSTANTS_NM`. Case and punctuation do not matter: "au111" is "Au(111)".
+
+    Returns
+    -------
+    float
+        The constant in nm. An unknown material raises `ValueError`.
+
+    Examples
+    --------
+    >>> lattice_constant_nm("graphene")
+    0.246
+    """
     if name := handbook_name(material):
         return LATTICE_CONSTANTS_NM[name]
     raise ValueError(

@@ -23,11 +23,22 @@ _KEPT_WHEN_STORED = 16
 
 
 class AtomsCallback(DocumentRouter):
-    """Decomposes the frames of `streams` in a thread of its own, so the RunEngine does not wait.
+    """Locates the atoms of each frame in a thread of its own, so the RunEngine does not wait.
 
-    With a `catalog` each result is added to its run, where `StoredRun.atoms(stream, index)` finds it, and
-    only the latest few stay in `results`. Atoms that are stored already are not replaced. A frame that
-    cannot be decomposed, or whose atoms cannot be stored, is logged and listed in `failures`.
+    Atoms that are stored already are not replaced. A frame that cannot be decomposed, or whose atoms cannot
+    be stored, is logged and listed in `failures`.
+
+    Parameters
+    ----------
+    catalog
+        If given, each result is added to its run, where `StoredRun.atoms` finds it, and only the latest few
+        stay in `results`.
+    streams
+        The streams whose frames to decompose; by default, the full frames.
+
+    Examples
+    --------
+    >>> RE.subscribe(AtomsCallback(catalog))  # doctest: +SKIP
     """
 
     def __init__(self, catalog: Catalog | None = None, *, streams: Collection[str] = (PRIMARY,)) -> None:

@@ -25,11 +25,20 @@ _QT_BINDINGS = ("PySide6", "PyQt6", "PyQt5", "PySide2")
 
 
 class LiveView(DocumentRouter):
-    """Shows the latest image and its spectrum, the GP map and the score: `RE.subscribe(LiveView())`.
+    """Shows the latest image, its spectrum, the model's map and the score during a run.
 
     In Jupyter the picture appears under the running cell; on a desktop, in a Qt window; with no display,
-    nowhere. If `path` is given it is also kept in that PNG file. Another process draws it and skips ahead
-    when it falls behind, so neither a slow plot nor a crash in Qt can touch the run.
+    nowhere. Another process draws it and skips ahead when it falls behind, so neither a slow plot nor a crash
+    in Qt can affect the run.
+
+    Parameters
+    ----------
+    path
+        A PNG file in which to keep the picture as well.
+
+    Examples
+    --------
+    >>> RE.subscribe(LiveView("live.png"))  # doctest: +SKIP
     """
 
     def __init__(self, path: str | PathLike[str] | None = None) -> None:

@@ -22,8 +22,16 @@ _DEADLINE_S = 30.0  # how long a message on its way may keep the program from ex
 class Notifier(DocumentRouter):
     """Sends one message when a run finishes, fails or needs help.
 
-    `target` is a function of the message's text, or one or more Apprise URLs for e-mail and chat.
     Sending happens in the background, and its failure is only logged.
+
+    Parameters
+    ----------
+    target
+        A function of the message's text, or one or more Apprise URLs for e-mail and chat.
+
+    Examples
+    --------
+    >>> RE.subscribe(Notifier(print))  # doctest: +SKIP
     """
 
     def __init__(self, target: Target) -> None:

@@ -42,6 +42,10 @@ class QualityCallback(DocumentRouter):
         The lattice to expect from the start of each run.
     keep
         How many of the latest results to keep.
+
+    Examples
+    --------
+    >>> RE.subscribe(QualityCallback(lambda scored: print(scored.quality.diagnosis)))  # doctest: +SKIP
     """
 
     def __init__(

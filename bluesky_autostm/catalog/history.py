@@ -17,10 +17,22 @@ _RUNS_TO_LEARN_FROM = 3
 
 
 def runs_table(catalog: Catalog) -> "pd.DataFrame":
-    """Return a row for each run of a catalog or a search, oldest first, indexed by uid.
+    """Return a row for each run of a catalog or a search, oldest first.
 
-    `time` is local. `outcome` is "unfinished" for a run that was killed or still goes on, and Bluesky's exit
-    status for a stock plan.
+    Parameters
+    ----------
+    catalog
+        From `open_catalog`, or the result of a search.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Indexed by uid, with each run's names and result. `time` is local. `outcome` is "unfinished" for a run
+        that was killed or is still running, and Bluesky's exit status for a stock plan.
+
+    Examples
+    --------
+    >>> runs_table(catalog.search(by_tip("W-1")))  # doctest: +SKIP
     """
     import pandas as pd
 
@@ -41,14 +53,50 @@ def runs_table(catalog: Catalog) -> "pd.DataFrame":
 
 
 def best_settings(catalog: Catalog, material: str, *, objective: str = "score") -> "pd.DataFrame":
-    """Return the setting that each successful tuning of `material` for `objective` ended at, best first."""
+    """Return the setting that each successful tuning of a material ended at, best first.
+
+    Parameters
+    ----------
+    catalog
+        From `open_catalog`, or the result of a search.
+    material
+        The name that was given to `tune`.
+    objective
+        Only runs that maximized the objective of this name count.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Indexed by uid: the setting, `score`, `score_sd`, `time`, `sample` and `tip`.
+
+    Examples
+    --------
+    >>> best_settings(catalog, "graphene").iloc[0]  # doctest: +SKIP
+    """
     table = runs_table(_tunings(catalog, material, objective)).dropna(subset="score")
     columns = ["bias_mV", "setpoint_pA", *table.filter(regex="^axis_"), "score", "score_sd"]
     return table.sort_values("score", ascending=False)[[*columns, "time", "sample", "tip"]]
 
 
 def tip_history(catalog: Catalog, tip: str) -> "pd.DataFrame":
-    """Return what each run with `tip` achieved and what befell the tip, oldest first."""
+    """Return the outcome, score, tip changes and pulses of each run with one tip, oldest first.
+
+    Parameters
+    ----------
+    catalog
+        From `open_catalog`, or the result of a search.
+    tip
+        The name that was given to the plans.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Indexed by uid.
+
+    Examples
+    --------
+    >>> tip_history(catalog, "W-1")["pulses"].sum()  # doctest: +SKIP
+    """
     columns = [
         "time",
         "plan_name",
@@ -68,6 +116,24 @@ def earlier_trials(catalog: Catalog, material: str, *, objective: str = "score")
 
     Only runs with this `objective` count. Each gives the trials of its final tip, scaled so that all runs
     peak where the latest does: a tip changes how good the best image is, more than where it lies.
+
+    Parameters
+    ----------
+    catalog
+        From `open_catalog`, or the result of a search.
+    material
+        The name that was given to `tune`.
+    objective
+        Only runs that maximized the objective of this name count.
+
+    Returns
+    -------
+    list of dict
+        Each trial's setting, `score`, `score_sd`, `effort` and `has_signal`.
+
+    Examples
+    --------
+    >>> Tuner((10, 510), (50, 2000), history=earlier_trials(catalog, "graphene"))  # doctest: +SKIP
     """
     from databroker.queries import Key
 

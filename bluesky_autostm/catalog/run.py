@@ -39,9 +39,19 @@ _BATCH_BYTES = 32_000_000  # of one request; a server refuses answers over 300 M
 
 
 class StoredRun:
-    """Any run with STM frames in it, finished or not: `StoredRun(catalog[-1])`.
+    """Reads the trials, frames, atoms and result of any run with STM frames, finished or not.
 
     Each part is read when first asked for and then kept. To follow a run in progress, make a new one.
+
+    Parameters
+    ----------
+    run
+        One run of a catalog, such as `catalog[-1]` or `catalog[uid]`.
+
+    Examples
+    --------
+    >>> run = StoredRun(catalog[-1])  # doctest: +SKIP
+    >>> run.result.outcome, run.table(), run.frame().z_pm  # doctest: +SKIP
     """
 
     def __init__(self, run: "BlueskyRun | StoredRun") -> None:

@@ -9,9 +9,24 @@ from .arguments import require_count, require_positive
 
 @dataclass(frozen=True, kw_only=True)
 class Conditioning:
-    """The bounds on conditioning. A pulse marks the sample and can ruin a tip.
+    """The bounds on tip conditioning. A pulse marks the sample and can ruin a tip.
 
-    `max_pulses` and `max_time_s` count over one run, or over all the runs that share a `TipHistory`.
+    Parameters
+    ----------
+    max_pulses, max_time_s
+        Totals for one run, or for all the runs that share a `TipHistory`.
+    first_mV, step_mV, max_mV
+        Pulses begin at `first_mV`, grow by `step_mV` up to `max_mV`, and alternate in sign.
+    pulse_s
+        The length of each pulse.
+    distance_nm
+        How far from the edge of the imaged area to pulse.
+    good_score
+        The least value of the objective that you know a good tip to reach on this sample.
+
+    Examples
+    --------
+    >>> RE(condition_tip(stm, Conditioning(max_pulses=5), material="graphene"))  # doctest: +SKIP
     """
 
     max_pulses: int = 20
@@ -20,8 +35,8 @@ class Conditioning:
     max_mV: float = 5000.0
     pulse_s: float = 0.05
     max_time_s: float = 7200.0
-    distance_nm: float = 100.0  # from the edge of the imaged area
-    good_score: float | None = None  # the least that you know a good tip to score on this sample
+    distance_nm: float = 100.0
+    good_score: float | None = None
 
     def __post_init__(self) -> None:
         require_count(max_pulses=self.max_pulses)

@@ -43,14 +43,32 @@ class Run:
 
 @dataclass(frozen=True)
 class Ending:
-    """What the body of a plan concludes. With a `best` trial, the microscope is left at its setting."""
+    """What the body of a plan concludes, and returns to `stm_run_wrapper`.
+
+    Parameters
+    ----------
+    outcome, reason
+        How the run ended, and why in words.
+    best
+        The trial at whose setting the microscope is left. Without one, it goes back to where it began.
+    confidence
+        The chance that `best` scores within 10% of the optimum.
+    doubt
+        What could not be judged or confirmed, and what would settle it.
+    frame
+        The image of `best`. If given, its atoms are located and stored.
+
+    Examples
+    --------
+    >>> Ending("success", "it took 10 frames", taken.trial)  # doctest: +SKIP
+    """
 
     outcome: Outcome
     reason: str
     best: Trial | None = None
     confidence: float = math.nan
-    doubt: str = ""  # what could not be judged or confirmed, and what would let it
-    frame: Frame | None = None  # the image of `best`
+    doubt: str = ""
+    frame: Frame | None = None
 
 
 def prepare_run(

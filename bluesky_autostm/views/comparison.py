@@ -19,7 +19,23 @@ _WIDE_INCHES = (7.5, 4.4)
 def comparison_figure(
     runs: Catalog | Iterable[BlueskyRun | StoredRun], labels: Sequence[str] | None = None
 ) -> Figure:
-    """Each run's scores, and the best so far, against microscope time. `runs` may be a search's result."""
+    """Plot several runs' scores, and each one's best so far, against microscope time.
+
+    Parameters
+    ----------
+    runs
+        Up to 20 runs, or the result of a search.
+    labels
+        One for each run, for the legend.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> comparison_figure([catalog[-2], catalog[-1]], ["before", "after"])  # doctest: +SKIP
+    """
     chosen = runs.values() if hasattr(runs, "values") else list(runs)
     if len(chosen) > _MOST_RUNS:
         raise ValueError(f"One plot holds {_MOST_RUNS} runs, and these are {len(chosen)}. Narrow the search.")
@@ -45,7 +61,23 @@ def comparison_figure(
 
 
 def tip_figure(catalog: Catalog, tip: str) -> Figure:
-    """The score that each run with `tip` reached, by date and material, with its changes and pulses."""
+    """Plot the score of each run with one tip by date and material, with tip changes and pulses.
+
+    Parameters
+    ----------
+    catalog
+        From `open_catalog`, or the result of a search.
+    tip
+        The name that was given to the plans.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> tip_figure(catalog, "W-1").savefig("tip.png")  # doctest: +SKIP
+    """
     history = tip_history(catalog, tip)
     figure, (ax,) = new_figure(panel_inches=_WIDE_INCHES)
     if history.empty:

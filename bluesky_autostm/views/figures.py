@@ -21,7 +21,21 @@ Run = BlueskyRun | StoredRun
 
 
 def summary_figure(run: Run) -> Figure:
-    """The first image, the image that the run ended with, and the GP's map."""
+    """Draw a run's first image, its last, and the model's map of the score.
+
+    Parameters
+    ----------
+    run
+        A run of a catalog, or a `StoredRun`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> summary_figure(catalog[-1]).savefig("summary.png")  # doctest: +SKIP
+    """
     run = StoredRun(run)
     figure, (*images, last) = new_figure(3, panel_inches=(4.5, 4.1))
     pair = before_and_after(run)
@@ -37,7 +51,23 @@ def summary_figure(run: Run) -> Figure:
 
 
 def map_figure(run: Run, index: int = -1) -> Figure:
-    """The GP's mean and variance with the trials: at the end, or after update number `index`, from 0."""
+    """Draw the model's mean and variance over bias and setpoint, with the trials.
+
+    Parameters
+    ----------
+    run
+        A run of a catalog, or a `StoredRun`.
+    index
+        Which update of the model, from 0; by default, the last.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> map_figure(catalog[-1]).savefig("map.png")  # doctest: +SKIP
+    """
     run = StoredRun(run)
     figure, (mean, variance) = new_figure(2, panel_inches=(5, 4.4))
     surface, trials, result = run.map(index), run.trials, run.result
@@ -50,7 +80,21 @@ def map_figure(run: Run, index: int = -1) -> Figure:
 
 
 def progress_figure(run: Run) -> Figure:
-    """The score against microscope time, with tip changes, pulses and re-tunings."""
+    """Plot the score against microscope time, with tip changes, pulses and re-tunings.
+
+    Parameters
+    ----------
+    run
+        A run of a catalog, or a `StoredRun`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> progress_figure(catalog[-1]).savefig("progress.png")  # doctest: +SKIP
+    """
     run = StoredRun(run)
     figure, (ax,) = new_figure()
     plots.draw_progress(ax, run.scored, run.notices)
@@ -58,14 +102,42 @@ def progress_figure(run: Run) -> Figure:
 
 
 def objective_figure(run: Run) -> Figure:
-    """The objective by trial, with its 5-point mean and the acquisition phases."""
+    """Plot the objective by trial, with its 5-point mean and the acquisition phases.
+
+    Parameters
+    ----------
+    run
+        A run of a catalog, or a `StoredRun`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> objective_figure(catalog[-1]).savefig("objective.png")  # doctest: +SKIP
+    """
     figure, (ax,) = new_figure()
     plots.draw_objective(ax, StoredRun(run).scored)
     return figure
 
 
 def settings_figure(run: Run) -> Figure:
-    """Bias, setpoint and any further axes by trial."""
+    """Plot bias, setpoint and any further axes by trial.
+
+    Parameters
+    ----------
+    run
+        A run of a catalog, or a `StoredRun`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> settings_figure(catalog[-1]).savefig("settings.png")  # doctest: +SKIP
+    """
     trials = StoredRun(run).scored
     figure, panels = new_figure(len(keys := setting_keys(trials)))
     for ax, key in zip(panels, keys, strict=True):
@@ -74,7 +146,21 @@ def settings_figure(run: Run) -> Figure:
 
 
 def histogram_figure(run: Run) -> Figure:
-    """How often each bias, setpoint and value of a further axis was tried."""
+    """Plot how often each bias, setpoint and value of a further axis was tried.
+
+    Parameters
+    ----------
+    run
+        A run of a catalog, or a `StoredRun`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> histogram_figure(catalog[-1]).savefig("histogram.png")  # doctest: +SKIP
+    """
     trials = StoredRun(run).scored
     figure, panels = new_figure(len(keys := setting_keys(trials)))
     for ax, key in zip(panels, keys, strict=True):
@@ -83,21 +169,65 @@ def histogram_figure(run: Run) -> Figure:
 
 
 def beta_figure(run: Run) -> Figure:
-    """The upper confidence bound's beta by trial."""
+    """Plot the upper confidence bound's beta by trial.
+
+    Parameters
+    ----------
+    run
+        A run of a catalog, or a `StoredRun`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> beta_figure(catalog[-1]).savefig("beta.png")  # doctest: +SKIP
+    """
     figure, (ax,) = new_figure()
     plots.draw_beta(ax, StoredRun(run).trials)
     return figure
 
 
 def stability_figure(run: Run) -> Figure:
-    """Each frame's Bragg peak against its variance among strips, classed as good or bad."""
+    """Plot each frame's Bragg peak against its variance among strips, classed as good or bad.
+
+    Parameters
+    ----------
+    run
+        A run of a catalog, or a `StoredRun`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> stability_figure(catalog[-1]).savefig("stability.png")  # doctest: +SKIP
+    """
     figure, (ax,) = new_figure()
     plots.draw_stability(ax, StoredRun(run).scored)
     return figure
 
 
 def frame_figure(run: Run, stream: str = PRIMARY, index: int = -1) -> Figure:
-    """One frame and its spectrum, scored by today's analysis; by default the last full one."""
+    """Draw one frame and its spectrum, scored by the installed version's analysis.
+
+    Parameters
+    ----------
+    run
+        A run of a catalog, or a `StoredRun`.
+    stream, index
+        Which frame; by default, the last full one.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> frame_figure(catalog[-1]).savefig("frame.png")  # doctest: +SKIP
+    """
     frame = StoredRun(run).frame(stream, index)
     image, unit = picture(frame)
     title = f"{frame.bias_mV:.4g} mV, {frame.setpoint_pA:.4g} pA"
@@ -105,7 +235,23 @@ def frame_figure(run: Run, stream: str = PRIMARY, index: int = -1) -> Figure:
 
 
 def decomposition_figure(run: Run, stream: str = PRIMARY, index: int = -1) -> Figure:
-    """One frame's atoms, defects, strain and residual. They are found now if none are stored."""
+    """Draw one frame's atoms, defects, strain and residual. They are found now if none are stored.
+
+    Parameters
+    ----------
+    run
+        A run of a catalog, or a `StoredRun`.
+    stream, index
+        Which frame; by default, the last full one.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> decomposition_figure(catalog[-1]).savefig("decomposition.png")  # doctest: +SKIP
+    """
     run = StoredRun(run)
     frame = run.frame(stream, index)
     image, unit = picture(frame)

@@ -22,7 +22,29 @@ def draw_image(
     cmap: str | Colormap | None = None,
     limits: tuple[float, float] | None = None,
 ) -> AxesImage:
-    """Draw `image` with a scale bar and a color bar. The axes are in nm from its top left corner."""
+    """Draw an image with a scale bar and a color bar.
+
+    Parameters
+    ----------
+    ax
+        Where to draw. Its coordinates become nm from the image's top left corner.
+    image
+        `[row, column]`, row 0 at the top. It is drawn as given, without leveling.
+    size_nm
+        (width, height), or one number.
+    unit, title
+        The color bar's label, and the text above the image.
+    cmap, limits
+        The color map, and the values at its ends. By default the most extreme pixels are ignored.
+
+    Returns
+    -------
+    matplotlib.image.AxesImage
+
+    Examples
+    --------
+    >>> draw_image(ax, level(scan.z_pm), scan.size_nm)  # doctest: +SKIP
+    """
     width_nm, height_nm = (float(side) for side in np.broadcast_to(size_nm, 2))
     low, high = limits or color_limits(image)
     artist = ax.imshow(

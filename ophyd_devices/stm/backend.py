@@ -19,7 +19,12 @@ Tip = Literal["ok", "crashed", "withdrawn"]  # a tripped safe-tip counts as cras
 
 @dataclass(frozen=True)
 class ScanSettings:
-    """Where and how fast the tip scans. Each line is taken out and back; y grows down the rows."""
+    """Where and how fast the tip scans. Each line is taken out and back; y grows down the rows.
+
+    Examples
+    --------
+    >>> RE(bps.mv(stm.scan, dataclasses.replace(stm.scan.settings(), lines=128)))  # doctest: +SKIP
+    """
 
     width_nm: float
     height_nm: float

@@ -294,7 +294,23 @@ SAMPLES = tuple(_RECIPES)
 
 
 def make_sample(name: str, rng: np.random.Generator | None = None) -> Sample:
-    """Return one of `SAMPLES`; with a generator, one of the same kind with other parameters."""
+    """Build a simulated sample.
+
+    Parameters
+    ----------
+    name
+        One of `SAMPLES`.
+    rng
+        If given, the sample is of the same kind, with randomized parameters.
+
+    Returns
+    -------
+    Sample
+
+    Examples
+    --------
+    >>> scope = Microscope(make_sample("oxide"))  # doctest: +SKIP
+    """
     if name not in _RECIPES:
         raise ValueError(f"There is no sample {name!r}. Choose one of {', '.join(SAMPLES)}.")
     return _RECIPES[name](_Variation(rng))

@@ -96,10 +96,25 @@ def _thinning(z_pm: NDArray) -> float:
 
 
 def sample_from_image(z_pm: ArrayLike, size_nm: ArrayLike) -> Sample:
-    """Make a sample of a real scan, of size (width, height) or one number. Unscanned rows are dropped.
+    """Make a simulated sample from a real scan.
 
-    Heights are scaled to 8 pm rms, as of atoms in vacuum, since scans come in any unit and those taken
-    in air have corrugations as large as the gap.
+    Heights are scaled to 8 pm rms, as of atoms in vacuum, since scans come in any unit and those taken in air
+    have corrugations as large as the gap.
+
+    Parameters
+    ----------
+    z_pm
+        The image, `[row, column]`. Unscanned rows are dropped.
+    size_nm
+        (width, height), or one number.
+
+    Returns
+    -------
+    Sample
+
+    Examples
+    --------
+    >>> scope = Microscope(sample_from_image(scan.z_pm, scan.size_nm))  # doctest: +SKIP
     """
     image, size = np.array(z_pm, float), np.broadcast_to(np.asarray(size_nm, float), 2)
     if image.ndim != 2:

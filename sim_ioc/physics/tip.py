@@ -14,6 +14,8 @@ TIPS = ("sharp", *_FLAWS)
 
 @dataclass(frozen=True, kw_only=True)
 class Tip:
+    """The state of a simulated tip. The defaults are a sharp one."""
+
     radius_nm: float = SHARP_RADIUS_NM
     barrier_eV: float = 4.5
     second_weight: float = 0.0  # a second apex's current, relative to the first's

@@ -13,17 +13,62 @@ from .raster import SimulatedFrame
 
 
 def true_atoms_px(scope: Microscope, frame: SimulatedFrame) -> NDArray:
-    """Return (x, y) of the atoms in a whole frame's trace: drift, creep and hysteresis included, lag not."""
+    """Return where the atoms lie in a frame's trace, with drift, creep and hysteresis, and without lag.
+
+    Parameters
+    ----------
+    scope, frame
+        The microscope, and a whole frame that it scanned.
+
+    Returns
+    -------
+    numpy.ndarray
+        (n, 2): x and y in pixels.
+
+    Examples
+    --------
+    >>> true_atoms_px(scope, scope.scan())  # doctest: +SKIP
+    """
     return _in_pixels(scope, frame, _crystal(scope).atoms_nm)
 
 
 def true_vacancies_px(scope: Microscope, frame: SimulatedFrame) -> NDArray:
-    """As `true_atoms_px`, for the vacancies."""
+    """Return where the vacancies lie in a frame's trace, as `true_atoms_px` does for atoms.
+
+    Parameters
+    ----------
+    scope, frame
+        The microscope, and a whole frame that it scanned.
+
+    Returns
+    -------
+    numpy.ndarray
+        (n, 2): x and y in pixels.
+
+    Examples
+    --------
+    >>> true_vacancies_px(scope, scope.scan())  # doctest: +SKIP
+    """
     return _in_pixels(scope, frame, _crystal(scope).vacancies_nm)
 
 
 def true_defects_px(scope: Microscope, frame: SimulatedFrame) -> dict[str, NDArray]:
-    """As `true_atoms_px`, for the defects of each kind, by its name."""
+    """Return where the defects lie in a frame's trace, as `true_atoms_px` does for atoms.
+
+    Parameters
+    ----------
+    scope, frame
+        The microscope, and a whole frame that it scanned.
+
+    Returns
+    -------
+    dict
+        For the name of each kind, an (n, 2) array of x and y in pixels.
+
+    Examples
+    --------
+    >>> true_defects_px(scope, scope.scan())["vacancy"]  # doctest: +SKIP
+    """
     surface = scope.sample.surface
     if not isinstance(surface, DefectiveCrystal):
         return {"vacancy": true_vacancies_px(scope, frame)}
@@ -34,7 +79,22 @@ def true_defects_px(scope: Microscope, frame: SimulatedFrame) -> dict[str, NDArr
 
 
 def true_peaks_per_nm(scope: Microscope, frame: SimulatedFrame) -> NDArray:
-    """Return the undistorted first-order peaks in the frame's axes, in cycles/nm, one of each pair."""
+    """Return the undistorted first-order peaks in the frame's axes, one of each pair.
+
+    Parameters
+    ----------
+    scope, frame
+        The microscope, and a whole frame that it scanned.
+
+    Returns
+    -------
+    numpy.ndarray
+        (n, 2): kx and ky in cycles/nm.
+
+    Examples
+    --------
+    >>> true_peaks_per_nm(scope, scope.scan())  # doctest: +SKIP
+    """
     return _crystal(scope).peaks_per_nm @ frame.raster.axes.T
 
 

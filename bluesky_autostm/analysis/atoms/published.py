@@ -35,6 +35,8 @@ class ErrorCurve:
 
 @dataclass(frozen=True)
 class Selection:
+    """The width and penalty that `cross_validate` chose, and the error curve of each width."""
+
     sigma_px: float
     lam: float
     curves: tuple[ErrorCurve, ...]
@@ -50,10 +52,29 @@ def cross_validate(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Selection:
-    """Choose lam for each sigma by the one-standard-error rule, then the sigma of least error.
+    """Choose the width and penalty for `l1vm`: lam by the one-standard-error rule, sigma by least error.
 
-    The error is K-fold over random pixels or, with no `folds`, Obuchi and Kabashima's approximation to
-    leave-one-out, which takes one solve instead of K.
+    Parameters
+    ----------
+    image
+        `[row, column]`, with independent noise and no background.
+    sigmas_px, lams
+        The widths and penalties to choose from.
+    folds, seed
+        K-fold over random pixels. Without `folds`, Obuchi and Kabashima's approximation to leave-one-out,
+        which takes one solve instead of K.
+    grid_px
+        The pitch of the source grid.
+    progress
+        Called with (done, total) after each width.
+
+    Returns
+    -------
+    Selection
+
+    Examples
+    --------
+    >>> choice = cross_validate(image, [2.2, 2.25], [1e-4, 2e-5], folds=10)  # doctest: +SKIP
     """
     y = checked_image(image, MAX_SIDE)
     falling = np.sort(lams)[::-1].astype(float)
@@ -115,10 +136,26 @@ def _k_fold(
 def cluster_sources(
     x: NDArray, radius_px: float, *, shape: tuple[int, int] | None = None, grid_px: float = 1.0
 ) -> tuple[NDArray, NDArray]:
-    """Return the centers (x, y) in pixels, and the summed strengths, of the clusters of positive sources.
+    """Group the positive sources that `l1vm` found into atoms.
 
-    A cluster starts at each source that is the largest within `radius_px`, if it reaches a quarter of the
-    typical one. For a grid other than the image's, give the image's `shape` and the grid's pitch.
+    Parameters
+    ----------
+    x
+        The source strengths.
+    radius_px
+        A cluster starts at each source that is the largest within this radius, if it reaches a quarter of the
+        typical one.
+    shape, grid_px
+        For a grid other than the image's: the image's shape, and the grid's pitch.
+
+    Returns
+    -------
+    xy_px, strength
+        Each cluster's center (x, y) in pixels, and its summed strength.
+
+    Examples
+    --------
+    >>> xy_px, strength = cluster_sources(l1vm(image, 2.25, 2e-5), radius_px=2.5)  # doctest: +SKIP
     """
     from sklearn.cluster import KMeans  # slow to import
 
