@@ -20,6 +20,6 @@ def test_every_listed_name_imports(module):
     assert [name for name in NAMES[module] if not hasattr(import_module(module), name)] == []
 
 
-@pytest.mark.parametrize("module", ["bluesky_autostm", "bluesky_autostm.views", "ophyd_devices.stm"])
-def test_the_main_modules_are_listed_whole(module):
+@pytest.mark.parametrize("module", sorted(NAMES.keys() - {"bluesky_autostm.blop", "bluesky_autostm.model"}))
+def test_every_public_name_is_listed(module):
     assert set(NAMES[module]) == set(import_module(module).__all__)
