@@ -1,6 +1,6 @@
 """What a run holds, as plain data: plans write it, and every reader follows it."""
 
-from .frame import CHANNELS, Frame, device_name
+from .frame import CHANNELS, Frame, Window, device_name
 from .records import (
     Hazard,
     Notice,
@@ -47,6 +47,7 @@ __all__ = [
     "Role",
     "Setting",
     "Trial",
+    "Window",
     "atoms_stream",
     "check_format",
     "device_name",

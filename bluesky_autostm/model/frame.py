@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 CHANNELS = ("z_pm", "retrace_pm", "current_pA", "current_retrace_pA")  # that every frame has
 
 Image = NDArray[np.floating]
+Window = tuple[slice, slice]  # rows and columns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,14 +100,14 @@ class Frame:
         from_center_nm = np.subtract(xy_nm, self.center_nm) @ self._axes.T
         return (from_center_nm + np.divide(self.size_nm, 2)) / self.pixel_nm - 0.5
 
-    def crop(self, corner_px: ArrayLike, size_px: ArrayLike) -> Self:
-        """Return the part with this top left pixel (x, y), and this many pixels and lines."""
-        (x, y), (pixels, lines) = np.asarray(corner_px), np.asarray(size_px)
+    def crop(self, window: Window) -> Self:
+        """Return a part of the frame, such as `np.s_[10:42, 0:128]`, which knows its own place."""
+        rows, columns = (range(count)[part] for count, part in zip(self.z_pm.shape, window, strict=True))
         return replace(
             self,
-            channels={name: image[y : y + lines, x : x + pixels] for name, image in self.channels.items()},
-            size_nm=tuple(self.pixel_nm * (pixels, lines)),
-            center_nm=tuple(self.to_scanner_nm((x + (pixels - 1) / 2, y + (lines - 1) / 2))),
+            channels={name: image[window] for name, image in self.channels.items()},
+            size_nm=tuple(self.pixel_nm * (len(columns), len(rows))),
+            center_nm=tuple(self.to_scanner_nm((np.mean(columns), np.mean(rows)))),
         )
 
     @property

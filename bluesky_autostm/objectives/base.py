@@ -10,7 +10,7 @@ from typing import Any, Self
 from bluesky_autostm.analysis import Quality
 from bluesky_autostm.analysis.frames import Assessor, clearest_lattice, trial_fields
 from bluesky_autostm.analysis.tip import INSTABILITY
-from bluesky_autostm.model import Frame, Hazard, Outcome, Trial
+from bluesky_autostm.model import Frame, Hazard, Outcome, Trial, Window
 from bluesky_autostm.optimization import short_scan
 
 ScanSize = tuple[float, float, int, int]  # width_nm, height_nm, pixels, lines
@@ -104,7 +104,7 @@ class Objective:
     def note_overview(self, frame: Frame) -> None:
         """Learn from a quick scan of the whole area, which can show a pattern too wide for a short scan."""
 
-    def rate_windows(self, frame: Frame, windows: Sequence[Frame]) -> list[float]:
+    def rate_windows(self, frame: Frame, windows: Sequence[Window]) -> list[float]:
         """Rate parts of `frame` as places for short scans: 0 or more, and higher is better."""
         return [1.0] * len(windows)
 

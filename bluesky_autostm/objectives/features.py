@@ -6,7 +6,7 @@ from typing import Self
 
 from bluesky_autostm.analysis import Quality
 from bluesky_autostm.analysis.features import compare_features, feature_map, score_features
-from bluesky_autostm.model import Frame, Hazard, Trial
+from bluesky_autostm.model import Frame, Hazard, Trial, Window
 
 from .base import Evaluation, Objective
 
@@ -31,8 +31,6 @@ class Features(Objective):
         return fresh
 
     def measure(self, frame: Frame, quality: Quality) -> Evaluation:
-        if frame.retrace_pm is None:
-            raise ValueError('objective="features" needs the retrace. Record both scan directions.')
         found = score_features(frame.z_pm, frame.size_nm, frame.retrace_pm)
         changed = not found.disturbed and self._changed_features(frame)
         hazard: Hazard = "dragged" if found.disturbed or changed else ""
@@ -40,14 +38,10 @@ class Features(Objective):
         words = "a feature has moved or changed since the last scan" if changed else found.reason
         return Evaluation(found.score, found.score_sd, found.has_signal, hazard, words)
 
-    def rate_windows(self, frame: Frame, windows: Sequence[Frame]) -> list[float]:
+    def rate_windows(self, frame: Frame, windows: Sequence[Window]) -> list[float]:
         """Rate by the share of a window that features cover."""
         covered = feature_map(frame.z_pm, frame.size_nm)
-        corners = (frame.to_pixels(part.to_scanner_nm((0, 0))).round().astype(int) for part in windows)
-        return [
-            float(covered[y : y + part.z_pm.shape[0], x : x + part.z_pm.shape[1]].mean())
-            for (x, y), part in zip(corners, windows, strict=True)
-        ]
+        return [float(covered[window].mean()) for window in windows]
 
     def _changed_features(self, frame: Frame) -> bool:
         """Say whether this scan changed what the last one showed. A gentler scan is not to blame."""

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from bluesky_autostm.analysis import LATTICE_CONSTANTS_NM, Quality
+from bluesky_autostm.analysis import LATTICE_CONSTANTS_NM, Quality, level
 from bluesky_autostm.analysis.frames import is_finer
 from bluesky_autostm.analysis.materials import handbook_name
 from bluesky_autostm.analysis.tip.expectation import PLAIN_SCORE
-from bluesky_autostm.model import Frame
+from bluesky_autostm.model import Frame, Window
 from bluesky_autostm.optimization import short_scan
 
 from .base import Evaluation, Objective, ScanSize
@@ -46,20 +46,13 @@ class LatticeScore(Objective):
         if not self._assessor.lattice and self._assessor.assess(frame, remember=False).is_superstructure:
             self._assessor.assess(frame)
 
-    def rate_windows(self, frame: Frame, windows: Sequence[Frame]) -> list[float]:
+    def rate_windows(self, frame: Frame, windows: Sequence[Window]) -> list[float]:
         """Rate by the lattice if it shows, and else by the absence of dirt and steps."""
-        scores = [self._assessor.assess(window, remember=False) for window in windows]
+        scores = [self._assessor.assess(frame.crop(window), remember=False) for window in windows]
         if any(quality.has_lattice for quality in scores):
             return [quality.score for quality in scores]
-        slopes_pm = [np.median(np.diff(frame.z_pm, axis=axis)) for axis in (1, 0)]
-
-        def untilted(part: Frame) -> np.ndarray:
-            y, x = np.indices(part.z_pm.shape)
-            first_x, first_y = frame.to_pixels(part.to_scanner_nm((0, 0)))
-            return part.z_pm - slopes_pm[0] * (x + first_x) - slopes_pm[1] * (y + first_y)
-
-        background_pm = np.median(untilted(frame))
-        return [1 / (_FLAT_PM + float(np.abs(untilted(part) - background_pm).mean())) for part in windows]
+        relief_pm = np.abs(level(frame.z_pm, "plane"))
+        return [1 / (_FLAT_PM + float(relief_pm[window].mean())) for window in windows]
 
     def check_frame(self, full: ScanSize) -> None:
         if _pixel_nm(full) > (self.spacing_nm or _MOIRE_NM) / _LEAST_PIXELS:

@@ -61,9 +61,10 @@ class Area:
         window_px = np.clip(window_px, 8, frame.z_pm.shape[::-1]).astype(int)
         room_px = frame.z_pm.shape[::-1] - window_px
         corners_px = sorted(set(product(*((0, room // 2, room) for room in room_px))))
-        windows = [frame.crop(corner, window_px) for corner in corners_px]
+        windows = [np.s_[y : y + window_px[1], x : x + window_px[0]] for x, y in corners_px]
         ratings = self._objective.rate_windows(frame, windows)
-        offsets_nm = [(complex(*window.center_nm) - self._center_nm()) / self._turn for window in windows]
+        centers_nm = [complex(*frame.crop(window).center_nm) for window in windows]
+        offsets_nm = [(center_nm - self._center_nm()) / self._turn for center_nm in centers_nm]
         present = np.abs(np.subtract(offsets_nm, self._window_nm)).argmin()
         if max(ratings) <= _WORTH_MOVING * ratings[present]:
             return False

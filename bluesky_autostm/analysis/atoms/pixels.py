@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 from scipy import fft
 from scipy.ndimage import distance_transform_edt, median_filter, uniform_filter1d
 
+from ..leveling import split_lines
 from .errors import DecompositionError
 from .geometry import robust_sd
 
@@ -38,13 +39,8 @@ def without_spikes(image: NDArray) -> NDArray:
 
 def without_plane(image: NDArray) -> NDArray:
     """Remove offset and tilt only. Leveling each line would also remove a lattice's rows along x."""
-    flat = image - np.nanmean(image)
-    known = np.isfinite(flat)
-    for axis in (0, 1):
-        count, total = known.sum(1 - axis), np.nansum(flat, 1 - axis)
-        ramp = np.arange(len(count)) - np.average(np.arange(len(count)), weights=count)
-        flat -= np.expand_dims(ramp * (ramp @ total) / (count @ ramp**2 or 1), 1 - axis)
-    return flat
+    lines, offsets = split_lines(image.copy())
+    return np.where(np.isnan(image), np.nan, lines + offsets[:, None])
 
 
 def _triangular(values: NDArray, box_px: NDArray) -> NDArray:
