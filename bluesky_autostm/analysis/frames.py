@@ -14,6 +14,8 @@ from .lattice import Lattice
 from .materials import handbook_name
 from .quality import Quality, assess, find_lattice
 
+_LEAST_PIXELS = 2.5  # to a lattice constant
+
 
 def picture(frame: Frame) -> tuple[NDArray[np.floating], str]:
     """Return the trace that shows the surface, and its unit."""
@@ -50,6 +52,8 @@ class Assessor:
         quality = assess_frame(frame, expected, accept_superstructure=accept_superstructure, **self._known)
         if remember:
             least_score, found = quality.score - quality.score_sd, quality.lattice
+            if found and expected and found.constants_nm[0] < _LEAST_PIXELS * frame.pixel_nm.max():
+                found = None  # lines this far apart make aliases, which must not replace a known lattice
             if found and (least_score > best_score or is_finer(found, expected)):
                 self._clearest[frame.angle_deg] = least_score, (expected := found)
             self.lattice = expected

@@ -1,5 +1,7 @@
 """Noticing that the tip has changed, by measuring a known setting again."""
 
+from statistics import fmean, stdev
+
 from bluesky.utils import MsgGenerator
 
 from bluesky_autostm.analysis.repeats import is_another_tips, relative_scatter
@@ -8,9 +10,11 @@ from bluesky_autostm.model import Trial, setting_of
 from .frames import CHECK_EFFORT, take_trial
 from .run import Run
 
+_SIGMAS = 3.0
+
 
 def has_changed(run: Run, reference: Trial) -> MsgGenerator[bool]:
-    """Repeat `reference`. If every repeat differs from it in the same direction, start a new tip epoch."""
+    """Repeat `reference`. If the repeats differ from it, and agree with each other, start a new tip epoch."""
     # Later trials may lie on both sides of a change, which would then pass for scatter.
     scatter = relative_scatter(run.tip.trials[: run.tip.trials.index(reference) + 1])
     setting = setting_of(reference)
@@ -23,10 +27,8 @@ def has_changed(run: Run, reference: Trial) -> MsgGenerator[bool]:
         if not is_another_tips(reference, repeats[-1], scatter):
             return False
     # The repeats also show how much one tip scatters, which may be all that there is to it.
-    scatter = max(scatter, relative_scatter(repeats))
-    if not all(is_another_tips(reference, repeat, scatter) for repeat in repeats):
-        return False
-    if len({repeat.objective > reference.objective for repeat in repeats}) > 1:
+    values = [repeat.objective for repeat in repeats]
+    if abs(fmean(values) - reference.objective) < _SIGMAS * stdev(values):
         return False
     yield from note_tip_change(
         run, f"the reference setting scored {reference.objective:.2f}, and now {repeats[-1].objective:.2f}"

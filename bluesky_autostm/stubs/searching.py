@@ -111,7 +111,9 @@ def _conclude(run: Run, stop: Stop, conditioning: Conditioning | None) -> MsgGen
     imaged = [trial for trial in tip.present_trials if trial.score >= 0 and trial in run.log.trials]
     if not (imaged or stop.best):
         return Ending(
-            "inconclusive", f"no setting could be scored: {stop.reason}", doubt="nothing was imaged"
+            "inconclusive",
+            f"no setting could be scored: {stop.reason}",
+            doubt="the present tip has no score; allow more trials or time",
         )
     setting = setting_of(stop.best or max(imaged, key=lambda trial: trial.resistance_MOhm))
     if stop.best is None and all(trial.hazard == "dragged" for trial in imaged):

@@ -1,6 +1,8 @@
 from .comparison import comparison_figure as comparison_figure
 from .comparison import tip_figure as tip_figure
+from .defects import defects_figure as defects_figure
 from .export import export_atoms as export_atoms
+from .export import export_defects as export_defects
 from .export import export_frame as export_frame
 from .export import export_table as export_table
 from .figures import beta_figure as beta_figure

@@ -21,4 +21,6 @@ def wired(request):
 
 @pytest.fixture
 def catalog(tmp_path):
-    return open_catalog(tmp_path / "catalog")
+    catalog = open_catalog(tmp_path / "catalog")
+    yield catalog
+    catalog.context.close()

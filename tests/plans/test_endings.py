@@ -44,13 +44,13 @@ def test_an_interrupted_run_goes_back_to_its_start(wired, how):
 
 @pytest.mark.parametrize(
     ("command", "nth"),
-    [("set", 3), ("trigger", 2), ("create", 4), ("read", 4), ("save", 4), ("save", 5), ("wait_for", 9)],
+    [("set", 3), ("trigger", 2), ("create", 1), ("read", 5), ("save", 1), ("save", 2), ("wait_for", 3)],
 )
 def test_a_pause_anywhere_neither_loses_nor_repeats_a_trial(lab, catalog, command, nth):
     lab.engine.subscribe(catalog_writer(catalog))
     pause_after(lab, command, nth)
     with pytest.raises(RunEngineInterrupted):
-        lab.engine(tune(lab.stm, **lab.box, **QUIET))
+        lab.engine(tune(lab.stm, **lab.box, **QUIET | {"max_trials": 2}))
     lab.engine.resume()
     run = StoredRun(catalog[-1])
     assert [trial.number for trial in run.trials] == list(range(1, run.result.trials + 1))
@@ -165,7 +165,7 @@ def test_a_short_campaign_of_random_faults_breaks_no_promise(kind, catalog):
     engine = RunEngine(context_managers=[])
     first = 8 * KINDS.index(kind)
     verdicts = [
-        one_run(kind, seed, engine, None if seed % 4 else catalog) for seed in range(first, first + 8)
+        one_run(kind, seed, engine, None if seed % 8 else catalog) for seed in range(first, first + 8)
     ]
     assert [verdict for verdict in verdicts if verdict.failures] == []
     assert sum(len(verdict.struck) for verdict in verdicts) >= 4

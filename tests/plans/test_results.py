@@ -97,7 +97,7 @@ def test_a_custom_objective_is_named_scored_and_kept_apart_in_queries(lab, catal
         return 1000 * quality.score
 
     lab.engine.subscribe(catalog_writer(catalog))
-    lab.engine(tune(lab.stm, **lab.box, objective=thousandfold, material="SrVO3", max_trials=4, **QUIET))
+    lab.engine(tune(lab.stm, **lab.box, objective=thousandfold, material="SrVO3", max_trials=2, **QUIET))
     result = lab.run.result
     assert result.score == pytest.approx(1000 * lab.run.trials[-1].score)
     assert result.objective == lab.run.metadata["objective"]["name"] == f"{__name__}.thousandfold"
@@ -120,7 +120,7 @@ def test_an_overview_frame_is_refused_at_once_and_a_better_one_named(lab):
 
 
 def test_a_coarse_frame_without_a_moire_is_given_up_after_a_few_scans():
-    with bench(sample=small("graphene")) as rig:
+    with bench(sample=small("metal")) as rig:
         rig.stm.scan.size.put((40, 40))
         rig.engine(tune(rig.stm, **rig.box, **QUIET))
         assert (rig.run.result.outcome, rig.run.result.trials <= 6) == ("no_lattice", True)

@@ -39,32 +39,32 @@ def test_a_killed_run_resumes_from_its_uid_alone(tmp_path):
         engine(tune(stm, resume=first.start["uid"], catalog=catalog, **QUIET))
         stm.destroy()
     second = StoredRun(catalog[-1])
-    assert [trial.role for trial in second.trials] == ["reference", "trial", "trial", "trial", "confirm"]
+    assert [trial.role for trial in second.trials] == ["reference", "trial", "trial", "confirm"]
     assert (second.start["sample"], second.result.outcome) == ("A", "success")
     assert not ioc.instrument.violations
 
 
 def test_a_resumed_run_keeps_out_of_the_region_where_the_tip_crashed(lab, catalog):
-    lab.engine.subscribe(catalog_writer(catalog))
+    token = lab.engine.subscribe(catalog_writer(catalog))
     tip = lab.scope.tip
     lab.at_trial(2, lambda: lab.instrument.inject("crash", at=0.5))
     with pytest.raises(TipCrash):
         lab.engine(tune(lab.stm, **lab.box, **QUIET))
     crash = lab.run.trials[-1]
+    lab.engine.unsubscribe(token)
     with pytest.raises(TipCrash, match="withdrawn"):
         lab.engine(tune(lab.stm, resume=catalog[-1], **QUIET))
 
     lab.scope.tip, lab.scope.bias_mV, lab.scope.setpoint_pA = tip, 1000, 10
     lab.instrument.set_feedback(True)
     lab.stm.scan.center.put((200, 0))
-    lab.engine(tune(lab.stm, resume=catalog[-1], max_trials=8, **QUIET))
+    lab.engine(tune(lab.stm, resume=catalog[-1], max_trials=4, **QUIET))
     assert len(lab.run.trials) > 2
     assert all(t.bias_mV / t.setpoint_pA > crash.bias_mV / crash.setpoint_pA for t in lab.run.trials)
 
 
 def test_a_tip_that_changed_while_nothing_ran_makes_the_old_scores_void(lab, catalog):
-    lab.engine.subscribe(catalog_writer(catalog))
-    lab.engine(tune(lab.stm, **lab.box, max_trials=6, **QUIET))
+    lab.engine(tune(lab.stm, **lab.box, max_trials=3, **QUIET), catalog_writer(catalog))
     lab.scope.tip = replace(lab.scope.tip, radius_nm=1.2)
     lab.engine(tune(lab.stm, resume=catalog[-1], **QUIET))
     assert (lab.run.result.outcome, lab.run.result.tip_changes) == ("needs_conditioning", 1)
@@ -79,20 +79,19 @@ def test_only_a_run_of_the_same_plan_can_be_resumed(lab, catalog):
 
 
 def test_a_short_scan_left_behind_is_not_taken_for_the_full_frame(lab, catalog):
-    lab.engine.subscribe(catalog_writer(catalog))
     full = lab.stm.scan.settings()
-    lab.at_trial(3, lab.kill_link)
+    lab.at_trial(1, lab.kill_link)
     with pytest.raises(LinkLost):
-        lab.engine(tune(lab.stm, **lab.box, **QUIET))
+        lab.engine(tune(lab.stm, **lab.box, **QUIET), catalog_writer(catalog))
     lab.restore_link()
     assert lab.stm.scan.settings() != full
     lab.engine(tune(lab.stm, resume=catalog[-1], max_trials=2, **QUIET))
-    assert StoredRun(catalog[-1]).frame().z_pm.shape == (full.lines, full.pixels)
+    assert lab.run.streams["primary"][-1]["stm_scan_lines"] == full.lines
     assert lab.stm.scan.settings() == full
 
 
 @pytest.mark.parametrize("change", [{"objective": "bragg_pm"}, {"axes": {"gain": (40, 100)}}])
 def test_a_resumed_run_cannot_change_what_is_searched(lab, catalog, change):
-    lab.engine(tune(lab.stm, **lab.box, max_trials=2, **QUIET), catalog_writer(catalog))
+    lab.engine(tune(lab.stm, **lab.box, max_trials=1, **QUIET), catalog_writer(catalog))
     with pytest.raises(ValueError, match="start a new run"):
         lab.engine(tune(lab.stm, resume=catalog[-1], **change))

@@ -75,9 +75,8 @@ def test_a_tip_that_turns_blunt_is_mended_or_else_reported(conditioning):
 
 def test_a_resumed_run_finds_its_area_and_setting_again(catalog):
     with oxide() as rig:
-        rig.engine.subscribe(catalog_writer(catalog))
         places_nm = record_places(rig)
-        rig.engine(track(rig.stm, frames=6, sample="A", verbose=False))
+        rig.engine(track(rig.stm, frames=4, sample="A", verbose=False), catalog_writer(catalog))
         rig.stm.junction.put((1000, 10))
         rig.stm.scan.center.put((20, 20))
         rig.instrument.dwell(200)

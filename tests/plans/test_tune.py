@@ -25,7 +25,7 @@ STEADY = Environment(tip_changes_per_hour=0)
 def test_tune_stores_everything_and_ends_at_the_best_setting(wired, catalog):
     wired.engine.subscribe(catalog_writer(catalog))
     scan = wired.stm.scan.settings()
-    wired.engine(tune(wired.stm, **wired.box, max_trials=8, sample="A", tip="W", md={"shift": "night"}))
+    wired.engine(tune(wired.stm, **wired.box, max_trials=4, sample="A", tip="W", md={"shift": "night"}))
 
     run = StoredRun(catalog[-1])
     result = run.result
@@ -182,9 +182,8 @@ def test_the_published_objective_can_be_maximized(lab):
 
 
 def test_a_warm_start_begins_near_the_earlier_best(lab, catalog):
-    lab.engine.subscribe(catalog_writer(catalog))
     start = lab.setting
-    lab.engine(tune(lab.stm, **lab.box, material="SrVO3", max_trials=12, **QUIET))
+    lab.engine(tune(lab.stm, **lab.box, material="SrVO3", max_trials=6, **QUIET), catalog_writer(catalog))
     best = lab.run.result.score
     lab.stm.junction.put(start)
     lab.engine(

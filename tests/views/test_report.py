@@ -111,7 +111,7 @@ def test_lost_and_blank_frames_and_an_unsafe_ending_are_shown(catalog, tmp_path)
     run.emit(NOTICES, Notice(kind="pulse", message="Pulsed once.", microscope_time_s=5.0).to_data())
     run.finish(outcome="crash", safe=False, bias_mV=np.nan, left_as="unknown")
     text = text_of(write_report(catalog[-1], tmp_path / "report.html"))
-    for words in ("The tip crashed; CHECK THE MICROSCOPE", "1 pulse, 1 hazard", "No image", MARKUP):
+    for words in ("CHECK THE MICROSCOPE; the tip crashed", "1 pulse, 1 hazard", "No image", MARKUP):
         assert words in text
 
 
