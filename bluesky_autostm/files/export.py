@@ -20,6 +20,17 @@ def write_gwy(path: str | os.PathLike[str], scan: Scan) -> None:
 
     Gwyddion cannot hold NaN, so unscanned pixels get the image's mean and a mask;
     `read_scan` makes them NaN again.
+
+    Parameters
+    ----------
+    path
+        The file to write.
+    scan
+        It needs a size, and at least one image.
+
+    Examples
+    --------
+    >>> write_gwy("scan.gwy", read_scan("scan.sxm"))  # doctest: +SKIP
     """
     if scan.size_nm is None:
         raise ValueError("A Gwyddion file needs the scan's size. Give read_scan a size_nm.")
@@ -57,9 +68,22 @@ def write_csv(
     *,
     columns: Sequence[str] = (),
 ) -> None:
-    """Write rows under `columns`, by default the union of their keys. None and NaN become empty cells.
+    """Write rows as a CSV file.
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe; numbers stay numbers.
+
+    Parameters
+    ----------
+    destination
+        A path, or an open text file.
+    rows
+        A mapping for each row. None and NaN become empty cells.
+    columns
+        The columns to write; by default, the union of the rows' keys.
+
+    Examples
+    --------
+    >>> write_csv("scores.csv", [{"sample": "HOPG", "score": 3.1}])  # doctest: +SKIP
     """
     if isinstance(destination, str | os.PathLike):
         with Path(destination).open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:

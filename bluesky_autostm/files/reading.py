@@ -81,12 +81,30 @@ def read_scan(
 ) -> Scan:
     """Read a scan file of any supported format.
 
-    `size_nm` (one number, or width and height) is for bare arrays, and overrides a size that the
-    file states. `unit` ("nm", "pA", ...) is that of values for which the file states none.
-    `index` chooses among several images or passes; `Scan.image_names` lists them.
+    Parameters
+    ----------
+    path
+        The file.
+    size_nm
+        One number, or width and height. It is for bare arrays, and overrides a size that the file states.
+    unit
+        Such as "nm" or "pA", for values whose unit the file does not state.
+    index
+        Chooses among several images or passes; `Scan.image_names` lists them.
 
-    Raises `ScanFileError` if the file gives no image. One that is cut short gives its whole
-    channels, with a `TruncatedFileWarning`.
+    Returns
+    -------
+    Scan
+        A file that is cut short gives its whole channels, with a `TruncatedFileWarning`.
+
+    Raises
+    ------
+    ScanFileError
+        If the file gives no image.
+
+    Examples
+    --------
+    >>> read_scan("graphite.sxm").z_pm  # doctest: +SKIP
     """
     path = Path(path)
     size = None if size_nm is None else frame_size(size_nm)
@@ -102,9 +120,21 @@ def read_scan(
 
 
 def find_scans(folder: Path) -> Iterator[Path]:
-    """The scan files in and below a folder, by name; hidden files and companions are left out.
+    """List the scan files in and below a folder, by name. Hidden and companion files are left out.
 
-    A folder that cannot be listed is given itself, so that reading it reports the cause.
+    Parameters
+    ----------
+    folder
+        A `pathlib.Path`.
+
+    Returns
+    -------
+    iterator of pathlib.Path
+        A folder that cannot be listed is given itself, so that reading it reports the cause.
+
+    Examples
+    --------
+    >>> scans = [read_scan(path) for path in find_scans(Path("scans"))]  # doctest: +SKIP
     """
     if not os.access(folder, os.R_OK | os.X_OK):
         yield folder

@@ -16,14 +16,40 @@ if TYPE_CHECKING:
 def export_frame(
     run: BlueskyRun | StoredRun, path: str | PathLike[str], stream: str = PRIMARY, index: int = -1
 ) -> None:
-    """Write one frame's four raw images as a Gwyddion file; by default the last full frame's."""
+    """Write one frame's four raw images as a Gwyddion file.
+
+    Parameters
+    ----------
+    run
+        A run of a catalog, or a `StoredRun`.
+    path
+        The file to write.
+    stream, index
+        Which frame; by default, the last full one.
+
+    Examples
+    --------
+    >>> export_frame(catalog[-1], "best.gwy")  # doctest: +SKIP
+    """
     frame = StoredRun(run).frame(stream, index)
     names = (*CHANNELS, "size_nm", "bias_mV", "setpoint_pA", "feedback")
     write_gwy(path, Scan(**{name: getattr(frame, name) for name in names}))
 
 
 def export_table(source: "BlueskyRun | StoredRun | pd.DataFrame", path: str | PathLike[str]) -> None:
-    """Write a run's trials, or any table such as `runs_table`'s, as a CSV file in which text stays text."""
+    """Write a table as a CSV file, in which no text can run as a formula.
+
+    Parameters
+    ----------
+    source
+        A run, for its trials; or any DataFrame, such as that of `runs_table`.
+    path
+        The file to write.
+
+    Examples
+    --------
+    >>> export_table(catalog[-1], "trials.csv")  # doctest: +SKIP
+    """
     import pandas as pd
 
     table = source if isinstance(source, pd.DataFrame) else StoredRun(source).table()
@@ -32,14 +58,42 @@ def export_table(source: "BlueskyRun | StoredRun | pd.DataFrame", path: str | Pa
 
 
 def export_defects(run: BlueskyRun | StoredRun, path: str | PathLike[str], stream: str = PRIMARY) -> None:
-    """Write the vacancies, adsorbates and other defects of every frame as a CSV file, a row a sighting."""
+    """Write the vacancies, adsorbates and other defects of every frame as a CSV file, a row a sighting.
+
+    Parameters
+    ----------
+    run
+        A run of a catalog, or a `StoredRun`.
+    path
+        The file to write.
+    stream
+        Whose frames to search; by default, the full ones.
+
+    Examples
+    --------
+    >>> export_defects(catalog[-1], "defects.csv")  # doctest: +SKIP
+    """
     export_table(StoredRun(run).defects(stream), path)
 
 
 def export_atoms(
     run: BlueskyRun | StoredRun, path: str | PathLike[str], stream: str = PRIMARY, index: int = -1
 ) -> None:
-    """Write the atoms stored for one frame as a CSV file, a row an atom."""
+    """Write the atoms stored for one frame as a CSV file, a row an atom.
+
+    Parameters
+    ----------
+    run
+        A run of a catalog, or a `StoredRun`.
+    path
+        The file to write.
+    stream, index
+        Which frame; by default, the last full one.
+
+    Examples
+    --------
+    >>> export_atoms(catalog[-1], "atoms.csv")  # doctest: +SKIP
+    """
     import pandas as pd
 
     atoms = StoredRun(run).atoms(stream, index)

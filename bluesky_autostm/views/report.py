@@ -62,7 +62,24 @@ class _Thumbnail:
 
 
 def write_report(run: figures.Run, path: str | PathLike[str]) -> Path:
-    """Write any run, be it finished, failed, killed or still going, and return the file's path."""
+    """Write a run as one HTML file, whether it finished, failed, was killed or is still running.
+
+    Parameters
+    ----------
+    run
+        A run of a catalog, or a `StoredRun`.
+    path
+        The file to write. Missing folders are made.
+
+    Returns
+    -------
+    pathlib.Path
+        The file's path.
+
+    Examples
+    --------
+    >>> write_report(catalog[-1], "run.html")  # doctest: +SKIP
+    """
     run, path = StoredRun(run), Path(path).expanduser()
     if path.is_dir():
         raise IsADirectoryError(
