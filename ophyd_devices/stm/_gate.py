@@ -1,8 +1,8 @@
 """Checks and queues every request that changes the instrument, and leads to the safe state."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -209,7 +209,8 @@ class Gate:
                     self.supervisor.forget()
                 self.access.lock()
                 junction = junction_values(self.supervisor.check())
-        safe = self.secure(self.fallback if junction else None, quietly=True)
+        with self._uncounted():
+            safe = self.secure(self.fallback if junction else None, quietly=True)
         self._pause = _Pause(plan, (earlier and earlier.junction) or junction)
         return safe
 
@@ -223,7 +224,8 @@ class Gate:
         def resume(job: Job) -> None:
             self._adopt_free_settings()
             if request.changes:
-                self._change(job, request)
+                with self._uncounted():
+                    self._change(job, request)
 
         try:
             self.submit(device, resume, request).wait()
@@ -288,6 +290,15 @@ class Gate:
         except WriteRefused:
             note(measurement.settings(), unconfirmed=False)  # some may have been taken
             raise
+
+    @contextmanager
+    def _uncounted(self) -> Iterator[None]:
+        """A pause's trip to the parking setting and back is no change: a frame keeps its own read-backs."""
+        changes = self.changes
+        try:
+            yield
+        finally:
+            self.changes = changes
 
     def _adopt_free_settings(self) -> None:
         for measurement in self._measurements if self.supervisor.staged else ():

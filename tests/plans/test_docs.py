@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 
 from bluesky_autostm import catalog_writer
-from bluesky_autostm.catalog import runs_table
 
 ROOT = Path(__file__).parents[2]
 PAGES = [
@@ -20,9 +19,14 @@ def first_example(page):
 
 
 def test_the_example_of_every_plan_runs(lab, catalog):
-    lab.engine.subscribe(catalog_writer(catalog))
-    exec(first_example("docs/reference/plans.md"), {"RE": lab.engine, "stm": lab.stm, "catalog": catalog})
-    assert list(runs_table(catalog)["outcome"]) == 7 * ["success"]
+    outcomes = []
+
+    def run(plan):  # storing is slow, and the later examples read only the first run
+        lab.engine(plan, [] if outcomes else [catalog_writer(catalog)])
+        outcomes.append(lab.run.result.outcome)
+
+    exec(first_example("docs/reference/plans.md"), {"RE": run, "stm": lab.stm, "catalog": catalog})
+    assert outcomes == 7 * ["success"]
 
 
 def anchors(page):

@@ -143,3 +143,12 @@ def test_an_outside_optimizers_open_suggestion_is_answered_on_abort(lab):
     assert len(outside.open) == 1
     lab.engine.abort()
     assert not outside.open
+
+
+def test_a_frame_keeps_its_own_setting_while_a_pause_has_parked_the_junction(lab):
+    pause_after(lab, "create", 1)
+    with pytest.raises(RunEngineInterrupted):
+        lab.engine(tune(lab.stm, **lab.box, start={"bias_mV": 300}, max_trials=1, verbose=False))
+    assert lab.setting[0] == pytest.approx(1000)
+    assert lab.stm.read()["stm_bias"]["value"] == pytest.approx(300)
+    lab.engine.abort()

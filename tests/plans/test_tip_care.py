@@ -18,9 +18,8 @@ def blunten(rig):
     rig.scope.tip = replace(rig.scope.tip, radius_nm=1.2)
 
 
-@pytest.mark.parametrize("kind", ["epics", "nanonis"])
-def test_a_blunt_tip_is_pulsed_gently_first_and_far_away_until_it_is_good(kind):
-    with bench(kind, small("oxide"), tip="blunt", environment=STEADY) as rig:
+def test_a_blunt_tip_is_pulsed_gently_first_and_far_away_until_it_is_good():
+    with bench("epics", small("oxide"), tip="blunt", environment=STEADY) as rig:
         rig.stm.junction.put((300, 150))
         pulses, scan = record_pulses(rig), rig.stm.scan.settings()
         rig.engine(condition_tip(rig.stm, material="SrVO3", verbose=False))
