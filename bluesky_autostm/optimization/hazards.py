@@ -10,7 +10,8 @@ from .space import Array, Mask, log_resistance
 HAZARDS = ("unstable", "z_dive", "tip_change", "dragged", "crash")
 
 # A forbidden region reaches this many times the resistance at which the hazard happened.
-_RESISTANCE_MARGIN = {"unstable": 1.2, "tip_change": 1.2, "dragged": 1.5, "crash": 2.0}
+# A drag shows only well inside the range in which it can happen; its margin was tuned on simulated molecules.
+_RESISTANCE_MARGIN = {"unstable": 1.2, "tip_change": 1.2, "dragged": 1.9, "crash": 2.0}
 _GAP_MARGIN = 1.05  # ratio in bias
 _NEARBY = 1.3  # ratio in bias
 _CLEARLY_LOWER = 1.5  # a harmless scan at this much less resistance shows that resistance is not the cause
