@@ -18,7 +18,7 @@ from tqdm import tqdm
 from bluesky_autostm import open_catalog
 from harness.campaign import one_run
 
-_HANG_S = 120
+_HANG_S = 300
 
 
 def main() -> int:

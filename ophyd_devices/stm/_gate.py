@@ -228,7 +228,8 @@ class Gate:
                     self._change(job, request)
 
         try:
-            self.submit(device, resume, request).wait()
+            # Without its request, which sets the feedback and so would acknowledge a timeout for the plan.
+            self.submit(device, resume).wait()
         except (STMError, LimitError) as error:
             self._failed_resume = error  # raised here, it would never reach the plan
 

@@ -253,3 +253,17 @@ def test_a_second_ctrl_c_does_not_leave_the_feedback_off():
             script.send_signal(signal.SIGINT)
             errors = script.communicate(timeout=WAIT_S)[1]
         assert (status().bias_mV, status().feedback) == (510, True), errors
+
+
+def test_resuming_does_not_acknowledge_a_timeout_that_the_pause_swallowed():
+    with rig("direct") as r:
+        r.stm.stage()
+        r.stm.fallback = (400, 50)
+        r.stm.feedback.put(False)
+        r.instrument.dwell(31)
+        with pytest.raises(FeedbackTimeout):  # as if to a status that a pausing RunEngine no longer waits for
+            r.stm.bias.put(300)
+        r.stm.pause()
+        r.stm.resume()
+        with pytest.raises(FeedbackTimeout):
+            r.stm.bias.put(20)
