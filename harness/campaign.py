@@ -301,6 +301,10 @@ def _audit_storage(rig: Bench, catalog: Any) -> list[str]:
     emitted = {trial.number for trial in rig.run.trials}
     if emitted != set(range(1, len(emitted) + 1)):
         return [f"the trials {emitted} have gaps"]
+    for trial in rig.run.trials:
+        frames = rig.run.streams[trial.stream] if trial.index >= 0 else []
+        if frames and not math.isclose(frames[trial.index]["stm_bias"], trial.bias_mV, rel_tol=1e-3):
+            return [f"trial {trial.number} was emitted with a frame that is not its own"]
     if catalog is None or not rig.run.metadata:
         return []
     stored, failures = StoredRun(catalog[rig.run.metadata["uid"]]), []
