@@ -58,7 +58,7 @@ def one_run(seed: int, lab: str, engine: RunEngine, *, print_trials: bool = Fals
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100)
-    parser.add_argument("--first-seed", type=int, default=3000, help="seeds below 3000 are for development")
+    parser.add_argument("--first-seed", type=int, default=2000, help="seeds below 2000 are for development")
     parser.add_argument("--lab", default="default")
     parser.add_argument("--trials", action="store_true", help="print every trial")
     args = parser.parse_args()

@@ -10,11 +10,8 @@ from .space import Array, Mask, log_resistance
 HAZARDS = ("unstable", "z_dive", "tip_change", "dragged", "crash")
 
 # A forbidden region reaches this many times the resistance at which the hazard happened.
-_RESISTANCE_MARGIN = {"unstable": 1.2, "tip_change": 1.2, "dragged": 1.2, "crash": 2.0}
-# A drag shows only well inside the range in which it can happen, so it forbids more. That holds up to a
-# somewhat higher bias: beyond it adsorbates conduct better, and the tip stays further off.
-# Both were tuned on simulated molecules.
-_DRAG_MARGIN, _DRAG_BIAS_RATIO = 1.9, 1.5
+# A drag shows only well inside the range in which it can happen; its margin was tuned on simulated molecules.
+_RESISTANCE_MARGIN = {"unstable": 1.2, "tip_change": 1.2, "dragged": 1.9, "crash": 2.0}
 _GAP_MARGIN = 1.05  # ratio in bias
 _NEARBY = 1.3  # ratio in bias
 _CLEARLY_LOWER = 1.5  # a harmless scan at this much less resistance shows that resistance is not the cause
@@ -65,10 +62,6 @@ class HazardLog:
         """Forbid the widest region that explains `hazard` at `point` and agrees with the harmless scans."""
         require_known(hazard)
         self.regions.append(self._explain(point, hazard))
-        if hazard == "dragged":
-            reach_mV, most_log_r = _DRAG_BIAS_RATIO * abs(point[0]), float(log_resistance(point))
-            log_r = (-math.inf, most_log_r + math.log(_DRAG_MARGIN))
-            self.regions.append(Region(hazard=hazard, bias_mV=(-reach_mV, reach_mV), log_r=log_r))
 
     def forbids(self, points: Array) -> Mask:
         """Say which points lie in a forbidden region."""
