@@ -14,7 +14,7 @@ from .lattice import Lattice
 from .materials import handbook_name
 from .quality import Quality, assess, find_lattice
 
-_LEAST_PIXELS = 2.5  # to a lattice constant
+LEAST_PIXELS_PER_CONSTANT = 2.5
 
 
 def picture(frame: Frame) -> tuple[NDArray[np.floating], str]:
@@ -52,7 +52,11 @@ class Assessor:
         quality = assess_frame(frame, expected, accept_superstructure=accept_superstructure, **self._known)
         if remember:
             least_score, found = quality.score - quality.score_sd, quality.lattice
-            if found and expected and found.constants_nm[0] < _LEAST_PIXELS * frame.pixel_nm.max():
+            if (
+                found
+                and expected
+                and found.constants_nm[0] < LEAST_PIXELS_PER_CONSTANT * frame.pixel_nm.max()
+            ):
                 found = None  # lines this far apart make aliases, which must not replace a known lattice
             if found and (least_score > best_score or is_finer(found, expected)):
                 self._clearest[frame.angle_deg] = least_score, (expected := found)

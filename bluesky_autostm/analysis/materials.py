@@ -34,6 +34,11 @@ def handbook_name(material: str | None) -> str:
     return next((name for name in LATTICE_CONSTANTS_NM if plain in (_plain(name), _plain(name) + "001")), "")
 
 
+def handbook_constant_nm(material: str | None) -> float | None:
+    """Return the material's lattice constant, or None if the handbook lacks it."""
+    return LATTICE_CONSTANTS_NM.get(handbook_name(material))
+
+
 def lattice_constant_nm(material: str) -> float:
     """Look up a material's lattice constant.
 

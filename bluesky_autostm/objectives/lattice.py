@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from bluesky_autostm.analysis import LATTICE_CONSTANTS_NM, Quality, level
-from bluesky_autostm.analysis.frames import is_finer
-from bluesky_autostm.analysis.materials import handbook_name
+from bluesky_autostm.analysis import Quality, level
+from bluesky_autostm.analysis.frames import LEAST_PIXELS_PER_CONSTANT, is_finer
+from bluesky_autostm.analysis.materials import handbook_constant_nm
 from bluesky_autostm.analysis.tip.expectation import PLAIN_SCORE
 from bluesky_autostm.model import Frame, Window
 from bluesky_autostm.optimization import short_scan
 
 from .base import Evaluation, Objective, ScanSize
 
-_LEAST_PIXELS, _GOOD_PIXELS = 2.5, 10  # to a lattice constant
+_GOOD_PIXELS = 10  # to a lattice constant
 _FINEST_NM, _WIDEST_NM = 0.246, 0.543  # the usual range of atomic lattices
 _MOIRE_NM = 1.3  # a frame too coarse even for this is an overview
 _FLAT_PM = 20.0  # a window this far from the background rates half as good as a flat one
@@ -55,12 +55,15 @@ class LatticeScore(Objective):
         return [1 / (_FLAT_PM + float(relief_pm[window].mean())) for window in windows]
 
     def check_frame(self, full: ScanSize) -> None:
-        if _pixel_nm(full) > (self.spacing_nm or _MOIRE_NM) / _LEAST_PIXELS:
+        if _pixel_nm(full) > (self.spacing_nm or _MOIRE_NM) / LEAST_PIXELS_PER_CONSTANT:
             raise ValueError(f"This frame cannot show a lattice: {self.frame_advice(full)}.")
 
     def frame_advice(self, full: ScanSize) -> str:
-        spacing_nm = self.spacing_nm or LATTICE_CONSTANTS_NM.get(handbook_name(self.material))
-        if self._assessor.lattice or _pixel_nm(full) <= (spacing_nm or _WIDEST_NM) / _LEAST_PIXELS:
+        spacing_nm = self.spacing_nm or handbook_constant_nm(self.material)
+        if (
+            self._assessor.lattice
+            or _pixel_nm(full) <= (spacing_nm or _WIDEST_NM) / LEAST_PIXELS_PER_CONSTANT
+        ):
             return ""
         side_nm = math.floor(10 * min(full[2:]) * (spacing_nm or _FINEST_NM) / _GOOD_PIXELS) / 10
         return (

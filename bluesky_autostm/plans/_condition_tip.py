@@ -109,7 +109,8 @@ def condition_tip(
         good_enough=None if good_value is None else _MARGIN * good_value,
     )
     names = {"sample": sample, "material": material, "tip": tip}
-    metadata = search_metadata("condition_tip", run, options, bounds, names, md)
+    described = options.make_optimizer(run).describe()  # which checks the ranges against the limits
+    metadata = search_metadata("condition_tip", run, options, described, bounds, names, md)
     yield from allow_conditioning(run, bounds)
 
     def body() -> MsgGenerator[Ending]:

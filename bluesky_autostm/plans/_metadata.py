@@ -28,6 +28,7 @@ def search_metadata(
     plan_name: str,
     run: Run,
     options: SearchOptions,
+    search: Mapping[str, Any],
     conditioning: Conditioning | None,
     names: Mapping[str, Any],
     md: Mapping[str, Any] | None,
@@ -35,9 +36,8 @@ def search_metadata(
 ) -> dict[str, Any]:
     """Return the metadata of a plan that searches, with the sample, material and tip among `names`.
 
-    This also makes the optimizer check its ranges against the limits.
+    `search` is what the optimizer's `describe` returns.
     """
-    search = options.make_optimizer(run).describe()
     plan_args |= {
         "bias_mV": _floats(options.bias_mV),
         "setpoint_pA": _floats(options.setpoint_pA),

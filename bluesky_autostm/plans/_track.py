@@ -141,7 +141,8 @@ def track(
         "tolerance": tolerance,
         "max_drift_nm": run.drift.max_nm,
     }
-    metadata = search_metadata("track", run, options, bounds, chosen, md, **plan_args)
+    described = options.make_optimizer(run).describe()  # which checks the ranges against the limits
+    metadata = search_metadata("track", run, options, described, bounds, chosen, md, **plan_args)
     expected_s = min(run.budget.left_s, (frames or math.inf) * run.area.full.duration_s)
     metadata |= {"expected_time_s": expected_s, "resumed_from": resumed[-1].uid if resumed else ""}
     yield from allow_conditioning(run, bounds)

@@ -173,9 +173,12 @@ def tune(
         "both_polarities": options.both_polarities,
     }
     plan_args |= {"budget_s": budget_s, "max_trials": max_trials, "good_enough": good_enough}
-    metadata = search_metadata("tune", run, options, bounds, chosen, md, warm_start=warm_start, **plan_args)
+    described = options.make_optimizer(run).describe()  # which checks the ranges against the limits
+    metadata = search_metadata(
+        "tune", run, options, described, bounds, chosen, md, warm_start=warm_start, **plan_args
+    )
     with refusal_sent_to(run.notifier):
-        metadata["expected_time_s"] = _expected_time_s(run, options)
+        metadata["expected_time_s"] = _expected_time_s(run, described)
     metadata["resumed_from"] = resumed[-1].uid if resumed else ""
     yield from allow_conditioning(run, bounds)
 
@@ -206,9 +209,9 @@ def _hints(catalog: Any, material: str | None, objective: str) -> list[dict[str,
     return earlier_trials(as_catalog(catalog, "start from earlier runs"), material, objective=objective)
 
 
-def _expected_time_s(run: Run, options: SearchOptions) -> float:
+def _expected_time_s(run: Run, described: Mapping[str, Any]) -> float:
     """Return the usual time of such a search, or 0 if that is unknown. Refuse a budget too small for any."""
-    described, full, left_s = options.make_optimizer(run).describe(), run.area.full, run.budget.left_s
+    full, left_s = run.area.full, run.budget.left_s
     if not run.budget.affords(run.area.scan(run.start, described["first_effort"]), full):
         raise ValueError(
             f"The budget (budget_s) has {left_s:.4g} s, too little for one trial and the confirming frame of "

@@ -13,7 +13,7 @@ import numpy as np
 from bluesky_autostm.model import Frame, Setting, Trial, is_clean, setting_of
 
 from ..frames import lattice_of
-from ..materials import LATTICE_CONSTANTS_NM, handbook_name
+from ..materials import handbook_constant_nm, handbook_name
 from ..quality import find_lattice
 from .blame import harmed_tip
 
@@ -122,7 +122,7 @@ def what_would_tell(material: str | None, spacing_nm: float | None) -> str:
             f"a whole search down to {habit.bias_mV:g} mV and {habit.resistance_MOhm:g} MOhm, on a clean and "
             f"quiet frame that resolves {material}, would tell"
         )
-    if spacing_nm or _constant_nm(material):
+    if spacing_nm or handbook_constant_nm(material):
         return (
             "a whole search down to the least resistance that the limits allow, on a clean frame, would tell"
         )
@@ -161,7 +161,7 @@ def _named(
 ) -> ExpectedLattice | None:
     best = max(trials, key=lambda trial: trial.objective if good_score and trial.has_signal else trial.score)
     shown = lattice_of(best)
-    spacing_nm = spacing_nm or _constant_nm(material)
+    spacing_nm = spacing_nm or handbook_constant_nm(material)
     if good_score and shown and not spacing_nm:
         spacing_nm = shown.constants_nm[0]
     habit = _habit(material) or _Habit(math.inf, 3 * least_allowed_MOhm, 0)
@@ -193,10 +193,6 @@ def _closest_in_each_band(trials: Sequence[Trial]) -> list[Trial]:
 
 def _distinct(trials: Sequence[Trial]) -> list[Setting]:
     return list({tuple(setting.values()): setting for setting in map(setting_of, trials)}.values())
-
-
-def _constant_nm(material: str | None) -> float | None:
-    return LATTICE_CONSTANTS_NM.get(handbook_name(material))
 
 
 def _habit(material: str | None) -> _Habit | None:
