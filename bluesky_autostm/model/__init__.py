@@ -14,6 +14,7 @@ from .records import (
     resistance_MOhm,
     setting_of,
 )
+from .spectra import Spectrum, Sweep, ZSpectrum, ZSweep
 from .streams import (
     ATOMS,
     FORMAT_VERSION,
@@ -21,11 +22,14 @@ from .streams import (
     PRIMARY,
     RESULT,
     ROWS,
+    SPECTRA,
     SURROGATE,
     TRIALS,
+    VERDICTS,
     atoms_stream,
     check_format,
     scan_stream,
+    spectra_stream,
 )
 
 __all__ = [
@@ -36,8 +40,10 @@ __all__ = [
     "PRIMARY",
     "RESULT",
     "ROWS",
+    "SPECTRA",
     "SURROGATE",
     "TRIALS",
+    "VERDICTS",
     "Frame",
     "Hazard",
     "Notice",
@@ -46,8 +52,12 @@ __all__ = [
     "Result",
     "Role",
     "Setting",
+    "Spectrum",
+    "Sweep",
     "Trial",
     "Window",
+    "ZSpectrum",
+    "ZSweep",
     "atoms_stream",
     "check_format",
     "device_name",
@@ -55,4 +65,5 @@ __all__ = [
     "resistance_MOhm",
     "scan_stream",
     "setting_of",
+    "spectra_stream",
 ]

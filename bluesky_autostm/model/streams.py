@@ -6,6 +6,8 @@ FORMAT_VERSION = 2
 
 PRIMARY = "primary"  # full frames
 TRIALS = "trials"  # a `Trial` for each frame, scored or lost
+SPECTRA = "spectra"  # begins every `spectra_stream`
+VERDICTS = "verdicts"  # a row for each spectrum: what it was aimed at, and whether it is good
 NOTICES = "notices"  # a `Notice` for whatever else the operator should know
 SURROGATE = "surrogate"  # key `map`: the GP's mean, sd and allowed (0 or 1), as [layer, setpoint, bias]
 RESULT = "result"  # one `Result`, last
@@ -26,6 +28,11 @@ def check_format(start: dict[str, Any]) -> None:
 def scan_stream(pixels: int, lines: int) -> str:
     """Name the stream for scans other than full frames: a stream holds one shape only."""
     return f"scan_{pixels}x{lines}"
+
+
+def spectra_stream(points: int) -> str:
+    """Name the stream for bias sweeps of this many points."""
+    return f"{SPECTRA}_{points}"
 
 
 def atoms_stream(stream: str, index: int) -> str:
