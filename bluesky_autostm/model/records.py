@@ -21,28 +21,31 @@ Outcome = Literal[
     "fault",
 ]
 
-_AXIS_PREFIX = "axis_"
+_PREFIXES = {"axes": "axis_", "found": "found_"}  # a mapping is stored as a key for each of its items
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Row:
+class Row:
     """One event of a stream of scalars."""
 
     def to_data(self) -> dict[str, Any]:
         data = dict(vars(self))
-        axes = data.pop("axes", {})
-        return data | {_AXIS_PREFIX + name: value for name, value in axes.items()}
+        for mapping, prefix in _PREFIXES.items():
+            data |= {prefix + name: value for name, value in data.pop(mapping, {}).items()}
+        return data
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Self:
         data = {key: nan if value is None else value for key, value in data.items()}  # JSON has no NaN
         known = {item.name: data[item.name] for item in fields(cls) if item.name in data}
-        axes = {key.removeprefix(_AXIS_PREFIX): data[key] for key in data if key.startswith(_AXIS_PREFIX)}
-        return cls(**known, **({"axes": axes} if axes else {}))
+        for mapping, prefix in _PREFIXES.items():
+            if items := {key.removeprefix(prefix): data[key] for key in data if key.startswith(prefix)}:
+                known[mapping] = items
+        return cls(**known)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial(_Row):
+class Trial(Row):
     """One attempt at an image. A lost frame has `index` -1 and NaN scores."""
 
     number: int  # from 1
@@ -93,7 +96,7 @@ def is_clean(trial: Trial) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Notice(_Row):
+class Notice(Row):
     """Something that happened between trials."""
 
     kind: NoticeKind
@@ -102,13 +105,15 @@ class Notice(_Row):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result(_Row):
-    """How a run ended. The best setting and its score are NaN where there is none."""
+class Result(Row):
+    """How a run ended, and what it found. The best setting and its score are NaN where there is none."""
 
     outcome: Outcome
     reason: str  # why it stopped, in words
     doubt: str = ""  # what the run could not judge or confirm, and what would let it
     uid: str = ""  # of the run
+    findings: str = ""  # what a plan that measures has found, in words, a line for each thing
+    found: Mapping[str, float] = field(default_factory=dict)  # the same in numbers, such as "good_spectra"
     objective: str = ""  # the name of what `score` and `start_score` measure
     bias_mV: float = nan
     setpoint_pA: float = nan
@@ -125,3 +130,13 @@ class Result(_Row):
     microscope_time_s: float = 0.0
     safe: bool = True  # the safe state was confirmed
     left_as: str = ""  # where the microscope was left, or what could not be confirmed
+
+    def __repr__(self) -> str:
+        """Show only the fields that this run filled in."""
+        blank = vars(Result(outcome=self.outcome, reason=self.reason))
+        shown = (
+            f"{name}={value!r}"
+            for name, value in vars(self).items()
+            if name in ("outcome", "reason") or repr(value) != repr(blank[name])
+        )
+        return f"Result({', '.join(shown)})"

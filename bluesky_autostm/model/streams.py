@@ -7,7 +7,9 @@ FORMAT_VERSION = 2
 PRIMARY = "primary"  # full frames
 TRIALS = "trials"  # a `Trial` for each frame, scored or lost
 SPECTRA = "spectra"  # begins every `spectra_stream`
-VERDICTS = "verdicts"  # a row for each spectrum: what it was aimed at, and whether it is good
+VERDICTS = "verdicts"  # a `Verdict` for each spectrum: what it was aimed at, and whether it is good
+SURVEY = "survey_"  # begins every `survey_stream`
+SIGHTINGS = "sightings"  # a `Sighting` for each scan of a `tracking_stream`
 NOTICES = "notices"  # a `Notice` for whatever else the operator should know
 SURROGATE = "surrogate"  # key `map`: the GP's mean, sd and allowed (0 or 1), as [layer, setpoint, bias]
 RESULT = "result"  # one `Result`, last
@@ -33,6 +35,16 @@ def scan_stream(pixels: int, lines: int) -> str:
 def spectra_stream(points: int) -> str:
     """Name the stream for bias sweeps of this many points."""
     return f"{SPECTRA}_{points}"
+
+
+def survey_stream(number: int) -> str:
+    """Name the stream whose one event holds a run's `Survey` of this number, from 0."""
+    return f"{SURVEY}{number}"
+
+
+def tracking_stream(pixels: int, lines: int) -> str:
+    """Name the stream for the short scans that follow the drift between spectra."""
+    return f"tracking_{pixels}x{lines}"
 
 
 def atoms_stream(stream: str, index: int) -> str:

@@ -223,11 +223,14 @@ def _ending_of(error: Exception) -> Ending:
 
 def _result_of(run: Run, ending: Ending, safe: SafeState) -> Result:
     start, best = trial_at_start(run), ending.best
+    findings = [finder() for finder in run.log.finders]
     result = Result(
         outcome=ending.outcome,
         reason=ending.reason,
         doubt=ending.doubt,
         uid=run.log.uid,
+        findings="\n".join(line for each in findings for line in each.lines),
+        found={name: value for each in findings for name, value in each.numbers.items()},
         objective=run.objective.name,
         axes=dict.fromkeys(run.axes.bounds, math.nan),
         confidence=float(ending.confidence),

@@ -1,7 +1,8 @@
 """A run's own records."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from bluesky.utils import MsgGenerator
@@ -12,6 +13,13 @@ from bluesky_autostm.optimization import SurrogateMap
 
 from .budget import Budget
 from .messages import Record
+
+
+class Findings(NamedTuple):
+    """What a plan has found, for its `Result`."""
+
+    lines: Sequence[str]
+    numbers: Mapping[str, float]
 
 
 class Logbook(DocumentRouter):
@@ -27,6 +35,8 @@ class Logbook(DocumentRouter):
         self.trials: list[Trial] = []
         self.notices: Counter[NoticeKind] = Counter()
         self.events: Counter[str] = Counter()  # in each stream
+        # For the `Result`, however the run ends: each returns what has been found so far.
+        self.finders: list[Callable[[], Findings]] = []
         self._budget = budget
         self._streams: dict[str, str] = {}
         self._trial_record = Record(TRIALS, hinted=("score",))

@@ -48,6 +48,22 @@ def trial_line(trial: Trial) -> str:
 def summary(result: Result) -> str:
     lines = [f"Doubt: {result.doubt}"] if result.doubt else []
     lines.append(f"Why it stopped: {result.reason}")
+    lines += result.findings.splitlines() or _tuning_lines(result)
+    trials = 0 if result.findings else result.trials
+    counts = {"trial": trials, "tip change": result.tip_changes, "pulse": result.pulses}
+    others = "".join(f", {counted(n, noun)}" for noun, n in counts.items() if n)
+    lines.append(f"Microscope time: {duration(result.microscope_time_s)}{others}")
+    lines.append(f"Microscope left: {result.left_as}")
+    return "\n".join(lines)
+
+
+def counted(number: int, noun: str) -> str:
+    plural = noun.removesuffix("um") + "a" if noun.endswith("spectrum") else f"{noun}s"
+    return f"{number} {noun if number == 1 else plural}"
+
+
+def _tuning_lines(result: Result) -> list[str]:
+    lines = []
     start: tuple[float, float, float, Mapping[str, float]]
     start = (result.start_bias_mV, result.start_setpoint_pA, result.start_score, {})
     best = (result.bias_mV, result.setpoint_pA, result.score, result.axes)
@@ -59,8 +75,4 @@ def summary(result: Result) -> str:
             lines.append(f"{label}: {', '.join(words)}")
     if isfinite(result.confidence):
         lines.append(f"Chance that this is within 10% of the optimum: {chance(result.confidence)}")
-    counts = {"trial": result.trials, "tip change": result.tip_changes, "pulse": result.pulses}
-    counted = "".join(f", {n} {noun}{'s' * (n != 1)}" for noun, n in counts.items() if n)
-    lines.append(f"Microscope time: {duration(result.microscope_time_s)}{counted}")
-    lines.append(f"Microscope left: {result.left_as}")
-    return "\n".join(lines)
+    return lines
