@@ -62,7 +62,7 @@ def replay(documents: Documents, write: Callable[[str, Any], object], catalog: A
     total_s = waiting_s = 0.0
     for name, doc in documents:
         if name == "event" and device_name(doc["data"]):  # a real scan outlasts the last trial's storage
-            total_s += cpu_s(queue_of(catalog.context).latest.result)
+            total_s += cpu_s(queue_of(catalog.context).hurry().result)
         waiting_s += cpu_s(write, name, doc)
     return total_s + waiting_s, waiting_s
 
@@ -99,7 +99,7 @@ def long_run(folder: Path, frames: int) -> None:
 
     def store_trial(run: Run, catalog: Any) -> None:
         run.trial(256)
-        queue_of(catalog.context).latest.result()
+        queue_of(catalog.context).hurry().result()
 
     early_s, late_s = np.median(
         [(cpu_s(store_trial, new, other), cpu_s(store_trial, run, catalog)) for _ in range(tenth)], axis=0

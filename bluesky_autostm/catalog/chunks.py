@@ -15,6 +15,8 @@ from bluesky_autostm.model import CHANNELS, device_name
 
 _EVERY_CHUNK = "every_chunk_is_stored"  # an attribute of the array; format 1 left out chunks of zeros
 _EVERYTHING = NDSlice(...)
+_SMALL_BYTES = 33_000  # a row of 4096 doubles
+_SMALL_ROWS_PER_CHUNK = 128
 
 
 class CheckedZarrAdapter(ZarrArrayAdapter):
@@ -33,6 +35,12 @@ class CheckedZarrAdapter(ZarrArrayAdapter):
         return cls(path, data_source.structure, metadata=node.metadata_, specs=node.specs)
 
     def write(self, data: np.ndarray, slice: NDSlice = _EVERYTHING) -> None:
+        if self._zarr.ndim == 2 and self._zarr.shape[0] == 1 and self._zarr.nbytes <= _SMALL_BYTES:
+            # Tiled would give each spectrum a file, and list all files again in its index after each one.
+            shape, dtype = self._zarr.shape, self._zarr.dtype
+            chunks = (_SMALL_ROWS_PER_CHUNK, shape[1])
+            zarr.create_array(self._path, shape=shape, chunks=chunks, dtype=dtype, overwrite=True)
+            CheckedZarrAdapter.__init__(self, self._path, self.structure())
         self._zarr.attrs[_EVERY_CHUNK] = True
         super().write(data, slice)
 

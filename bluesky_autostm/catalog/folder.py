@@ -160,7 +160,7 @@ class Folder:
         queue_of(self._context).lock = self.writing
 
     async def _finish_writing(self) -> None:
-        await asyncio.wait([asyncio.wrap_future(queue_of(self._context).latest)])
+        await asyncio.wait([asyncio.wrap_future(queue_of(self._context).hurry())])
 
     def _close(self) -> None:
         """Stop the server once every user has called `catalog.context.close()`."""

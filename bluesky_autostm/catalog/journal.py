@@ -17,7 +17,7 @@ from bluesky_autostm.catalog.clients import Catalog
 from bluesky_autostm.catalog.folder import folder_of
 from bluesky_autostm.catalog.layout import Document
 from bluesky_autostm.catalog.metadata import plain
-from bluesky_autostm.catalog.streams import store_event, store_stop
+from bluesky_autostm.catalog.streams import store_events, store_stop
 
 logger = logging.getLogger(__name__)
 
@@ -67,22 +67,28 @@ class Journal:
 
     def _store_all(self) -> None:
         run = self._catalog[self._uid]
-        errors: dict[str, Exception] = {}  # by stream, whose later events must wait too
+        pages: dict[str, list[tuple[Path, Document, Document | None]]] = {}  # by stream
+        errors = []
         for entry in sorted(self.path.glob("*.npz")):
-            stream = entry.name
             try:
                 doc, descriptor = _load(entry)
-                if descriptor is None:
-                    store_stop(run, doc)
-                elif (stream := descriptor["name"]) in errors:
-                    continue
-                else:
-                    store_event(run, descriptor, doc)
-                entry.unlink()
             except Exception as error:
-                errors[stream] = error
+                errors.append(error)
+            else:
+                pages.setdefault(descriptor["name"] if descriptor else "", []).append(
+                    (entry, doc, descriptor)
+                )
+        for page in pages.values():
+            entries, docs, (descriptor, *_) = zip(*page, strict=True)
+            try:
+                store_events(run, descriptor, docs) if descriptor else store_stop(run, docs[-1])
+            except Exception as error:
+                errors.append(error)
+            else:
+                for entry in entries:
+                    entry.unlink()
         if errors:
-            raise next(iter(errors.values()))
+            raise errors[0]
 
 
 def recover(catalog: Catalog) -> None:

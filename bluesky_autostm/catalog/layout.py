@@ -27,7 +27,7 @@ class Layout:
             for key, value in first.items()
             if _is_regular(self._declared[key])
         }
-        # True if an event is one row and some arrays, which `streams.store_event` can write.
+        # True if an event is one row and some arrays, which `streams.StoredStream` can write.
         self.is_simple = len(self._forms) == len(self._declared) <= _ONE_TABLE_KEYS
 
     def descriptor(self, doc: Document) -> Document:

@@ -1,7 +1,7 @@
 """Adding to a run that is already in the catalog. TiledWriter can only write a run from its start."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -38,31 +38,52 @@ def add_stream(catalog: Catalog, uid: str, stream: str, data: Mapping[str, Any])
     def store() -> None:
         run = catalog[uid]
         if "stop" in run.metadata or stream not in run.base:  # else the run's own writer may be at it
-            store_event(run, layout.descriptor(descriptor), layout.event(event))
+            store_events(run, layout.descriptor(descriptor), [layout.event(event)])
 
     queue_of(catalog.context).submit(store).result()
 
 
-def store_event(run: Run, descriptor: Document, event: Document) -> None:
-    """Add an event to `run`, unless it is there. An earlier attempt that was cut short is completed."""
-    name, streams = descriptor["name"], run.base
-    stream = streams[name].base if name in streams else None
-    parts = dict(stream.items()) if stream is not None else {}
-    times = list(parts[ROWS].read(["time"])["time"]) if ROWS in parts else []
-    if not times:
-        if stream is not None:
-            stream.delete(recursive=True, external_only=False)
+class StoredStream:
+    """One stream of a stored run, which may be absent, or cut short in the middle of an event."""
+
+    def __init__(self, run: Run, name: str) -> None:
+        self.node = run.base[name].base if name in run.base else None
+        self._parts = dict(self.node.items()) if self.node is not None else {}
+        rows = self._parts[ROWS].read(["seq_num", "time"]) if ROWS in self._parts else None
+        self._found = set() if rows is None else set(zip(rows["seq_num"], rows["time"], strict=True))
+        self.count = 0 if rows is None else len(rows)
+
+    def append(self, events: Sequence[Document]) -> None:
+        """Add those of `events` that the stream did not hold when opened. It must hold one already."""
+        rows = [
+            {"seq_num": event["seq_num"], "time": event["time"], **event["data"]}
+            | {f"ts_{key}": stamp for key, stamp in event["timestamps"].items()}
+            for event in events
+            if (event["seq_num"], event["time"]) not in self._found
+        ]
+        if not rows:
+            return
+        for key in self._parts.keys() - {ROWS}:
+            self._parts[key].patch(np.stack([row.pop(key) for row in rows]), offset=self.count, extend=True)
+        self._parts[ROWS].append_partition(0, pyarrow.Table.from_pylist(rows))
+        self.count += len(rows)
+
+
+def store_events(run: Run, descriptor: Document, events: Sequence[Document]) -> None:
+    """Add the events that `run` lacks to one of its streams. An attempt that was cut short is completed."""
+    stream = StoredStream(run, descriptor["name"])
+    if not stream.count:
+        if stream.node is not None:
+            stream.node.delete(recursive=True, external_only=False)
         tags = {"tiled_access_tags": list(run.access_tags)} if run.access_tags else {}
-        write = tiled_writer(_StoredAlready(streams))
+        write = tiled_writer(_StoredAlready(run.base))
         write("start", compose_run(uid=descriptor["run_start"], metadata=tags).start_doc)
         write("descriptor", descriptor)
-        write("event", event | {"descriptor": descriptor["uid"]})
-    elif event["time"] not in times and not name.startswith(ATOMS):  # a frame has one set of atoms
-        row = {"seq_num": event["seq_num"], "time": event["time"], **event["data"]}
-        row |= {f"ts_{key}": stamp for key, stamp in event["timestamps"].items()}
-        for key in parts.keys() - {ROWS}:
-            parts[key].patch(row.pop(key)[np.newaxis], offset=len(times), extend=True)
-        parts[ROWS].append_partition(0, pyarrow.Table.from_pylist([row]))
+        write("event", events[0] | {"descriptor": descriptor["uid"]})
+        if len(events) > 1:
+            store_events(run, descriptor, events[1:])
+    elif not descriptor["name"].startswith(ATOMS):  # a frame has one set of atoms
+        stream.append(events)
 
 
 def store_stop(run: Run, stop: Document) -> None:

@@ -1,8 +1,6 @@
 """Storing runs with TiledWriter, in the background, with the guards that an unattended run needs."""
 
 import logging
-from collections import deque
-from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,19 +10,16 @@ from weakref import WeakValueDictionary
 import numpy as np
 from event_model import unpack_event_page
 
-from bluesky_autostm.catalog.background import queue_of
+from bluesky_autostm.catalog.backlog import Backlog, Waiting
 from bluesky_autostm.catalog.clients import Catalog
 from bluesky_autostm.catalog.errors import CatalogError
 from bluesky_autostm.catalog.folder import folder_of
 from bluesky_autostm.catalog.journal import Journal, recover
 from bluesky_autostm.catalog.layout import Document, Layout
 from bluesky_autostm.catalog.metadata import plain
-from bluesky_autostm.catalog.streams import store_stop, tiled_writer
-from bluesky_autostm.model import ATOMS, RESULT, device_name
+from bluesky_autostm.model import RESULT, SPECTRA, device_name
 
 logger = logging.getLogger(__name__)
-
-_MOST_WAITING = 5  # events: those of one trial, and the next frame
 
 
 class CatalogWriter:
@@ -74,7 +69,8 @@ class _RunWriter:
     """Writes one run. An event goes to the journal at once, and to Tiled while the plan carries on.
 
     A failure is raised at the next document, which ends the plan. The plan's last words then go to the
-    journal without raising again, which would cut its clean-up short. A further frame does raise.
+    journal without raising again, which would cut its clean-up short. A further frame or
+    spectrum does raise.
     """
 
     def __init__(self, catalog: Catalog, start: Document, claim: Any) -> None:
@@ -84,7 +80,6 @@ class _RunWriter:
         self._descriptors: dict[str, Document] = {}  # by uid
         self._layouts: dict[str, Layout] = {}  # by stream, from its first event on
         self._unsent: set[str] = set()  # uids of descriptors that wait for their first event
-        self._waiting: deque[Future[None]] = deque()
         self._result: Document | None = None
         self._failure: CatalogError | None = None
         self._has_raised = False
@@ -95,9 +90,8 @@ class _RunWriter:
             recover(catalog)
             self._journal = Journal(catalog, self._uid)
             held.callback(self._journal.close)
-            self._tiled = tiled_writer(catalog)
-            self._send([("start", self._plain(start))])
-            self._wait()
+            self._backlog = Backlog(catalog, self._uid, self._fail)
+            self._backlog.add(Waiting("start", self._plain(start)))
             self._raise_once()
             self._held = held.pop_all()
 
@@ -116,9 +110,8 @@ class _RunWriter:
                 self._stop(doc)
         else:
             if name == "stream_datum":
-                self._send(self._take_descriptor(doc["descriptor"]))
-            self._send([(name, doc)])
-            self._wait()
+                self._send_descriptor(doc["descriptor"])
+            self._backlog.add(Waiting(name, doc))
         self._raise_once()
 
     def _event(self, event: Document) -> None:
@@ -137,26 +130,26 @@ class _RunWriter:
                 "stream with trigger_and_read(..., name=)."
             ) from None
         if stream == RESULT:
-            self._wait()
+            self._backlog.wait()
             self._raise_once()  # the plan reports a fault, so the result that it had in hand is not kept
             self._result = self._plain(event["data"])
-        is_frame = device_name(event["data"]) is not None
-        entry = None
+        is_measured = device_name(event["data"]) is not None or stream.startswith(SPECTRA)
+        stored, entry = layout.descriptor(descriptor), None
         if layout.is_simple and (stream != RESULT or self._failure):
-            entry = self._save(fitted, layout.descriptor(descriptor), is_frame=is_frame)
-        self._send([*self._take_descriptor(descriptor["uid"]), ("event", fitted)], stream, entry)
-        self._wait(leave=_MOST_WAITING if entry else 0)
-        if self._failure and is_frame:
+            entry = self._save(fitted, stored, is_measured=is_measured)
+        self._send_descriptor(descriptor["uid"])
+        self._backlog.add(Waiting("event", fitted, stored["name"], entry))
+        if self._failure and is_measured:
             self._has_raised = False
 
     def _stop(self, doc: Document) -> None:
         stop = self._plain(doc) | ({"result": self._result} if self._result else {})
         has_ended = "uid" in doc  # a killed run's replay has not
         for uid in list(self._unsent):
-            self._send(self._take_descriptor(uid))
+            self._send_descriptor(uid)
+        self._backlog.wait()
         if has_ended:
-            self._send([("stop", stop)])
-        self._wait()
+            self._backlog.add(Waiting("stop", stop))
         if self._failure:
             if not self._has_raised:
                 stop |= {"exit_status": "fail", "reason": str(self._failure)}
@@ -169,55 +162,23 @@ class _RunWriter:
             self._layouts[descriptor["name"]] = Layout(descriptor, data)
         return self._layouts[descriptor["name"]]
 
-    def _take_descriptor(self, uid: str) -> list[tuple[str, Document]]:
-        """Return the descriptor as a document to send, unless it has been sent."""
-        if uid not in self._unsent:
-            return []
-        self._unsent.remove(uid)
-        descriptor = self._descriptors[uid]
-        return [("descriptor", self._layout(descriptor, {}).descriptor(descriptor))]
+    def _send_descriptor(self, uid: str) -> None:
+        if uid in self._unsent:
+            self._unsent.remove(uid)
+            stored = self._layout(self._descriptors[uid], {}).descriptor(self._descriptors[uid])
+            self._backlog.add(Waiting("descriptor", stored, stored["name"]))
 
-    def _save(self, doc: Document, descriptor: Document | None = None, is_frame: bool = False) -> Path | None:
+    def _save(
+        self, doc: Document, descriptor: Document | None = None, is_measured: bool = False
+    ) -> Path | None:
         try:
-            if self._folder and is_frame:
+            if self._folder and is_measured:
                 size_bytes = sum(np.asarray(value).nbytes for value in doc["data"].values())
-                self._folder.check_writable(size_bytes * (len(self._waiting) + 2))
+                self._folder.check_writable(2 * size_bytes + self._backlog.size_bytes)
             return self._journal.add(doc, descriptor)
         except (OSError, ValueError) as error:
             self._fail(f"an event of {descriptor['name']!r}" if descriptor else "the stop document", error)
             return None
-
-    def _send(self, docs: list[tuple[str, Document]], stream: str = "", entry: Path | None = None) -> None:
-        job = queue_of(self._catalog.context).submit(self._store, docs, stream, entry)
-        job.add_done_callback(self._note_failure)  # at once, so that no later event overtakes a lost one
-        self._waiting.append(job)
-
-    def _store(self, docs: list[tuple[str, Document]], stream: str, entry: Path | None) -> None:
-        """Run in the background. After a failure it leaves everything in the journal, and in order."""
-        if self._failure:
-            return
-        try:
-            for name, doc in docs:
-                if name == "stop" and self._folder and all(each.is_simple for each in self._layouts.values()):
-                    # TiledWriter would also spend a request a node on subscribers, and a folder has none.
-                    store_stop(self._catalog[self._uid], doc)
-                else:
-                    self._tiled(name, doc)
-        except Exception as error:
-            if not stream.startswith(ATOMS):
-                self._fail(f"the {name} document{stream and f' of {stream!r}'}", error)
-                return
-            logger.info("Did not store %s: %s", stream, error)  # an AtomsCallback may have come first
-        if entry:
-            entry.unlink(missing_ok=True)
-
-    def _wait(self, leave: int = 0) -> None:
-        while len(self._waiting) > leave or (self._waiting and self._waiting[0].done()):
-            self._note_failure(self._waiting.popleft())
-
-    def _note_failure(self, job: Future[None]) -> None:
-        if (error := job.exception()) and not self._failure:
-            self._fail("a document", error)
 
     def _fail(self, what: str, error: BaseException) -> None:
         cause = str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
@@ -230,6 +191,7 @@ class _RunWriter:
         if self._failure:
             logger.error("%s", failure)
         self._failure = self._failure or failure
+        self._backlog.is_halted = True  # later events stay in the journal, and in order
 
     def _raise_once(self) -> None:
         if self._failure and not self._has_raised:

@@ -14,7 +14,7 @@ import threading
 from tiled.adapters.sql import SQLAdapter
 from tiled.adapters.zarr import ZarrArrayAdapter
 
-from bluesky_autostm.catalog import CatalogError, catalog_writer, open_catalog, writer
+from bluesky_autostm.catalog import CatalogError, catalog_writer, open_catalog
 from harness.documents import Run
 
 
@@ -27,7 +27,7 @@ def write(location, fate):
         print(run.uid, trials, os.getpid(), flush=True)
 
     if fate.isdigit():
-        steps, writer._MOST_WAITING = iter(range(999)), 99
+        steps = iter(range(999))
 
         def mortal(method):
             def step(*args, **kwargs):

@@ -55,8 +55,8 @@ def folder(original, tmp_path):
 
 
 def test_a_kill_or_a_full_disk_loses_nothing_that_was_emitted(folder, opened):
-    # A trial is eight steps: four images, their row, the trial's row, the map and its row.
-    fates = ["2", "full", "10"]
+    # A stream takes a step for each array and one for its row, first for one event and then for the rest.
+    fates = ["2", "full", "7"]
     done = subprocess.run([*WRITER, folder, *fates], capture_output=True, text=True, timeout=200)
     reports = [line.split() for line in done.stdout.splitlines()]
     assert [trials for _, trials, _ in reports] == ["2", "1", "2"], done.stderr

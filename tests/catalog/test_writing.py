@@ -6,6 +6,7 @@ from pathlib import Path
 import bluesky.plan_stubs as bps
 import bluesky.plans as bp
 import bluesky.preprocessors as bpp
+import httpx2
 import numpy as np
 import pytest
 from bluesky import RunEngine
@@ -14,6 +15,7 @@ from ophyd import Signal
 from ophyd.sim import SynAxis, SynSignalWithRegistry
 from tiled.adapters.sql import SQLAdapter
 from tiled.adapters.zarr import ZarrArrayAdapter
+from tiled.client.dataframe import DataFrameClient
 
 from bluesky_autostm.catalog import CatalogError, StoredRun, catalog_writer
 from bluesky_autostm.model import FORMAT_VERSION, NOTICES, PRIMARY, Notice
@@ -115,7 +117,8 @@ def test_nested_runs_share_the_folder(catalog):
     assert [catalog[uid].stop["exit_status"] for uid in RE(outer())] == ["success"] * 2
 
 
-def test_the_plan_runs_ahead_of_storage_by_no_more_than_a_trial(catalog, monkeypatch):
+def test_the_plan_runs_ahead_of_storage_only_so_far(catalog, monkeypatch):
+    monkeypatch.setattr("bluesky_autostm.catalog.backlog._MOST_EVENTS", 7)  # the descriptor counts
     append, go = SQLAdapter.append_partition, threading.Event()
     monkeypatch.setattr(SQLAdapter, "append_partition", lambda *args: go.wait(60) and append(*args))
     run = Run(catalog_writer(catalog))
@@ -126,6 +129,32 @@ def test_the_plan_runs_ahead_of_storage_by_no_more_than_a_trial(catalog, monkeyp
     assert sixth.is_alive()
     go.set(), sixth.join(), run.stop()
     assert list(catalog[-1]["counts"]["number"].read()) == list(range(6))
+
+
+def test_many_small_arrays_are_stored_in_pages_and_in_few_files(opened, tmp_path):
+    catalog, requests = opened(tmp_path), []
+    catalog.context.http_client.event_hooks["request"].append(requests.append)
+    curves, run = np.random.default_rng(0).normal(size=(300, 21)), Run(catalog_writer(catalog))
+    for curve in curves:
+        run.emit("curves", {"curve": curve})
+    run.stop()
+    assert len(requests) < 100
+    assert len(list(tmp_path.glob("arrays/*/curves/curve/c/*/*"))) == 3
+    np.testing.assert_array_equal(catalog[-1]["curves"]["curve"].read(), curves)
+
+
+def test_a_page_whose_answer_is_lost_is_stored_once(catalog, monkeypatch):
+    run, append = Run(catalog_writer(catalog)), DataFrameClient.append_partition
+
+    def lose_the_answer(*args):
+        monkeypatch.undo()
+        append(*args)
+        raise httpx2.ReadTimeout("no answer")
+
+    run.emit("counts", {"number": 0}), catalog[-1]
+    monkeypatch.setattr(DataFrameClient, "append_partition", lose_the_answer)
+    run.emit("counts", {"number": 1}), run.emit("counts", {"number": 2}), run.stop()
+    assert list(catalog[-1]["counts"]["number"].read()) == [0, 1, 2]
 
 
 def test_after_a_failure_frames_end_the_plan_and_nothing_emitted_is_lost(catalog, monkeypatch):
@@ -183,7 +212,7 @@ def test_a_writer_that_joins_in_mid_run_warns_once_and_stores_the_next(catalog, 
 def test_an_area_detectors_documents_reach_tiled_with_their_run(catalog, monkeypatch, tmp_path):
     passed = []
     monkeypatch.setattr(
-        "bluesky_autostm.catalog.writer.tiled_writer", lambda _: lambda name, _: passed.append(name)
+        "bluesky_autostm.catalog.backlog.tiled_writer", lambda _: lambda name, _: passed.append(name)
     )
     RE = RunEngine()
     RE.subscribe(catalog_writer(catalog))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import ndimage, signal
+from scipy import ndimage
 
 from ..steps import median_of_three_lines
 from .detail import detail_size_px, is_too_small, read_images, slopes_of, spread
@@ -109,7 +109,9 @@ def _outline(slopes: NDArray, blur_px: NDArray) -> tuple[NDArray, float]:
 
 def _unexplained(before: NDArray, after: NDArray, blur_px: NDArray, reach_px: NDArray) -> float:
     """Fit one image to the other, and return the largest difference that is left where both have been."""
-    match = signal.correlate(after, before, mode="full", method="fft")
+    from scipy.signal import correlate  # takes half a second to import
+
+    match = correlate(after, before, mode="full", method="fft")
     middle, reach = np.array(before.shape) - 1, np.ceil(reach_px).astype(int)
     match = match[tuple(slice(at - far, at + far + 1) for at, far in zip(middle, reach, strict=True))]
     shift = np.unravel_index(match.argmax(), match.shape) - reach
