@@ -1,5 +1,6 @@
 """Arrays in, frozen results out: lattices, image quality, atoms."""
 
+from .areas import find_flat_areas
 from .atoms import Atoms, DecompositionError, find_atoms, l1vm
 from .blobs import find_atoms_fft_log
 from .defects import DefectKind, Defects, defects_table, find_defects
@@ -35,6 +36,7 @@ __all__ = [
     "find_atoms_fft_log",
     "find_defects",
     "find_feature_window",
+    "find_flat_areas",
     "find_lattice",
     "l1vm",
     "lattice_constant_nm",

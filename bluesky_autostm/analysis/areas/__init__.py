@@ -1,0 +1,6 @@
+"""Where in an overview there is room for a frame."""
+
+from .squares import Square, find_flat_areas, rank_squares
+from .terrain import Terrain, map_terrain
+
+__all__ = ["Square", "Terrain", "find_flat_areas", "map_terrain", "rank_squares"]
