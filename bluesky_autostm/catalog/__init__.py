@@ -1,7 +1,13 @@
 """Opening, writing and asking a catalog of runs."""
 
 from bluesky_autostm.catalog.errors import CatalogBusy, CatalogError
-from bluesky_autostm.catalog.history import best_settings, earlier_trials, runs_table, tip_history
+from bluesky_autostm.catalog.history import (
+    best_settings,
+    earlier_trials,
+    last_scan_id,
+    runs_table,
+    tip_history,
+)
 from bluesky_autostm.catalog.opening import catalog_writer, open_catalog
 from bluesky_autostm.catalog.queries import (
     by_date,
@@ -32,6 +38,7 @@ __all__ = [
     "by_tip",
     "catalog_writer",
     "earlier_trials",
+    "last_scan_id",
     "open_catalog",
     "rescore",
     "runs_table",

@@ -163,3 +163,29 @@ def _tunings(catalog: Catalog, material: str, objective: str) -> Catalog:
     for query in (by_material(material), by_plan("tune"), by_objective(objective), by_outcome("success")):
         catalog = catalog.search(query)
     return catalog
+
+
+def last_scan_id(catalog: Catalog) -> int:
+    """Return the highest `scan_id` in a catalog, or 0. A new RunEngine would count from 1 again.
+
+    Parameters
+    ----------
+    catalog
+        From `open_catalog`.
+
+    Returns
+    -------
+    int
+
+    Examples
+    --------
+    >>> RE.md["scan_id"] = last_scan_id(catalog)  # doctest: +SKIP
+    """
+    from tiled.queries import Key
+
+    highest = 0  # Tiled would sort the numbers as text
+    while later := catalog.search(Key("start.scan_id") > highest).values().tail(1):
+        if not isinstance(scan_id := later[0].start["scan_id"], int):
+            break
+        highest = scan_id
+    return highest

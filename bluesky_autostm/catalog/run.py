@@ -99,7 +99,19 @@ class StoredRun:
     @property
     def frame_streams(self) -> list[str]:
         """The streams that hold frames."""
-        return [name for name in self._names if not name.startswith(ATOMS) and device_name(self._keys(name))]
+        return [
+            name for name in self._names if not name.startswith(ATOMS) and device_name(self.data_keys(name))
+        ]
+
+    @property
+    def spectra_streams(self) -> list[str]:
+        """The streams that hold sweeps of the bias, and then those that hold sweeps of the height."""
+        return [
+            name
+            for axis in ("_sweep_bias_mV", "_sweep_height_pm")
+            for name in self._names
+            if any(key.endswith(axis) for key in self.data_keys(name)) and self.rows(name)
+        ]
 
     def rows(self, stream: str) -> list[dict[str, Any]]:
         """Return `time` and the scalars of each event of `stream`; none if there is no such stream."""
@@ -133,11 +145,14 @@ class StoredRun:
                 yield frame
 
     def channel(self, channel: str, stream: str, indices: Sequence[int]) -> Iterator[NDArray[np.floating]]:
-        """Yield one channel of the frames at the rising `indices`, reading neighbors together."""
-        if not len(indices):
-            return
+        """Yield one channel of the frames at the rising `indices`."""
+        if len(indices):
+            yield from self.arrays(stream, f"{self._device(stream)}_{channel}", indices)
+
+    def arrays(self, stream: str, key: str, indices: Sequence[int]) -> Iterator[NDArray[Any]]:
+        """Yield any array-valued reading of the events at the rising `indices`."""
         self.rows(stream)
-        array = self._parts(stream)[f"{self._device(stream)}_{channel}"]
+        array = self._parts(stream)[key]
         batch = max(1, _BATCH_BYTES // (array.nbytes // len(array)))
         for neighbors in np.split(np.asarray(indices), np.flatnonzero(np.diff(indices) != 1) + 1):
             for first in neighbors[::batch]:
@@ -164,6 +179,34 @@ class StoredRun:
         from bluesky_autostm.analysis import defects_table
 
         return defects_table(self.frames(stream) if stream != PRIMARY or self.rows(stream) else ())
+
+    def spectra(self, stream: str | None = None) -> "xr.Dataset":
+        """Return every measured spectrum, good or bad, over `spectrum` and `point`.
+
+        Parameters
+        ----------
+        stream
+            One of `spectra_streams`; by default the first. Each number of points has its own.
+
+        Returns
+        -------
+        xarray.Dataset
+            The currents and lock-in signals of both directions. `bias_mV` has both dimensions, since a sweep
+            may have been narrowed. Each spectrum has its `time`, the tip's `x_nm` and `y_nm`, and the fields
+            of its `Verdict`, such as `is_good`, `kind` and `tip_epoch`. One that no plan judged is not good.
+
+        Examples
+        --------
+        >>> spectra = run.spectra()  # doctest: +SKIP
+        >>> spectra.sel(spectrum=spectra.is_good & (spectra.kind == 0))  # doctest: +SKIP
+        """
+        from bluesky_autostm.catalog.spectra import spectra_dataset
+
+        streams = self.spectra_streams
+        if not streams or stream not in (None, *streams):
+            where = f" in {stream!r}; it has them in {streams}" if streams else ""
+            raise KeyError(f"Run {self.uid[:8]} has no spectra{where}.")
+        return spectra_dataset(self, stream or streams[0])
 
     def map(self, index: int = -1) -> "xr.Dataset | None":
         """Return the GP's `mean`, `sd` and `allowed` over setpoint and bias; by default its last state."""
@@ -231,7 +274,8 @@ class StoredRun:
         names = original_names(self._stream(stream).metadata["data_keys"])
         return {key: name for key, name in names.items() if name not in ("time", "seq_num", ROWS)}
 
-    def _keys(self, stream: str) -> dict[str, Any]:
+    def data_keys(self, stream: str) -> dict[str, Any]:
+        """Return what the stream's descriptor says of each reading; nothing if there is no such stream."""
         if stream not in self._names:
             return {}
         names = self._original_names(stream)
@@ -247,7 +291,7 @@ class StoredRun:
 
     def _channels(self, stream: str) -> list[str]:
         """Name the images of a frame: the usual four, and any others of their shape."""
-        prefix, keys = f"{self._device(stream)}_", self._keys(stream)
+        prefix, keys = f"{self._device(stream)}_", self.data_keys(stream)
         shape = keys[f"{prefix}z_pm"]["shape"]
         images = (key for key in keys if key.startswith(prefix) and keys[key]["shape"] == shape)
         return list(dict.fromkeys([*CHANNELS, *(key.removeprefix(prefix) for key in images)]))
@@ -258,7 +302,7 @@ class StoredRun:
         return rescored_trials(self.trials, frames, sum(len(self.rows(stream)) for stream in streams))
 
     def _device(self, stream: str) -> str:
-        device = device_name(self._keys(stream))
+        device = device_name(self.data_keys(stream))
         if device is None:
             raise KeyError(
                 f"Run {self.uid[:8]} has no frames in {stream!r}; it has them in {self.frame_streams}."
@@ -269,7 +313,7 @@ class StoredRun:
         rows = self.rows(stream)
         if not -len(rows) <= index < len(rows):
             raise IndexError(f"The stream {stream!r} holds {len(rows)} events, so none has index {index}.")
-        declared = self._keys(stream)
+        declared = self.data_keys(stream)
         return rows[index] | {
             key: part[index % len(rows)]
             for key, part in self._parts(stream).items()

@@ -13,7 +13,7 @@ from bluesky import RunEngine, RunEngineInterrupted
 from bluesky.utils import ProgressBarManager, TerminalProgressBar
 from tqdm import tqdm
 
-from bluesky_autostm.catalog import catalog_writer
+from bluesky_autostm.catalog import catalog_writer, last_scan_id
 
 _LONG_WAIT_S = 2.0  # shorter moves and scans get no bar of their own
 _READS = ("prepare", "read", "locate", "wait", "wait_for")  # messages that change nothing
@@ -23,6 +23,7 @@ _CURSOR_UP = "\x1b[A"
 def run_plan(plan: Any, catalog: Any) -> int:
     """Run `plan` into `catalog`, and return the exit status. One Ctrl-C stops it safely."""
     engine = _engine()
+    engine.md["scan_id"] = last_scan_id(catalog)
     engine.subscribe(catalog_writer(catalog))
     if sys.stdout.isatty():
         engine.waiting_hook = ProgressBarManager(partial(_StepBar, delay_draw=_LONG_WAIT_S))

@@ -5,6 +5,7 @@ import signal
 from bluesky import RunEngine
 
 from bluesky_autostm import Notifier, catalog_writer, open_catalog, plans
+from bluesky_autostm.catalog import last_scan_id
 from ophyd_devices.stm import STM, EpicsSTM, Limits, NanonisSTM
 
 from ._plans import queued
@@ -30,7 +31,7 @@ _settings = Settings.read()
 stm = _connect(_settings)
 catalog = open_catalog(_settings.catalog)
 
-RE = RunEngine(context_managers=[])  # Ctrl-C is not a pause here
+RE = RunEngine({"scan_id": last_scan_id(catalog)}, context_managers=[])  # Ctrl-C is not a pause here
 if _settings.zmq_proxy:
     from bluesky.callbacks.zmq import Publisher
 

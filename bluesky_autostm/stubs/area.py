@@ -29,6 +29,7 @@ class Area:
     ) -> None:
         self.full = full
         self.found = full  # as the operator left it; `full` may become a resumed run's
+        self.least_effort = 0.0  # raised where smaller scans have proved unreliable
         self._objective, self._axes, self._budget, self._drift = objective, axes, budget, drift
         self._window_nm = 0j  # where short scans go: from the center, along the frame's own x and y
 
@@ -38,7 +39,9 @@ class Area:
 
     def scan(self, setting: Setting, effort: float = 1.0) -> ScanSettings:
         """Return the scan that spends `effort`, a share of a full frame's time, at `setting`."""
-        width_nm, height_nm, pixels, lines = self._objective.short_scan(self.size, effort)
+        width_nm, height_nm, pixels, lines = self._objective.short_scan(
+            self.size, max(effort, self.least_effort)
+        )
         full = self._axes.applied_to(self.full, setting)
         scan = replace(full, width_nm=width_nm, height_nm=height_nm, pixels=pixels, lines=lines)
         room_nm = np.array([full.width_nm - width_nm, full.height_nm - height_nm]) / 2

@@ -9,12 +9,13 @@ from bluesky_autostm.model import Trial, setting_of
 
 from .frames import CHECK_EFFORT, take_trial
 from .run import Run
+from .short_scans import look_for_better_place
 
 _SIGMAS = 3.0
 
 
 def has_changed(run: Run, reference: Trial) -> MsgGenerator[bool]:
-    """Repeat `reference`. If the repeats differ from it, and agree with each other, start a new tip epoch."""
+    """Repeat `reference`. If the repeats differ from it, and agree with each other, start a new epoch."""
     # Later trials may lie on both sides of a change, which would then pass for scatter.
     scatter = relative_scatter(run.tip.trials[: run.tip.trials.index(reference) + 1])
     setting = setting_of(reference)
@@ -30,6 +31,13 @@ def has_changed(run: Run, reference: Trial) -> MsgGenerator[bool]:
     values = [repeat.objective for repeat in repeats]
     if abs(fmean(values) - reference.objective) < _SIGMAS * stdev(values):
         return False
+    # Dirt that has drifted into the short scans looks the same, but only in that part of the frame.
+    if repeats[-1].objective < reference.objective and (yield from look_for_better_place(run, setting)):
+        if not run.budget.affords(run.area.scan(setting, CHECK_EFFORT), run.area.full):
+            return True
+        elsewhere = yield from take_trial(run, setting, effort=CHECK_EFFORT, role="reference")
+        if not is_another_tips(reference, elsewhere.trial, scatter):
+            return True
     yield from note_tip_change(
         run, f"the reference setting scored {reference.objective:.2f}, and now {repeats[-1].objective:.2f}"
     )

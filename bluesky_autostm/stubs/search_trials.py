@@ -11,11 +11,12 @@ from bluesky_autostm.analysis.tip import may_have_harmed_tip
 from bluesky_autostm.model import Frame, Trial, is_clean, setting_of
 from bluesky_autostm.optimization import SafeOptimizer
 
-from .frames import attempt_trial, take_trial
+from .frames import attempt_trial
 from .messages import compute
 from .reference import has_changed
 from .run import Run
 from .search_options import SearchOptions, outcome_of
+from .short_scans import enlarge_if_misleading, look_for_better_place, place_short_scans
 
 _REFERENCE_EVERY = 12  # trials
 _WIDE_EFFORT = 1 / 4  # such a scan spans the frame
@@ -84,6 +85,8 @@ def run_trials(
             )
         if blind and frame and (yield from _moved_short_scans(run, trial, frame, len(by_id))):
             return None
+        if (yield from enlarge_if_misleading(run, list(by_id.values()))):
+            return None
         if blind and not trial.has_signal and len(by_id) >= 4 and run.objective.frame_advice(area.size):
             return (yield from stop("the frame is too coarse"))
         if trial.hazard == "tip_change" or taken % _REFERENCE_EVERY == 0:
@@ -91,26 +94,15 @@ def run_trials(
     return None
 
 
-def place_short_scans(run: Run, frame: Frame) -> MsgGenerator[bool]:
-    """Move the short scans to the best part of `frame`. Scores from the old place then no longer count."""
-    if moved := (yield from compute(run.area.move_window, frame)):
-        run.tip.start_epoch()
-        yield from run.log.notice("info", "Short scans move to a part of the frame that has more to see.")
-    return moved
-
-
 def _moved_short_scans(run: Run, trial: Trial, frame: Frame, count: int) -> MsgGenerator[bool]:
     """While no short scan has had signal, see whether they have been landing on dirt or on nothing."""
     if trial.has_signal and not trial.hazard:
         is_wide = count > 1 and trial.effort >= _WIDE_EFFORT
         return is_wide and (yield from place_short_scans(run, frame))
-    setting = setting_of(trial)
-    overview = run.area.overview(setting)
     is_due = count in run.objective.trials_before_overview or bool(trial.hazard and count == 2)
-    if not (is_due and trial.effort < _WIDE_EFFORT and run.budget.affords(overview, run.area.full)):
-        return False
-    taken = yield from take_trial(run, setting, role="survey", scan=overview)
-    return (yield from place_short_scans(run, taken.frame))
+    return (
+        is_due and trial.effort < _WIDE_EFFORT and (yield from look_for_better_place(run, setting_of(trial)))
+    )
 
 
 def _teach(run: Run, optimizer: SafeOptimizer, _id: Any, trial: Trial, overhead: float) -> MsgGenerator[None]:

@@ -20,7 +20,8 @@ from .pulses import mend_tip
 from .reference import has_changed
 from .run import Ending, Run
 from .search_options import SearchOptions
-from .search_trials import Stop, is_to_avoid, place_short_scans, run_trials
+from .search_trials import Stop, is_to_avoid, run_trials
+from .short_scans import is_small, place_short_scans
 from .tip_check import check_tip
 
 _MOST_FRESH_STARTS = 12
@@ -60,7 +61,7 @@ def search(
         with suppress(ZDive):  # it is on record, so the next optimizer keeps away from it
             if attempt == 0 and 0 in run.objective.trials_before_overview:
                 yield from _look_at_whole_frame(run, options)
-            known = [t for t in run.tip.present_trials if is_clean(t) and t.role != "track"]
+            known = [t for t in run.tip.present_trials if _counts(run, t) and t.role != "track"]
             with closing((yield from compute(_fresh_optimizer, run, options, start))) as optimizer:
                 stop = yield from run_trials(run, optimizer, options, known, trials_left)
             if stop and (ending := (yield from _conclude(run, stop, conditioning))):
@@ -87,13 +88,19 @@ def _look_at_whole_frame(run: Run, options: SearchOptions) -> MsgGenerator[None]
 def _fresh_optimizer(run: Run, options: SearchOptions, start: Setting | None) -> SafeOptimizer:
     """Return an optimizer without scores, which knows the hazards and has the outdated trials as hints."""
     trials, epoch = run.tip.trials, run.tip.epoch
-    outdated = [t for t in trials if t.tip_epoch != epoch and is_clean(t) and t.role in ("trial", "confirm")]
+    outdated = [
+        t for t in trials if t.tip_epoch != epoch and _counts(run, t) and t.role in ("trial", "confirm")
+    ]
     optimizer = options.make_optimizer(run, start, outdated)
     optimizer.forget_scores()  # a user's own optimizer outlives the tip
     for trial in trials:
         if (is_to_avoid if trial.tip_epoch == epoch else harmed_tip)(trial, trials):
             optimizer.forbid(setting_of(trial), trial.hazard)
     return optimizer
+
+
+def _counts(run: Run, trial: Trial) -> bool:
+    return is_clean(trial) and not (run.area.least_effort and is_small(trial))
 
 
 def _restart_setting(trials: Sequence[Trial]) -> Setting | None:

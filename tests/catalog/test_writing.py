@@ -17,8 +17,8 @@ from tiled.adapters.sql import SQLAdapter
 from tiled.adapters.zarr import ZarrArrayAdapter
 from tiled.client.dataframe import DataFrameClient
 
-from bluesky_autostm.catalog import CatalogError, StoredRun, catalog_writer
-from bluesky_autostm.model import FORMAT_VERSION, NOTICES, PRIMARY, Notice
+from bluesky_autostm.catalog import CatalogError, StoredRun, catalog_writer, last_scan_id
+from bluesky_autostm.model import FORMAT_VERSION, NOTICES, PRIMARY, Notice, Verdict
 from harness.documents import Run, frame_data, lattice
 
 
@@ -239,3 +239,32 @@ def test_a_device_reconfigured_in_mid_run_keeps_one_stream(catalog):
     configurations = [doc["configuration"]["motor"]["data"] for doc in catalog[-1].descriptors]
     assert [data["motor_velocity"] for data in configurations] == [1, 2, 3]
     assert len(catalog[-1]["primary"]["motor"]) == 3
+
+
+def test_the_last_scan_id_is_the_highest_number(opened, tmp_path):
+    catalog = opened(tmp_path)
+    assert last_scan_id(catalog) == 0
+    for metadata in ({"scan_id": 9}, {"scan_id": 10}, {"scan_id": 1}, {}):
+        Run(catalog_writer(catalog), **metadata).stop()
+    assert last_scan_id(catalog) == 10
+
+
+def test_spectra_are_joined_with_their_verdicts(catalog):
+    run, bias_mV = Run(catalog_writer(catalog)), np.linspace(-100, 100, 11)
+    for number in range(3):
+        sweep = {"bias_mV": bias_mV / (number + 1), "current_pA": bias_mV * number, "x_nm": 2.0 * number}
+        run.emit("spectra_11", {f"stm_sweep_{key}": value for key, value in sweep.items()})
+        if number < 2:  # the run is killed before the last verdict
+            about = {"role": "defect", "target": number, "x_nm": 1.0, "y_nm": 0.0, "microscope_time_s": 1.0}
+            verdict = Verdict(
+                number=number + 1, stream="spectra_11", index=number, is_good=not number, **about
+            )
+            run.emit("verdicts", verdict.to_data())
+    spectra = StoredRun(catalog[-1]).spectra()
+    run.stop()
+    np.testing.assert_array_equal(spectra.current_pA, np.outer(range(3), bias_mV))
+    np.testing.assert_array_equal(spectra.bias_mV[:, -1], 100 / np.arange(1, 4))
+    assert (list(spectra.x_nm), list(spectra.is_good)) == ([0, 2, 4], [True, False, False])
+    assert (spectra.target_x_nm[0], spectra.faults[2]) == (1, "unjudged")
+    with pytest.raises(KeyError, match="it has them in"):
+        StoredRun(catalog[-1]).spectra("primary")
