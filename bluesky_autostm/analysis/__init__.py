@@ -11,6 +11,7 @@ from .lattice import Lattice
 from .leveling import level
 from .materials import LATTICE_CONSTANTS_NM, lattice_constant_nm
 from .quality import Quality, assess, find_lattice
+from .spectra import SpectrumQuality, assess_spectrum
 from .spectrum import amplitude_spectrum
 from .stability import classify_stability
 
@@ -26,8 +27,10 @@ __all__ = [
     "Lattice",
     "Quality",
     "Shift",
+    "SpectrumQuality",
     "amplitude_spectrum",
     "assess",
+    "assess_spectrum",
     "classify_stability",
     "compare_features",
     "defects_table",
