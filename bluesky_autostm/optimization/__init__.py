@@ -1,6 +1,7 @@
 """Numbers in, the next setting out. Only the published policies load torch, at their first decision."""
 
 from .auto import Auto
+from .mapping import Prediction, Progress, SpectrumMapper
 from .policies import make_policy
 from .policy import Decision, Policy
 from .published import BetaAnnealing, EiUcb, Fixed, Stalled
@@ -15,7 +16,10 @@ __all__ = [
     "EiUcb",
     "Fixed",
     "Policy",
+    "Prediction",
+    "Progress",
     "SafeOptimizer",
+    "SpectrumMapper",
     "Stalled",
     "SurrogateMap",
     "Tuner",

@@ -1,0 +1,284 @@
+"""Chooses where to take spectra, and predicts the rest of the grid."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..surrogate import one_thread
+from . import inputs
+from .grid import Array, Places, Steps, finish
+from .kernels import Kernels
+from .maximum import plan_maximum
+from .model import Model, learn
+from .planning import plan_map
+from .prediction import Prediction, Progress
+from .route import landmarks, opening, short_tour
+from .stopping import judge
+from .topography import Topography
+
+Place = tuple[int, int]
+
+_FEWEST_TO_FIT = 8
+_FEWEST_TO_STOP = 32
+_GROWTH = 0.1  # the model is refitted when the spectra have grown by this share
+_SPOT_SHARE = 0.12  # of each batch goes to spots not yet measured, in case one only looks like the others
+_PAIRS = 8  # of adjacent places are measured before variation is called scatter
+
+
+class SpectrumMapper:
+    """Maps spectra over a grid from a few of its places, with error bars, and says when to stop.
+
+    Parameters
+    ----------
+    z_pm
+        The topography [row, column], on the grid to be mapped and in register with it. It needs no leveling.
+    seed
+        The same seed and the same spectra give the same suggestions.
+    target_error
+        `done` turns True at this rms error, as a share of the spectra's rms deviation from their mean.
+    quantity
+        A function from a spectrum to one number, such as a gap. Places are then chosen for that number.
+        It may return NaN or None where the spectrum has no such thing.
+    goal
+        "map" maps the spectra or the quantity. "maximum" seeks the place where the quantity is largest.
+    travel_cost
+        The time to move by one pixel, over the time for one spectrum. Above 0, places follow short tours.
+
+    Examples
+    --------
+    >>> rows, columns = np.indices((24, 24))
+    >>> z_pm = 40 * np.exp(-((rows - 8) ** 2 + (columns - 15) ** 2) / 8)
+    >>> mapper = SpectrumMapper(z_pm, seed=0)
+    >>> while not mapper.done:
+    ...     place = mapper.suggest()
+    ...     mapper.ingest(place, 1 + z_pm[place] * np.hanning(50))
+    >>> mapper.predict().mean.shape, mapper.progress.outcome
+    ((24, 24, 50), 'reached')
+    """
+
+    @one_thread()
+    def __init__(
+        self,
+        z_pm: ArrayLike,
+        seed: int | None = 0,
+        *,
+        target_error: float = 0.25,
+        quantity: Callable[[Array], float | None] | None = None,
+        goal: Literal["map", "maximum"] = "map",
+        travel_cost: float = 0.0,
+    ) -> None:
+        inputs.check_options(target_error, goal, quantity, travel_cost)
+        self._target_error, self._quantity, self._goal = target_error, quantity, goal
+        self._travel_cost, self._rng = travel_cost, np.random.default_rng(seed)
+        self._topography = topography = Topography(inputs.checked_topography(z_pm))
+        self._grid, self._kernels = topography.grid, Kernels(topography)
+        self._landmarks = landmarks(topography)
+
+        self._spectra: dict[int, Array] = {}  # the mean of the repeats at each place
+        self._repeats: dict[int, int] = {}
+        self._quantities: dict[int, float] = {}
+        self._closed = np.zeros(self._grid.size, bool)  # measured or skipped
+        self._route = self._tour(0, opening(topography, self._rng))
+
+        self._model: Model | None = None
+        self._progress, self._last_outcome = Progress(), "mapping"
+        self._work: Steps[None] | None = None
+        self._steps_taken, self._replan_at = 0, len(self._route)
+
+    def suggest(self, pending: Iterable[Place] = ()) -> Place:
+        """Return the (row, column) to measure next. It stays the same until it is ingested or skipped.
+
+        `pending` are places whose spectra are on their way, and which are not suggested. Once every place has
+        been measured, those with the fewest repeats are suggested again.
+        """
+        busy = {inputs.checked_place(place, self._grid) for place in pending}
+        if busy.issuperset(self._route) and self._can_fit():
+            with one_thread():
+                finish(self._work or self._replan())
+            self._work = None
+        if busy.issuperset(self._route):
+            self._route.append(self._emptiest_place(busy))
+        return divmod(
+            next((place for place in self._route if place not in busy), self._route[-1]), self._grid.columns
+        )
+
+    def ingest(self, place: Place, spectrum: ArrayLike) -> None:
+        """Learn a spectrum, from any (row, column). Spectra from one place are averaged."""
+        index = inputs.checked_place(place, self._grid)
+        points = len(next(iter(self._spectra.values()))) if self._spectra else None
+        values = inputs.checked_spectrum(spectrum, self._grid, points)
+        repeats = self._repeats.get(index, 0) + 1
+        if repeats > 1:
+            values = self._spectra[index] + (values - self._spectra[index]) / repeats
+        if self._quantity:
+            self._quantities[index] = inputs.checked_quantity(self._quantity(values.copy()))
+        self._spectra[index], self._repeats[index] = values, repeats
+        self._close(index)
+        self._think()
+
+    def skip(self, place: Place) -> None:
+        """Never suggest this (row, column), where no good spectrum can be had. It is still predicted."""
+        self._close(inputs.checked_place(place, self._grid))
+
+    def predict(self) -> Prediction:
+        """Return the predicted spectra, with `mean` and `sd` as [row, column, point]."""
+        return self._predict(self._spectra, None if self._quantity else self._model)
+
+    def predict_quantity(self) -> Prediction:
+        """Return the predicted quantity, with `mean` and `sd` as [row, column]."""
+        if not self._quantity:
+            raise ValueError(
+                "This mapper has no quantity. Pass quantity= to SpectrumMapper, or call predict()."
+            )
+        prediction = self._predict(self._targets(), self._model)
+        return dataclasses.replace(prediction, mean=prediction.mean[..., 0], sd=prediction.sd[..., 0])
+
+    @property
+    def best(self) -> tuple[Place, float] | None:
+        """The measured place with the largest quantity, and that value. None until there is one."""
+        if not self._quantity or not (targets := self._targets()):
+            return None
+        index = max(targets, key=self._quantities.__getitem__)
+        return divmod(index, self._grid.columns), self._quantities[index]
+
+    @property
+    def progress(self) -> Progress:
+        """The expected error and whether to stop. It is renewed as the spectra grow by a tenth."""
+        if self._closed.all():
+            return dataclasses.replace(self._progress, outcome="complete", spectra=len(self._spectra))
+        return self._progress
+
+    @property
+    def done(self) -> bool:
+        """Whether more spectra would be wasted. It is advice: everything goes on working after it."""
+        return self.progress.outcome != "mapping"
+
+    def _close(self, index: int) -> None:
+        self._closed[index] = True
+        if index in self._route:
+            self._route.remove(index)
+
+    def _targets(self) -> dict[int, Array]:
+        """Return the values that places are chosen for."""
+        if not self._quantity:
+            return self._spectra
+        return {index: np.array([value]) for index, value in self._quantities.items() if np.isfinite(value)}
+
+    def _can_fit(self) -> bool:
+        return len(self._targets()) >= _FEWEST_TO_FIT and not self._closed.all()
+
+    def _steps_at_once(self) -> int:
+        return max(1, round((200 / len(self._spectra)) ** 1.5))
+
+    @one_thread()
+    def _think(self) -> None:
+        """Do a few steps of the next plan, so that no decision is slow and it is ready in time."""
+        if not self._work and len(self._spectra) >= self._replan_at and self._can_fit():
+            self._work, self._steps_taken = self._replan(), 0
+        for _ in range(self._steps_at_once()):
+            if self._work:
+                self._steps_taken += 1
+                if next(self._work, "finished"):
+                    self._work = None
+
+    def _replan(self) -> Steps[None]:
+        targets = self._targets()
+        places, values = np.array(list(targets)), np.array(list(targets.values()))
+        del self._route[self._lead() + 2 :]  # left over if the caller chooses places itself
+        model = yield from learn(self._kernels, places, values, earlier=self._model, rounds=2, rng=self._rng)
+        self._model = model
+
+        count = max(3, round(_GROWTH * len(places)))
+        self._route += self._checks(model, count)
+        # Places that were measured during the fit count as pending, since the model has not seen them.
+        pending = np.array(
+            [index for index in self._targets() if index not in set(places)] + self._route, int
+        )
+        closed = self._closed.copy()
+        closed[pending] = True
+        if self._goal == "maximum":
+            batch, margin = yield from plan_maximum(
+                model, count=count, pending=pending, closed=closed, rng=self._rng
+            )
+            outcome = "reached" if margin <= self._target_error else "mapping"
+            progress = Progress(outcome=outcome, expected_error=margin, spectra=len(places))
+        else:
+            batch, variances = yield from plan_map(
+                model,
+                count=count,
+                pending=pending,
+                closed=closed,
+                travel_cost=self._travel_cost,
+                rng=self._rng,
+            )
+            progress = judge(variances, target_error=self._target_error, spectra=len(places))
+        self._adopt(
+            progress if np.ptp(values, axis=0).any() else Progress(outcome="uniform", spectra=len(places))
+        )
+
+        route = [index for index in dict.fromkeys(self._route + batch) if not self._closed[index]]
+        self._route = route[:1] + self._tour(route[0], route[1:]) if route else []
+        self._replan_at = len(self._spectra) + max(1, len(self._route) - self._lead())
+
+    def _lead(self) -> int:
+        """Return how many spectra are taken while a plan is made."""
+        return self._steps_taken // self._steps_at_once()
+
+    def _checks(self, model: Model, count: int) -> list[int]:
+        """Return places that test what the model cannot know: unseen spots, and adjacent pixels."""
+        known = np.array([*self._spectra, *self._route])
+        distance_px = self._grid.nearest(known)[1]
+        spots = [int(index) for index in self._topography.spot_places() if distance_px[index] > 1.5]
+        checks = [index for index in self._landmarks if distance_px[index] > 0]
+        checks += spots[: int(_SPOT_SHARE * count + self._rng.random())]
+        if self._progress.noise_share > 0.3 and self._pairs(known) < _PAIRS:
+            checks += self._rng.permutation(np.flatnonzero(distance_px == 1))[:2].tolist()
+        return [index for index in checks if not self._closed[index]]
+
+    def _pairs(self, places: Places) -> int:
+        image = np.zeros(self._grid.shape, bool)
+        image.flat[places] = True
+        return int(np.sum(image[1:] & image[:-1]) + np.sum(image[:, 1:] & image[:, :-1]))
+
+    def _adopt(self, progress: Progress) -> None:
+        """Advise stopping only if two fits in a row do, and each look in the topography has been measured."""
+        is_sure = self._last_outcome != "mapping" and progress.spectra >= _FEWEST_TO_STOP
+        is_sure &= bool(self._closed[self._landmarks].all())
+        self._last_outcome = progress.outcome
+        self._progress = progress if is_sure else dataclasses.replace(progress, outcome="mapping")
+
+    def _tour(self, start: int, places: list[int]) -> list[int]:
+        return short_tour(self._grid, start, places) if self._travel_cost else places
+
+    def _emptiest_place(self, busy: set[int]) -> int:
+        """Return the open place furthest from all others, or else the one with the fewest repeats."""
+        taken = np.union1d(np.flatnonzero(self._closed), list(busy)).astype(int)
+        if len(taken) < self._grid.size:
+            return int(self._grid.nearest(taken)[1].argmax())
+        if not self._repeats:
+            raise RuntimeError("Every place has been skipped or is pending. Ingest a spectrum first.")
+        return min(self._repeats, key=lambda index: (index in busy, self._repeats[index]))
+
+    @one_thread()
+    def _predict(self, targets: dict[int, Array], earlier: Model | None) -> Prediction:
+        if not targets:
+            raise RuntimeError("There is nothing to predict from. Ingest a spectrum first.")
+        places, values = np.array(list(targets)), np.array(list(targets.values()))
+        if len(places) < 3:
+            # Too few to tell how much spectra vary: by as much as their size, for all that is known.
+            mean = np.tile(values.mean(axis=0), (self._grid.size, 1))
+            sd = np.full_like(mean, np.sqrt(np.mean(values**2)) or 1.0)
+            mean[places] = values
+        else:
+            # Its own random numbers, so that looking at the map does not change the run.
+            rng, rounds = np.random.default_rng(0), 3 if earlier else 8
+            mean, sd = finish(
+                learn(self._kernels, places, values, earlier=earlier, rounds=rounds, rng=rng)
+            ).predict()
+        measured, shape = np.isin(np.arange(self._grid.size), list(self._spectra)), self._grid.shape
+        return Prediction(
+            mean=mean.reshape(*shape, -1), sd=sd.reshape(*shape, -1), measured=measured.reshape(shape)
+        )
