@@ -8,6 +8,7 @@ from bluesky_autostm.catalog.history import (
     runs_table,
     tip_history,
 )
+from bluesky_autostm.catalog.night import StoredNight, read_night
 from bluesky_autostm.catalog.opening import catalog_writer, open_catalog
 from bluesky_autostm.catalog.queries import (
     by_date,
@@ -25,6 +26,7 @@ from bluesky_autostm.catalog.run import StoredRun, rescore
 __all__ = [
     "CatalogBusy",
     "CatalogError",
+    "StoredNight",
     "StoredRun",
     "best_settings",
     "by_date",
@@ -40,6 +42,7 @@ __all__ = [
     "earlier_trials",
     "last_scan_id",
     "open_catalog",
+    "read_night",
     "rescore",
     "runs_table",
     "tip_history",
