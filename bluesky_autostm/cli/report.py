@@ -1,6 +1,7 @@
 """`autostm report`: one stored run as one HTML file."""
 
 import argparse
+import gc
 from pathlib import Path
 
 
@@ -16,10 +17,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from bluesky_autostm.catalog import open_catalog
-    from bluesky_autostm.views import write_report
+    # Loading Tiled makes objects that all stay. Searching them for garbage, again and again and
+    # once more at exit, would take a fifth of the command's time.
+    gc.disable()
+    try:
+        from bluesky_autostm.catalog import open_catalog
+        from bluesky_autostm.views import write_report
 
-    catalog = open_catalog(_location(args.catalog), create=False)
+        catalog = open_catalog(_location(args.catalog), create=False)
+        gc.freeze()
+    finally:
+        gc.enable()
     name = args.run.strip().lower()
     keys = [name] if len(name) >= 5 and not name.startswith("-") else []  # a uid may begin with digits
     keys += [int(name)] if name.lstrip("-").isdecimal() and int(name) else []

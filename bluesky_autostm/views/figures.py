@@ -5,14 +5,13 @@ from math import isfinite
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bluesky_autostm.analysis import level
 from bluesky_autostm.analysis.frames import assess_frame, decompose_frame, picture
 from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.catalog.opening import BlueskyRun
 from bluesky_autostm.model import PRIMARY, Trial
 from bluesky_autostm.views import trials as plots
 from bluesky_autostm.views.atoms import atoms_figure
-from bluesky_autostm.views.image import draw_image
+from bluesky_autostm.views.image import draw_frame
 from bluesky_autostm.views.quality import quality_figure
 from bluesky_autostm.views.style import new_figure, say
 from bluesky_autostm.views.surrogate import draw_map
@@ -190,7 +189,7 @@ def beta_figure(run: Run) -> Figure:
 
 
 def stability_figure(run: Run) -> Figure:
-    """Plot each frame's Bragg peak against its variance among strips, classed as good or bad.
+    """Plot each frame's Bragg peak against its variance among strips, in two classes if they differ.
 
     Parameters
     ----------
@@ -266,7 +265,9 @@ def before_and_after(run: StoredRun) -> dict[str, Trial]:
     if not shown:
         return {}
     names, last = ("First", "Last"), shown[-1]
-    if run.start.get("plan_name") == "condition_tip":
+    if run.result and run.result.outcome == "crash":
+        names = "First", "Last before the crash"
+    elif run.start.get("plan_name") == "condition_tip":
         names = "Before", "After"
     elif run.start.get("plan_name") == "tune":
         names = "Before", "After"
@@ -285,9 +286,7 @@ def before_and_after(run: StoredRun) -> dict[str, Trial]:
 
 def draw_trial(ax: Axes, run: StoredRun, trial: Trial, name: str) -> None:
     """Draw a trial's leveled image under its setting and score."""
-    frame = run.frame(trial.stream, trial.index)
-    image, unit = picture(frame)
-    draw_image(ax, level(image), frame.size_nm, unit=unit, title=f"{name}: {caption(trial)}")
+    draw_frame(ax, run.frame(trial.stream, trial.index), f"{name}: {caption(trial)}")
 
 
 def caption(trial: Trial) -> str:

@@ -1,13 +1,22 @@
 """One image, drawn the same way everywhere."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib import colormaps, patheffects
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Colormap
 from matplotlib.image import AxesImage
-from numpy.typing import ArrayLike
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike, NDArray
 
+from bluesky_autostm.analysis import level
+from bluesky_autostm.analysis.frames import picture
+from bluesky_autostm.model import Frame
+from bluesky_autostm.views.style import label
+
+_TICK_STEPS = 5  # at most, along a side
 _UNSCANNED = "#b8bcc4"
 _CLIPPED_PERCENT = 0.5  # at each end, so that a spike does not take the whole color scale
 
@@ -21,13 +30,14 @@ def draw_image(
     title: str | None = None,
     cmap: str | Colormap | None = None,
     limits: tuple[float, float] | None = None,
+    corner_nm: ArrayLike = (0.0, 0.0),
 ) -> AxesImage:
-    """Draw an image with a scale bar and a color bar.
+    """Draw an image with axes in nm, a scale bar and a color bar.
 
     Parameters
     ----------
     ax
-        Where to draw. Its coordinates become nm from the image's top left corner.
+        Where to draw. Its coordinates become nm, with y running down the rows.
     image
         `[row, column]`, row 0 at the top. It is drawn as given, without leveling.
     size_nm
@@ -36,6 +46,8 @@ def draw_image(
         The color bar's label, and the text above the image.
     cmap, limits
         The color map, and the values at its ends. By default the most extreme pixels are ignored.
+    corner_nm
+        The (x, y) that the axes show at the image's top left corner.
 
     Returns
     -------
@@ -46,21 +58,62 @@ def draw_image(
     >>> draw_image(ax, level(scan.z_pm), scan.size_nm)  # doctest: +SKIP
     """
     width_nm, height_nm = (float(side) for side in np.broadcast_to(size_nm, 2))
+    left_nm, top_nm = np.asarray(corner_nm, float)
     low, high = limits or color_limits(image)
     artist = ax.imshow(
         image,
-        extent=(0, width_nm, height_nm, 0),
+        extent=(left_nm, left_nm + width_nm, top_nm + height_nm, top_nm),
         origin="upper",
         cmap=image_colors(cmap),
         vmin=low,
         vmax=high,
     )
-    ax.set(xticks=[], yticks=[], xlim=(0, width_nm), ylim=(height_nm, 0), frame_on=False)
-    if title:
-        ax.set_title(title, loc="left", fontsize=10, parse_math=False)
+    ax.set(xlim=(left_nm, left_nm + width_nm), ylim=(top_nm + height_nm, top_nm), frame_on=False)
+    ax.set_xticks(ticks_nm(left_nm, width_nm))
+    ax.set_yticks(ticks_nm(top_nm, height_nm, max(2, round(_TICK_STEPS * min(height_nm / width_nm, 1)))))
+    ax.ticklabel_format(useOffset=False)
+    label(ax, title or "", "x (nm)", "y (nm)", grid=False)
     add_color_bar(ax, artist, unit)
     _draw_scale_bar(ax, width_nm)
     return artist
+
+
+def draw_frame(ax: Axes, frame: Frame, title: str = "", cmap: str | None = None) -> None:
+    """Draw a frame's leveled image, on the axes that `top_left_nm` describes."""
+    image, unit = picture(frame)
+    draw_on_frame(ax, level(image), frame, unit=unit, title=title, cmap=cmap)
+
+
+def draw_on_frame(ax: Axes, values: ArrayLike, frame: Frame, **style: Any) -> AxesImage:
+    """Draw any values that cover `frame`. `style` is as for `draw_image`."""
+    corner_nm = top_left_nm(frame.size_nm, frame.center_nm, frame.angle_deg)
+    artist = draw_image(ax, values, frame.size_nm, corner_nm=corner_nm, **style)
+    if frame.angle_deg:
+        x_nm, y_nm = frame.center_nm
+        ax.set_xlabel(f"nm from the center, ({x_nm:.1f}, {y_nm:.1f})")
+        ax.set_ylabel(f"nm; turned by {frame.angle_deg:g}°")
+    return artist
+
+
+def top_left_nm(size_nm: ArrayLike, center_nm: ArrayLike, angle_deg: float) -> NDArray[np.float64]:
+    """Return what a frame's axes show at its top left corner.
+
+    They show the scanner's coordinates. No axes along the edges of a turned frame can, so those count from
+    its center.
+    """
+    return np.asarray((0, 0) if angle_deg else center_nm) - np.divide(size_nm, 2)
+
+
+def on_axes_nm(frame: Frame, scanner_nm: ArrayLike) -> NDArray[np.float64]:
+    """Convert scanner coordinates to those of the axes on which `frame` is drawn."""
+    corner_nm = top_left_nm(frame.size_nm, frame.center_nm, frame.angle_deg)
+    return (frame.to_pixels(scanner_nm) + 0.5) * frame.pixel_nm + corner_nm
+
+
+def ticks_nm(first_nm: float, length_nm: float, steps: int = _TICK_STEPS) -> list[float]:
+    """Return round positions along one side of an image."""
+    ticks = np.asarray(MaxNLocator(steps, steps=[1, 2, 5, 10]).tick_values(first_nm, first_nm + length_nm))
+    return (ticks[abs((ticks - first_nm) / length_nm - 0.5) < 0.5 + 1e-6] + 0.0).tolist()
 
 
 def image_colors(cmap: str | Colormap | None = None) -> Colormap:
@@ -77,11 +130,13 @@ def color_limits(image: ArrayLike) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def add_color_bar(ax: Axes, artist: ScalarMappable, label: str) -> None:
+def add_color_bar(ax: Axes, artist: ScalarMappable, quantity: str) -> None:
     """Put a slim color bar beside `ax`, exactly as tall as it is."""
     bar = ax.figure.colorbar(artist, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
-    bar.set_label(label, fontsize=9)
+    bar.set_label(quantity, fontsize=9, parse_math=False)
     bar.ax.tick_params(labelsize=8, length=2)
+    if isinstance(bar.locator, MaxNLocator):
+        bar.locator.set_params(nbins=_TICK_STEPS, steps=[1, 2, 5, 10])
     bar.ax.set_frame_on(False)
 
 

@@ -18,12 +18,11 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from bluesky_autostm.analysis import level
 from bluesky_autostm.analysis.frames import assess_frame, picture
 from bluesky_autostm.catalog.run import map_dataset
 from bluesky_autostm.views import words
 from bluesky_autostm.views.figures import caption
-from bluesky_autostm.views.image import draw_image
+from bluesky_autostm.views.image import draw_frame
 from bluesky_autostm.views.moment import Moment
 from bluesky_autostm.views.quality import draw_spectrum
 from bluesky_autostm.views.style import INK, say, spacious
@@ -47,11 +46,11 @@ def draw_moment(figure: Figure, moment: Moment) -> None:
             quality = assess_frame(frame)
             title = f"{frame.bias_mV:.4g} mV, {frame.setpoint_pA:.4g} pA, score {quality.score:.2f}"
             peaks = quality.peaks_per_nm
-        draw_image(image_ax, level(image), frame.size_nm, unit=unit, title=title)
-        draw_spectrum(spectrum_ax, image, frame.size_nm, peaks, unit=unit, title="Spectrum")
+        draw_frame(image_ax, frame, title)
+        draw_spectrum(spectrum_ax, image, frame.size_nm, peaks, unit=unit, title="Fourier transform")
     else:
         say(image_ax, "Image", "Waiting for the first frame.")
-        say(spectrum_ax, "Spectrum", "")
+        say(spectrum_ax, "Fourier transform", "")
     if scores:
         map_ax, progress_ax = lower
         surface = None if moment.layers is None else map_dataset(moment.layers, moment.start["map_axes"])

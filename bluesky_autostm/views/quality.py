@@ -72,7 +72,7 @@ def quality_figure(
 ) -> Figure:
     """The leveled image, its spectrum with the peaks, and the score and diagnosis in words."""
     figure = Figure(figsize=(10, 4.9))
-    image_ax, spectrum_ax = figure.add_axes((0.02, 0.2, 0.37, 0.72)), figure.add_axes((0.54, 0.2, 0.37, 0.72))
+    image_ax, spectrum_ax = figure.add_axes((0.06, 0.2, 0.35, 0.72)), figure.add_axes((0.55, 0.2, 0.35, 0.72))
     draw_image(image_ax, level(image), size_nm, unit=unit, title=title[-60:])
     score = f"score {quality.score:.2f} \u00b1 {quality.score_sd:.2f}"
     draw_spectrum(spectrum_ax, image, size_nm, quality.peaks_per_nm, unit=unit, title=score)

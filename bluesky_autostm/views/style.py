@@ -15,6 +15,9 @@ INK, MUTED, GRID = "#1c2430", "#667085", "#e6e9ee"
 BLUE, ORANGE, RED, GOLD = "#2360c9", "#e07b00", "#d1342f", "#ffc933"
 
 PANEL_INCHES = (5.0, 3.7)
+_LEGEND_OVERHANG_PT = 40  # by which a legend may be wider than its plot
+_KIND_COLORS = ("#00a3d9", "#f08c00", "#1fae5b", "#f0409a", "#8f6df2", "#b8a600")
+COLORED_KINDS = len(_KIND_COLORS)
 
 
 class Sheet(Figure):
@@ -24,6 +27,11 @@ class Sheet(Figure):
         buffer = BytesIO()
         self.savefig(buffer, format="png", dpi=100)
         return buffer.getvalue()
+
+
+def kind_color(kind: int) -> str:
+    """Return the color of a kind of defect. The rarer kinds share red."""
+    return _KIND_COLORS[kind] if kind < COLORED_KINDS else RED
 
 
 def spacious() -> ConstrainedLayoutEngine:
@@ -58,14 +66,15 @@ def legend(ax: Axes, handles: Sequence[Any] = ()) -> None:
     if not entries:
         return
     names = [entry.get_label() for entry in entries]
-    columns = len(names) if len(names) <= 4 else 3
+    room_pt = 72 * ax.bbox.width / ax.figure.dpi + _LEGEND_OVERHANG_PT
+    columns = next((count for count in (4, 3, 2) if _legend_width_pt(names, count) <= room_pt), 1)
     box = ax.legend(
         entries,
         names,
         loc="upper center",
         bbox_to_anchor=(0.5, 0),
         borderaxespad=3.9,
-        ncols=1 if max(map(len, names)) > 32 else columns,
+        ncols=columns,
         fontsize=8,
         frameon=False,
         handlelength=1.4,
@@ -74,6 +83,11 @@ def legend(ax: Axes, handles: Sequence[Any] = ()) -> None:
     )
     for text in box.get_texts():
         text.set_parse_math(False)
+
+
+def _legend_width_pt(names: Sequence[str], columns: int) -> float:
+    lengths = np.array_split([len(name) for name in names], columns)
+    return sum(4.5 * column.max() + 24 for column in lengths if column.size)  # a letter, and a handle
 
 
 def say(ax: Axes, title: str, message: str) -> None:

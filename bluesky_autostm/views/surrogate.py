@@ -26,7 +26,7 @@ def draw_map(
     layer: Literal["mean", "variance"] = "mean",
 ) -> None:
     """Draw the GP's mean or variance with the trials, the best setting and the forbidden region."""
-    title = f"GP {layer}"
+    title = "Expected score (GP mean)" if layer == "mean" else "Its uncertainty (GP variance)"
     if surface is None:
         return say(ax, title, "No model of the score is recorded.")
     values = (surface["mean"] if layer == "mean" else surface["sd"] ** 2).where(surface["allowed"]).to_numpy()

@@ -25,12 +25,14 @@ from bluesky_autostm.views.style import (
     spread_by_ratio,
     time_unit,
 )
+from bluesky_autostm.views.words import chosen_by
 
 _NAMES = {"bias_mV": ("Bias", "bias (mV)"), "setpoint_pA": ("Setpoint", "setpoint (pA)")}
 _PHASE_COLORS = {"ei": "#fdeccd", "pi": "#e0f2df", "ucb": "#dfeafb"}
 _OTHER_PHASE_COLORS = ("#efe4f8", "#dcf2f2", "#fbe3e6")
 _EVENTS = {"tip_change": ("tip change", RED), "pulse": ("pulse", ORANGE), "retune": ("re-tune", MUTED)}
 _MEAN_OVER = 5  # trials, as in the paper
+_PLAIN_SHARE = 0.2  # of the peak: a frame is worse if it is lower, or its strips scatter more, by this much
 _CROWDED = 150  # trials, beyond which points shrink and lose their error bars
 
 
@@ -115,14 +117,14 @@ def draw_beta(ax: Axes, trials: Sequence[Trial]) -> None:
 
 
 def draw_stability(ax: Axes, trials: Sequence[Trial]) -> None:
-    """Draw each frame's peak against its variance among strips, in the two classes that k-means finds."""
-    title = "Stability, in two k-means classes"
+    """Draw each frame's peak against its variance among strips, in two classes if one is plainly worse."""
     peaks, variances = column(trials, "bragg_pm"), column(trials, "peak_variance")
     if ((scored := np.isfinite(peaks + variances)) & (peaks > 0)).sum() < 2:
-        return say(ax, title, "Too few frames show a lattice.")
-    good = classify_stability(peaks, variances)
-    # k-means splits even a run of perfect frames, so neither class is called bad.
-    classes = (("better class", good, BLUE, "o"), ("worse class", scored & ~good, ORANGE, "s"))
+        return say(ax, "Stability", "Too few frames show a lattice.")
+    worse = worse_frames(trials)
+    title = "Stability: two classes of frames" if worse.any() else "Stability: the frames are alike"
+    better = "better class" if worse.any() else "frame"
+    classes = ((better, scored & ~worse, BLUE, "o"), ("worse class", worse, ORANGE, "s"))
     for name, members, color, marker in classes:
         if members.any():
             style = {
@@ -135,8 +137,27 @@ def draw_stability(ax: Axes, trials: Sequence[Trial]) -> None:
             }
             ax.plot(variances[members], peaks[members], linestyle="", label=name, **style)  # type: ignore[arg-type]
     from_zero(ax)
-    label(ax, title, "relative variance of the peak among strips", "Bragg amplitude (pm)")
+    label(ax, title, "relative variance among strips", "Bragg amplitude (pm)")
     return legend(ax)
+
+
+def worse_frames(trials: Sequence[Trial]) -> NDArray[np.bool_]:
+    """Mark the frames that are plainly worse than the middle of the better k-means class.
+
+    The classes alone will not do: k-means splits even the noise of a steady run in two.
+    """
+    peaks, variances = column(trials, "bragg_pm"), column(trials, "peak_variance")
+    if (seen := np.isfinite(peaks + variances) & (peaks > 0)).sum() < 2:
+        return np.zeros_like(seen)
+    scatters = np.sqrt(variances)
+
+    def worse_than(peak_pm: Any, scatter: Any) -> NDArray[np.bool_]:
+        return (peaks < (1 - _PLAIN_SHARE) * peak_pm) | (scatters > scatter + _PLAIN_SHARE)
+
+    if not (worse := worse_than(peaks[seen].max(), scatters[seen].min())).any():
+        return worse  # without the half second that it takes to load scikit-learn
+    better = classify_stability(peaks, variances)
+    return worse_than(np.median(peaks[better]), np.median(scatters[better]))
 
 
 def column(trials: Sequence[Trial], key: str) -> NDArray[np.float64]:
@@ -180,14 +201,13 @@ def _by_trial(ax: Axes, trials: Sequence[Trial], title: str, y: str) -> None:
     for (name, _), group in groupby(chosen, lambda trial: (trial.acquisition, trial.tip_epoch)):
         numbers = [trial.number for trial in group]
         color = colors.setdefault(name, _OTHER_PHASE_COLORS[len(colors) % len(_OTHER_PHASE_COLORS)])
-        words = name.upper() if len(name) <= 3 else name
         ax.axvspan(
             numbers[0] - 0.5,
             numbers[-1] + 0.5,
             color=color,
             linewidth=0,
             zorder=0,
-            label=None if name in named else words,
+            label=None if name in named else chosen_by(name),
         )
         named.add(name)
     ax.set_xlim(0.5, trials[-1].number + 0.5)

@@ -34,6 +34,13 @@ def chance(probability: float) -> str:
     return "over 99%" if probability > 0.99 else f"{probability:.0%}"
 
 
+def chosen_by(acquisition: str) -> str:
+    """Name the rule that chose a trial, for a plot or a report."""
+    if acquisition == "doubt":  # which alone would read as a doubt about the trial
+        return "settle doubt"
+    return acquisition.upper() if len(acquisition) <= 3 else acquisition.replace("_", " ")
+
+
 def trial_line(trial: Trial) -> str:
     size = "wide" if trial.effort > 1.1 else "full" if trial.effort > 0.9 else f"1/{1 / trial.effort:.0f}"
     score = f"score {trial.objective:5.2f}" if isfinite(trial.score) else "no image"
@@ -59,7 +66,7 @@ def summary(result: Result) -> str:
 
 def counted(number: int, noun: str) -> str:
     plural = noun.removesuffix("um") + "a" if noun.endswith("spectrum") else f"{noun}s"
-    return f"{number} {noun if number == 1 else plural}"
+    return f"{number:,} {noun if number == 1 else plural}"
 
 
 def _tuning_lines(result: Result) -> list[str]:

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,11 +8,15 @@ from matplotlib.colors import to_hex
 from bluesky_autostm import views
 from bluesky_autostm.catalog import StoredRun, by_plan
 from bluesky_autostm.catalog.run import map_dataset
+from bluesky_autostm.model import Frame
+from bluesky_autostm.views.drift import DriftPath, draw_drift
 from bluesky_autostm.views.figures import before_and_after
+from bluesky_autostm.views.image import draw_frame, on_axes_nm
 from bluesky_autostm.views.style import new_figure, spread_by_ratio
 from bluesky_autostm.views.surrogate import draw_map
-from bluesky_autostm.views.trials import draw_objective
+from bluesky_autostm.views.trials import draw_objective, worse_frames
 from bluesky_autostm.views.words import summary
+from harness.documents import frame_data
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +115,42 @@ def test_before_and_after_claim_no_more_than_the_run_did(simulated):
     names = [list(before_and_after(StoredRun(simulated[scan_id]))) for scan_id in (2, 3, 4)]
     assert names == [["Before", "After"], ["First", "Last"], ["First", "Last"]]
     assert "Best so far" in before_and_after(StoredRun(simulated[5]))
+
+
+@pytest.mark.parametrize(("weak_pm", "worse"), [(9.5, 0), (5.0, 10)])
+def test_frames_are_put_in_a_worse_class_only_if_they_are_worse(run, weak_pm, worse):
+    rng = np.random.default_rng(0)
+    peaks_pm = np.repeat([10, weak_pm], [30, 10]) + rng.normal(0, 0.6, 40)
+    trials = [replace(run.trials[0], bragg_pm=pm, peak_variance=rng.uniform(0.002, 0.01)) for pm in peaks_pm]
+    assert worse_frames(trials).tolist() == [False] * (40 - worse) + [True] * worse
+
+
+@pytest.mark.parametrize(("angle_deg", "expected_nm"), [(0, (99.5, -20.75)), (90, (-0.5, -0.75))])
+def test_a_position_can_be_read_from_a_frames_axes(angle_deg, expected_nm):
+    z_pm = np.random.default_rng(0).normal(size=(24, 24))
+    z_pm[4, 6:8] = 50  # 0.7 and 0.45 nm from the corner of a frame 2.4 nm wide
+    frame = replace(Frame.from_data(frame_data(z_pm)), center_nm=(100, -20), angle_deg=angle_deg)
+    _, (ax,) = new_figure()
+    draw_frame(ax, frame)
+    x, y = ax.transData.transform(np.subtract(expected_nm, (0.01, 0)))
+    assert ax.images[0].get_cursor_data(SimpleNamespace(x=x, y=y)) > 30
+    assert on_axes_nm(frame, frame.to_scanner_nm((6.5, 4))) == pytest.approx(expected_nm)
+    assert min(len(ax.get_xticks()), len(ax.get_yticks())) >= 3
+
+
+@pytest.mark.parametrize(("angle_deg", "side"), [(0, "upper right"), (90, "upper left")])
+def test_drift_has_its_rate_and_its_direction_in_the_image(run, angle_deg, side):
+    times_s = 60.0 * np.arange(1, 6)
+    centers_nm = 5 + (0.3 - 0.4j) * np.array([0, 0, 2, 3, 4])  # the second frame is not yet aimed
+    scans = [{"scan_center_x": c.real, "scan_center_y": c.imag, "scan_angle": angle_deg} for c in centers_nm]
+    trials = [
+        replace(run.trials[0], role="track", index=n, microscope_time_s=t) for n, t in enumerate(times_s)
+    ]
+    path = DriftPath.of(SimpleNamespace(trials=trials, read_backs=lambda _, index: scans[index]))
+    _, (ax,) = new_figure()
+    draw_drift(ax, path)
+    assert (ax.get_title("left"), path.direction) == ("Drift: 0.5 nm/min", f"toward the image's {side}")
+    assert labeled(ax)["y: -0.4 nm/min"].get_ydata() == pytest.approx([0, -0.8, -1.2, -1.6])
 
 
 def test_runs_compare_in_one_plot_and_labels_stay_text(simulated):

@@ -1,135 +1,121 @@
-import html
-import json
-import os
-import re
-import shutil
-import subprocess
+"""What a report says. test_browser.py checks how it looks."""
 
-import numpy as np
+import re
+from copy import copy
+from dataclasses import replace
+
 import pytest
 
-from bluesky_autostm.catalog import StoredRun, catalog_writer
 from bluesky_autostm.cli import main
-from bluesky_autostm.model import NOTICES, TRIALS, Notice, Trial
+from bluesky_autostm.model import Notice, Result
 from bluesky_autostm.views import report, write_report
-from harness.documents import Run, frame_data
-
-MARKUP = "<img src=x onerror=alert(1)></title><script>$x^$" + "w" * 200
-
-# Loads the report at a desktop's and a phone's width, and writes down what the browser made of it.
-PROBE = """<iframe src="report.html" width="1280"></iframe><iframe src="report.html" width="360"></iframe>
-<script>onload = () => document.body.innerText = JSON.stringify([...document.querySelectorAll("iframe")].map(
-  ({contentDocument: page}) => ({
-    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-    broken: [...page.images].filter(image => !image.naturalWidth || image.height < 20).length,
-    images: page.images.length,
-    scripts: page.scripts.length,
-    sections: [...page.querySelectorAll("section")].map(section => section.id),
-    title: page.querySelector("h1").textContent,
-  })))</script>"""
+from bluesky_autostm.views.report import gallery, optimizer, record
+from tests.views.reports import MARKUP, text_of
 
 
-def text_of(path):
-    page = re.sub(r"<style>.*?</style>|<[^>]*>", " ", path.read_text(), flags=re.S)
-    return " ".join(html.unescape(page).split())
-
-
-@pytest.fixture(scope="module")
-def tuned(simulated, tmp_path_factory):
-    run = StoredRun(simulated[2])
-    run.start["sample"] = MARKUP
-    return run, write_report(run, tmp_path_factory.mktemp("report") / "report.html")
-
-
-def test_the_report_leads_with_the_outcome_and_shows_every_trial(tuned):
-    run, path = tuned
-    page, text = path.read_text(), text_of(path)
-    outcome = text[: text.index("Figures")]
-    for fact in (
-        f"{run.result.bias_mV:.4g} mV",
-        f"{run.result.score:.2f}",
-        run.result.reason[1:],
-        "Microscope time",
-    ):
+def test_a_tuning_leads_with_the_outcome_and_the_images_and_shows_every_trial(reports):
+    tuned = reports("tune")
+    result, trials = tuned.run.result, tuned.run.trials
+    outcome = tuned.text[: tuned.text.index("Before:")]
+    for fact in (f"{result.bias_mV:.4g} mV", f"{result.score:.2f}", result.reason[1:], "Microscope time"):
         assert fact in outcome
-    assert page.count('alt="Image of trial') == len(run.trials)
-    assert all(trial.diagnosis in text for trial in run.trials)
-    assert "could not be drawn" not in text
-    assert set(re.findall(r'<\w+ [^>]*(?:src|href)="(\w+):', page)) == {"data"}
+    shown = [section.name for section in tuned.sections if section.has_body]
+    assert shown == ["images", "defects", "atoms", "optimizer", "trials", "record"]
+    assert tuned.page.count('alt="Image of trial') == len(trials)
+    assert all(trial.diagnosis in tuned.text for trial in trials)
+    assert set(re.findall(r'<\w+ [^>]*(?:src|href)="(\w+):', tuned.page)) == {"data"}
 
 
-def test_chromium_shows_it_whole_at_desktop_and_phone_widths(tuned):
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("AUTOSTM_REQUIRE_TOOLS") else pytest.skip)("Chromium is not installed")
-    run, path = tuned
-    (probe := path.with_name("probe.html")).write_text(PROBE)
-    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    options = [
-        "--headless",
-        "--no-sandbox",
-        "--allow-file-access-from-files",
-        f"--user-data-dir={path.parent}",
-    ]
-    dom = subprocess.run(
-        [chromium, *options, *offline, "--dump-dom", probe.as_uri()], capture_output=True, timeout=200
-    )
-    desktop, phone = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom.stdout.decode(), re.S)[1]))
-    assert desktop == phone
-    assert desktop.pop("images") > len(run.trials) + 8
-    assert desktop == {
-        "overflow": 0,
-        "broken": 0,
-        "scripts": 0,
-        "sections": ["outcome", "figures", "defects", "atoms", "trials", "record"],
-        "title": f"tune on {MARKUP}",
-    }
+def test_the_counts_of_trials_add_up(reports):
+    assert "It took 5 trials" in (text := reports("tune").text)
+    assert "6 trials: 5 to search, 1 to confirm" in text
+
+
+def test_terms_are_explained_where_they_are_used_and_only_there(reports):
+    tuned, counted = (set(re.findall(r"<dfn>(.*?)\.</dfn>", reports(n).page)) for n in ("tune", "count"))
+    assert {"Score", "GP", "Short scan", "Forbidden"} <= tuned
+    assert "Score" in counted
+    assert not counted & {"GP", "Forbidden", "UCB"}
+
+
+def test_arguments_and_limits_are_in_words_with_their_units(reports):
+    text = reports("tune").text
+    for words in ("bias 10 to 510 mV", "ramp 1000 mV/s ramp 10000 pA/s", "budget not set", "warm start no"):
+        assert words in text
+    assert not re.search(r'[{}\[\]]|"\w+":|null|None|\bnan\b', text)
 
 
 @pytest.mark.parametrize(
-    ("scan_id", "words"),
-    [(3, "Final setting"), (4, "these were computed for this report"), (5, "Unfinished No end is recorded")],
+    ("name", "words"),
+    [
+        ("track", "Final setting"),
+        ("count", "these were computed for this report"),
+        ("killed", "Unfinished No end is recorded"),
+        ("failed", "Failed The IOC is gone."),
+        ("failed", "No image is stored"),
+        ("crash", "CHECK THE MICROSCOPE; the tip crashed"),
+        ("crash", "Crashed in trial 2 12.5 mV, 50 pA"),
+        ("crash", "1 pulse, 1 hazard"),
+        ("crash", MARKUP),
+    ],
 )
-def test_track_count_and_killed_runs_have_reports(simulated, tmp_path, scan_id, words):
-    text = text_of(write_report(simulated[scan_id], tmp_path / "new" / "report.html"))
-    assert words in text
-    assert "could not be drawn" not in text
+def test_other_runs_and_endings_say_what_happened(reports, name, words):
+    assert words in reports(name).text
 
 
-def test_a_run_that_failed_before_any_frame_says_why(catalog, tmp_path):
-    Run(catalog_writer(catalog)).stop(exit_status="fail", reason="the IOC is gone")
-    text = text_of(write_report(catalog[-1], tmp_path / "report.html"))
-    assert "Failed The IOC is gone." in text
-    assert "No image is stored" in text
+@pytest.mark.parametrize(
+    ("bias_mV", "setpoint_pA", "gain", "words"),
+    [
+        (100, 300, 50, ""),
+        (500, 300, 50, "bias, 500 mV, is at the high end .* A wider range may"),
+        (-10.2, 300, 50, "bias, -10.2 mV, is at the low end .* The limits allow no more"),
+        (100, 1000, 50, "setpoint, 1000 pA, is at the high end .* 50 to 1000 pA. The limits"),
+        (100, 300, 20.5, "gain, 20.5, is at the low end"),
+        (16, 780, 50, "lowest junction resistance"),
+    ],
+)
+def test_a_best_setting_at_an_edge_is_pointed_out(bias_mV, setpoint_pA, gain, words):
+    start = {
+        "plan_args": {"bias_mV": [10, 510], "setpoint_pA": [50, 2000], "axes": {"gain": [20, 100]}},
+        "limits": {"bias_mV": [10, 2000], "setpoint_pA": [5, 1000], "min_resistance_MOhm": 20},
+    }
+    best = Result(outcome="success", reason="", bias_mV=bias_mV, setpoint_pA=setpoint_pA, axes={"gain": gain})
+    said = list(optimizer.edges(best, start))
+    assert len(said) == bool(words)
+    assert re.search(words, "".join(said))
 
 
-def test_lost_and_blank_frames_and_an_unsafe_ending_are_shown(catalog, tmp_path):
-    run = Run(catalog_writer(catalog), plan_name="condition_tip")
-    run.emit("primary", frame_data(np.full((32, 32), np.nan, "f4")))
-    lost = {"role": "trial", "bias_mV": 10.0, "setpoint_pA": 50.0, "effort": 1.0, "microscope_time_s": 9.0}
-    run.emit(TRIALS, Trial(number=1, stream="primary", index=0, **lost).to_data())
-    run.emit(TRIALS, Trial(number=2, hazard="crash", diagnosis=MARKUP, **lost).to_data())
-    run.emit(NOTICES, Notice(kind="pulse", message="Pulsed once.", microscope_time_s=5.0).to_data())
-    run.finish(outcome="crash", safe=False, bias_mV=np.nan, left_as="unknown")
-    text = text_of(write_report(catalog[-1], tmp_path / "report.html"))
-    for words in ("CHECK THE MICROSCOPE; the tip crashed", "1 pulse, 1 hazard", "No image", MARKUP):
-        assert words in text
+def test_a_long_run_pictures_a_spread_with_its_hazards_and_sums_up_the_rest(reports, monkeypatch):
+    monkeypatch.setattr(gallery, "MOST_CARDS", 6)
+    run = copy(reports("track").run)
+    run.trials = run.scored = [
+        replace(run.trials[n // 4000], number=n + 1, hazard="unstable" * (n == 76), tip_epoch=n // 7000)
+        for n in range(10_000)
+    ]
+    run.notices = [Notice(kind="info", message=f"No. {n}.", microscope_time_s=n) for n in range(5000)]
+    section = gallery.trials(run)
+    assert [card.title for card in section.cards] == [f"Trial {n}" for n in (1, 77, 5001, 10_000)]
+    spans = [[int(end) for end in row[0].split(" to ")] for row in section.tables[0].rows]
+    assert [number for first, last in spans for number in range(first, last + 1)] == list(range(1, 10_001))
+    assert 7001 in dict(spans)
+    assert section.tables[0].rows[0][-1] == "1 unstable"
+    text = text_of(report.render(run, [section, record.record(run)]))
+    assert "4,970 more notices" in text
+    assert len(text) < 10_000
 
 
-def test_a_long_run_pictures_a_spread_with_its_hazards_and_lists_the_rest(catalog, tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "MOST_THUMBNAILS", 6)
-    monkeypatch.setattr(report, "_panels", lambda *_: [])
-    run = Run(catalog_writer(catalog), plan_name="track")
-    for number in range(1, 10):
-        run.trial(hazard="unstable" * (number == 4))
-    run.finish()
-    page = write_report(catalog[-1], tmp_path / "report.html").read_text()
-    assert re.findall(r'alt="Image of trial (\d+)', page) == ["1", "4", "5", "9"]
-    assert page.count("<tr><td>") == 9
+def test_a_section_that_fails_is_named_at_the_top_and_the_rest_is_written(reports, tmp_path, monkeypatch):
+    def odd_stream(run):
+        raise ValueError("no such key")
+
+    monkeypatch.setattr(report, "DETAILS", [odd_stream, record.record])
+    text = text_of(write_report(reports("failed").run, tmp_path / "new" / "report.html").read_text())
+    assert re.search('"odd stream" could not be made: no such key.*Microscope time.*Arguments', text)
 
 
 def test_the_command_finds_a_run_or_says_what_there_is(simulated, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(report, "_panels", lambda *_: [])
+    monkeypatch.setattr(report, "sections", lambda run: [record.record(run)])
     uid = simulated[4].start["uid"]
     assert main(["report", str(simulated.folder), "-2"]) == 0
     assert uid in (tmp_path / f"report-{uid[:8]}.html").read_text()
@@ -137,9 +123,6 @@ def test_the_command_finds_a_run_or_says_what_there_is(simulated, tmp_path, monk
     assert main(["report", "typo"]) == 1
     assert re.search(f"no run 99.*{uid[:8]}.*\n.*no catalog in", capsys.readouterr().err)
 
-
-def test_the_command_takes_the_demos_folder_for_its_catalog(simulated, tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "_panels", lambda *_: [])
-    (tmp_path / "catalog").symlink_to(simulated.folder)
-    assert main(["report", str(tmp_path), "-2", "-o", str(tmp_path / "a.html")]) == 0
-    assert simulated[4].start["uid"] in (tmp_path / "a.html").read_text()
+    (tmp_path / "catalog").symlink_to(simulated.folder)  # as in the demo's folder
+    assert main(["report", str(tmp_path), "-2", "-o", "a.html"]) == 0
+    assert uid in (tmp_path / "a.html").read_text()

@@ -1,0 +1,81 @@
+"""Where the imaged area went, how fast, and which way."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import NDArray
+
+from bluesky_autostm.catalog import StoredRun
+from bluesky_autostm.views.style import BLUE, INK, ORANGE, label, legend, time_unit
+
+# Clockwise from +x, since y runs down the rows.
+_SIDES = ("right", "lower right", "bottom", "lower left", "left", "upper left", "top", "upper right")
+
+
+@dataclass(frozen=True)
+class DriftPath:
+    """The places at which a run followed its area, as x + iy in the scanner's coordinates."""
+
+    times_s: NDArray[np.float64]  # of microscope time
+    places_nm: NDArray[np.complex128]
+    angle_deg: float  # of the frames
+
+    @classmethod
+    def of(cls, run: StoredRun) -> Self | None:
+        """Return the centers of the frames that followed an area; None if they never moved."""
+        trials = [trial for trial in run.trials if trial.role == "track" and trial.index >= 0]
+        scans = [run.read_backs(trial.stream, trial.index) for trial in trials]
+        places_nm = np.array([complex(scan["scan_center_x"], scan["scan_center_y"]) for scan in scans])
+        moved = np.flatnonzero(places_nm != places_nm[:1])
+        if not moved.size:
+            return None
+        # Until the area has been recognized once, the frames stay at its first place and not on it.
+        aimed = np.r_[0, moved[0] : len(trials)]
+        times_s = np.array([trial.microscope_time_s for trial in trials])
+        return cls(times_s[aimed], places_nm[aimed], scans[0]["scan_angle"])
+
+    @property
+    def velocity_nm_per_min(self) -> complex:
+        """The mean over the whole path."""
+        return complex(60 * (self.places_nm[-1] - self.places_nm[0]) / (self.times_s[-1] - self.times_s[0]))
+
+    @property
+    def direction(self) -> str:
+        """Toward which side of the image the surface moves."""
+        in_image_deg = math.degrees(np.angle(self.velocity_nm_per_min)) - self.angle_deg
+        return f"toward the image's {_SIDES[round(in_image_deg / 45) % 8]}"
+
+
+def draw_drift(ax: Axes, path: DriftPath) -> None:
+    """Draw how far the area has moved in x and in y, against time."""
+    unit, unit_s = time_unit(path.times_s[-1])
+    moved_nm, velocity = path.places_nm - path.places_nm[0], path.velocity_nm_per_min
+    for name, values, rate, color in (
+        ("x", moved_nm.real, velocity.real, BLUE),
+        ("y", moved_nm.imag, velocity.imag, ORANGE),
+    ):
+        words = f"{name}: {rate:+.2g} nm/min"
+        ax.plot(path.times_s / unit_s, values, ".-", color=color, linewidth=1, markersize=4, label=words)
+    ax.set_xlim(left=0)
+    label(ax, f"Drift: {abs(velocity):.2g} nm/min", f"microscope time ({unit})", "moved (nm)")
+    legend(ax)
+
+
+def draw_drift_path(ax: Axes, path: DriftPath) -> None:
+    """Draw the area's path in the scanner's coordinates, with y downward as in an image."""
+    x_nm, y_nm = path.places_nm.real, path.places_nm.imag
+    ax.plot(x_nm, y_nm, ".-", color=BLUE, linewidth=1, markersize=4)
+    ax.plot(x_nm[0], y_nm[0], "o", color=INK, mfc="white", label="first frame")
+    ax.plot(x_nm[-1], y_nm[-1], "o", color=INK, label="last frame")
+    arrow = {"arrowstyle": "-|>", "color": INK, "linewidth": 0.8, "shrinkA": 5, "shrinkB": 5}
+    ax.annotate("", (x_nm[-1], y_nm[-1]), (x_nm[0], y_nm[0]), arrowprops=arrow)
+    ax.margins(0.1)
+    ax.set_aspect("equal", adjustable="datalim")
+    ax.invert_yaxis()
+    ax.locator_params(nbins=5)
+    ax.ticklabel_format(useOffset=False)
+    label(ax, f"The area's path, {path.direction}", "x (nm)", "y (nm)")
+    legend(ax)

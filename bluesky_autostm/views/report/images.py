@@ -1,0 +1,102 @@
+"""The sections that show the surface: the telling frames, their defects and their atoms."""
+
+import json
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+from bluesky_autostm.analysis.defects import frame_defects
+from bluesky_autostm.analysis.frames import picture
+from bluesky_autostm.catalog import StoredRun
+from bluesky_autostm.model import Frame, Trial
+from bluesky_autostm.views.atoms import AtomPanels
+from bluesky_autostm.views.defects import density_words, draw_defects
+from bluesky_autostm.views.figures import before_and_after, caption
+from bluesky_autostm.views.image import draw_frame, draw_on_frame
+from bluesky_autostm.views.quality import draw_spectrum
+from bluesky_autostm.views.style import COLORED_KINDS, kind_color
+
+from .parts import Card, Section
+from .phrases import sentence
+from .pictures import plot, thumbnail
+
+
+def images(run: StoredRun) -> Section:
+    """The first frame and the last or best, with the Fourier transform of that."""
+    if not (pair := before_and_after(run)):
+        return Section(name="images", title="Images", text="No image is stored.")
+    pictures = []
+    for name, trial in pair.items():
+        frame = run.frame(trial.stream, trial.index)
+        note = f"Trial {trial.number}" + f": {trial.diagnosis}" * bool(trial.diagnosis)
+        pictures.append(plot(draw_frame, frame, f"{name}: {caption(trial)}", note=sentence(note)))
+    note = "Rings mark the lattice's Bragg peaks." if trial.has_lattice else ""
+    pictures.append(plot(_draw_transform, frame, trial, note=note))
+    return Section(name="images", title="Images", pictures=pictures)
+
+
+def defects(run: StoredRun) -> Section | None:
+    """The defects of the full frame with which the run ended, and the mean image of each common kind."""
+    trial = next(reversed(before_and_after(run).values()), None)
+    if trial is None or trial.effort < 0.9 or np.isnan(trial.score):
+        return None
+    frame = run.frame(trial.stream, trial.index)
+    found, unit = frame_defects(frame), picture(frame)[1]
+    title = f"Defects in trial {trial.number}"
+    if not found.area_nm2:
+        return None
+    if not found:
+        text = f"No defect was found in the {found.area_nm2:.3g} nm² that could be searched."
+        return Section(name="defects", title=title, text=text)
+    cards = [
+        kind_card(
+            number,
+            kind.mean_image_pm,
+            kind.image_size_nm,
+            [
+                f"{kind.count} found",
+                f"{kind.height_pm:+.3g} {unit}, {kind.extent_nm:.2g} nm across",
+                density_words(kind.density_per_nm2, kind.density_sd_per_nm2),
+            ],
+            unit,
+        )
+        for number, kind in enumerate(found.kinds[:COLORED_KINDS])
+    ]
+    note = "Each kind has its color. Step edges are tinted, and not searched."
+    overview = plot(draw_defects, found, unit, frame, note=note)
+    return Section(name="defects", title=title, pictures=[overview], cards=cards)
+
+
+def kind_card(number: int, mean_image: ArrayLike, side_nm: float, lines: list[str], unit: str = "pm") -> Card:
+    """Show the mean image of one kind of defect."""
+    image = thumbnail(mean_image, (side_nm, side_nm), unit, cmap="gray")
+    return Card(title=f"Kind {number}", lines=lines, image=image, color=kind_color(number))
+
+
+def atoms(run: StoredRun) -> Section | None:
+    """The last frame that has its atoms stored."""
+    trial = next((t for t in reversed(run.scored) if run.has_atoms(t.stream, t.index)), None)
+    if trial is None or (found := run.atoms(trial.stream, trial.index)) is None:
+        return None
+    frame = run.frame(trial.stream, trial.index)
+    image, unit = picture(frame)
+    panels = AtomPanels(image, found, unit, partial(draw_on_frame, frame=frame))
+
+    def draw_atoms(ax: Axes) -> None:
+        panels.draw_found(ax)
+        panels.mark_defects(ax)
+
+    pictures = [
+        plot(draw_atoms),
+        plot(panels.draw_strain, note="Red is stretched. Drift and creep strain an image too."),
+        plot(panels.draw_residual, note="The image less the fitted atoms."),
+    ]
+    return Section(name="atoms", title=f"Atoms in trial {trial.number}", pictures=pictures)
+
+
+def _draw_transform(ax: Axes, frame: Frame, trial: Trial) -> None:
+    image, unit = picture(frame)
+    title = f"Fourier transform of trial {trial.number}"
+    draw_spectrum(ax, image, frame.size_nm, json.loads(trial.peaks_per_nm), unit=unit, title=title)
