@@ -6,9 +6,11 @@ from .catalog import StoredRun as StoredRun
 from .catalog import catalog_writer as catalog_writer
 from .catalog import open_catalog as open_catalog
 from .plans import condition_tip as condition_tip
+from .plans import find_area as find_area
 from .plans import stm_run_wrapper as stm_run_wrapper
 from .plans import track as track
 from .plans import tune as tune
+from .stubs import AreaHistory as AreaHistory
 from .stubs import Budget as Budget
 from .stubs import Conditioning as Conditioning
 from .stubs import Drift as Drift

@@ -51,6 +51,14 @@ def search_metadata(
     return _merged(md, own) | {key: names[key] for key in NAMES if names[key] is not None}
 
 
+def plan_metadata(
+    plan_name: str, plan_args: Mapping[str, Any], names: Mapping[str, Any], md: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """Return the metadata of any plan, with the sample, material and tip among `names`."""
+    own = {"plan_name": plan_name, "plan_args": dict(plan_args)}
+    return _merged(md, own) | {key: names[key] for key in NAMES if names[key] is not None}
+
+
 def _merged(md: Mapping[str, Any] | None, own: dict[str, Any]) -> dict[str, Any]:
     if taken := sorted(own.keys() & (md or {})):
         raise ValueError(f"md has {taken}, which the plan itself records and reads back. Use other names.")

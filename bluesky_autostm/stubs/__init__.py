@@ -2,6 +2,9 @@
 
 from bluesky_autostm.analysis.tip import TipVerdict
 
+from .area_history import AreaHistory
+from .area_search import AreaSearch, prepare_area_search, seek_area
+from .area_tip import check_tip_on_arrival
 from .budget import Budget
 from .conditioning import Conditioning
 from .drift import Drift
@@ -15,6 +18,8 @@ from .tip_check import check_tip
 from .tip_history import TipHistory
 
 __all__ = [
+    "AreaHistory",
+    "AreaSearch",
     "Budget",
     "Conditioning",
     "Drift",
@@ -26,11 +31,14 @@ __all__ = [
     "TipVerdict",
     "allow_conditioning",
     "check_tip",
+    "check_tip_on_arrival",
     "follow_drift",
     "mend_tip",
+    "prepare_area_search",
     "prepare_run",
     "pulse",
     "search",
+    "seek_area",
     "take_frame",
     "take_trial",
 ]

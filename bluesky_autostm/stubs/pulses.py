@@ -69,6 +69,7 @@ def pulse(
     visit = centered(run.area.scan(setting, CHECK_EFFORT), place_nm)
     yield from take_trial(run, setting, role="survey", scan=visit)
     run.tip.pulses += 1
+    run.tip.pulsed_nm.append(place_nm)
     run.tip.start_epoch()
     where = f"({place_nm.real:.0f}, {place_nm.imag:.0f}) nm"
     yield from run.log.notice("pulse", f"Pulse {run.tip.pulses}: {bias_mV:+g} mV at {where}.")

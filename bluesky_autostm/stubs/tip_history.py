@@ -31,6 +31,7 @@ class TipHistory:
     verdict: TipVerdict = TipVerdict.UNKNOWN  # of the latest check
     unchecked: str = ""  # why that check could not be finished, if so
     pulses: int = 0
+    pulsed_nm: list[complex] = field(default_factory=list)  # where each pulse was fired
     conditioning_s: float = 0.0  # spent on pulses, and on checking the tip in other places
     places: int = 0  # visited away from the imaged area
     checked_trials: int = 0  # how many of the trials the latest check took into account

@@ -16,9 +16,9 @@ from .ground import binned, leveled, running_median, without_dead_pixels, withou
 
 _LOWEST_STEP_PM = 136.0  # on Si(001); those of metals and layered crystals are higher
 # The rise that counts as a step, in a quiet image and in a noisy one. A step may look lower than it is.
-_RISE_PM = (0.45 * _LOWEST_STEP_PM, 0.8 * _LOWEST_STEP_PM)
+RISE_PM = (0.45 * _LOWEST_STEP_PM, 0.8 * _LOWEST_STEP_PM)
 _STEP_NM = 5.0  # even a blunt tip climbs a step within this distance
-_POINT_NM = 3.0  # a median over this width removes point defects, and keeps steps
+POINT_NM = 3.0  # a median over this width removes point defects, and keeps steps
 _TALLEST_ATOM_PM = 110.0  # a single atom on a terrace looks no higher
 _LOWEST_DEBRIS_PM = 45.0  # for what is wider than a point defect
 _WIDEST_POINT_NM2 = 5.0
@@ -56,13 +56,13 @@ def map_terrain(z_pm: ArrayLike, size_nm: ArrayLike) -> Terrain:
     if min((~unseen).any(axis=0).sum(), (~unseen).any(axis=1).sum()) < _LEAST_PX:
         zeros, nowhere = np.zeros(image.shape), np.zeros(image.shape, bool)
         blank = {"terraces_pm": zeros, "spots": zeros, "steps": nowhere, "debris": nowhere}
-        return Terrain(pixel_nm=pixel_nm, unseen=~nowhere, rise_pm=_RISE_PM[0], **blank)
+        return Terrain(pixel_nm=pixel_nm, unseen=~nowhere, rise_pm=RISE_PM[0], **blank)
 
     flat_pm, offsets_pm = leveled(image)
     if unseen.any():
         flat_pm = flat_pm[tuple(ndimage.distance_transform_edt(unseen, None, False, True))]
     flat_pm = without_streaks(flat_pm.astype(np.float32), pixel_nm[1])
-    rows, columns = _window(_POINT_NM, pixel_nm)
+    rows, columns = _window(POINT_NM, pixel_nm)
     terraces_pm = running_median(running_median(flat_pm, columns).T, rows).T
     relief_pm = flat_pm - terraces_pm
     # A median leaves many pixels as they were, so all noise is measured between pixels instead.
@@ -110,10 +110,10 @@ def _steps(
 ) -> tuple[NDArray, NDArray[np.bool_], float]:
     """Return the terraces without any superstructure, the steps between them, and the least rise of one."""
     window = _window(_STEP_NM, pixel_nm)
-    if period_nm and _SIGMAS * _texture_pm(terraces_pm, window, unseen) > _RISE_PM[0]:
+    if period_nm and _SIGMAS * _texture_pm(terraces_pm, window, unseen) > RISE_PM[0]:
         terraces_pm = ndimage.gaussian_filter(terraces_pm, 0.4 * period_nm / pixel_nm[::-1])
         window = _window(max(_STEP_NM, 1.5 * period_nm), pixel_nm)
-    rise_pm = float(np.clip(_SIGMAS * _texture_pm(terraces_pm, window, unseen), *_RISE_PM))
+    rise_pm = float(np.clip(_SIGMAS * _texture_pm(terraces_pm, window, unseen), *RISE_PM))
     is_near = ndimage.morphological_gradient(terraces_pm, window) > rise_pm
     is_steep = ndimage.morphological_gradient(terraces_pm, 3) > rise_pm / (max(window) // 2)
     return terraces_pm, is_near & is_steep, rise_pm

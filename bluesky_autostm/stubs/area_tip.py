@@ -1,0 +1,83 @@
+"""Judging the tip on arriving in a new area, by all that the search for that area has shown."""
+
+import math
+
+from bluesky.utils import MsgGenerator
+
+from bluesky_autostm.analysis.tip import TipEvidence, TipVerdict, tip_verdict
+
+from .area import center_of, centered
+from .area_history import center_nm_of
+from .area_search import AreaSearch
+from .conditioning import Conditioning
+from .frames import CHECK_EFFORT, Measurement, take_trial
+from .tip_check import check_tip
+
+_SHAPE_FLAWS = frozenset({"double_tip", "blunt_tip"})
+
+
+def check_tip_on_arrival(search: AreaSearch, conditioning: Conditioning | None) -> MsgGenerator[TipVerdict]:
+    """Judge the tip by the steps and adsorbates of the wide scans, and by a short scan of the new area.
+
+    It never pulses. Only a sign of a flaw costs further scans.
+
+    Parameters
+    ----------
+    search
+        After `seek_area`.
+    conditioning
+        The bounds on conditioning, if it is allowed.
+
+    Returns
+    -------
+    TipVerdict
+        As from `check_tip`.
+
+    Examples
+    --------
+    >>> if (yield from check_tip_on_arrival(search, bounds)).is_bad:  # doctest: +SKIP
+    ...     trouble = yield from mend_tip(run, bounds)
+    """
+    tip = search.run.tip
+    # An overview contains the closer looks, so what both show may be one oddity of the sample.
+    looks = [each for each in search.images if each.frame.size_nm[0] < search.overview.width_nm]
+    evidence = [
+        TipEvidence(place=place, findings=_SHAPE_FLAWS & set(image.trial.findings.split()))
+        for place, image in enumerate(_apart(looks))
+    ]
+    if (verdict := tip_verdict(evidence)).is_bad:
+        tip.verdict, tip.unchecked = verdict, ""
+        return verdict
+    if any(_SHAPE_FLAWS & set(trial.findings.split()) for trial in tip.trials[tip.checked_trials :]):
+        tip.surveyed_epoch = -1
+        return (yield from _fair_verdict(search, conditioning or Conditioning()))  # bounds ask for a survey
+    return (yield from _fair_verdict(search, None))
+
+
+def _apart(images: list[Measurement]) -> list[Measurement]:
+    """Return those of the images that share no ground with an earlier one."""
+    return [
+        image
+        for number, image in enumerate(images)
+        if all(
+            math.dist(image.frame.center_nm, other.frame.center_nm) > math.hypot(*image.frame.size_nm)
+            for other in images[:number]
+        )
+    ]
+
+
+def _fair_verdict(search: AreaSearch, conditioning: Conditioning | None) -> MsgGenerator[TipVerdict]:
+    """Check the tip. A lattice that is missing here counts only if it has also gone from the last area."""
+    run, tip = search.run, search.run.tip
+    verdict = yield from check_tip(run, conditioning=conditioning)
+    if verdict is not TipVerdict.NO_ATOMS:
+        return verdict
+    earlier = [each for each in search.history.used if each not in search.places]
+    last_nm = center_nm_of(earlier[-1]) if earlier else center_of(run.area.found)
+    scan = centered(run.area.scan(run.start, CHECK_EFFORT), last_nm)
+    here = max(trial.score for trial in run.log.trials[-3:] if trial.score >= 0)
+    there = (yield from take_trial(run, role="survey", scan=scan)).trial
+    if there.has_lattice and there.score > 2 * here:
+        tip.first_here, tip.searched, tip.verdict = len(tip.trials), False, TipVerdict.SOUND
+        yield from run.log.notice("info", "This area lacks the lattice that the tip still shows in the last.")
+    return tip.verdict
