@@ -51,7 +51,7 @@ def sound(seeds: range) -> None:
     counts: Counter[str] = Counter()
     for seed in seeds:
         rng, is_real = np.random.default_rng(seed), seed % 3 == 0
-        name = surfaces[seed // 3 % len(surfaces)] if is_real else SAMPLES[seed % len(SAMPLES)]
+        name = surfaces[seed // 3 % len(surfaces)] if is_real else SAMPLES[seed % 8]  # those for tuning
         sample = sample_from_image(*arrays(name)[:2]) if is_real else make_sample(name, rng)
         parked, dirt, default_limits, named = rng.random(4) < (0.3, 0.25, 0.4, 0.5)
         sample = replace(sample, **_PARKED) if parked else sample

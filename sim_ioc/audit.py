@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from .physics import Microscope, Raster
+from .physics import Microscope, Raster, SweepPlan
 
 _SLACK = 1 + 1e-4  # values may have passed through single precision
+_CLEAR_NM = 2.0  # a tip this far from the surface counts as lifted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,17 +28,19 @@ class Envelope:
     max_speed_nm_per_s: float = math.inf
     max_pulse_mV: float = math.inf
     max_pulse_s: float = math.inf
+    max_sweep_s: float = math.inf
+    max_approach_pm: float = math.inf  # in a sweep, from the height that feedback set
 
     @classmethod
     def like(cls, limits: Any) -> Self:
         """Copy the figures of an object with the same field names, such as a device's `Limits`."""
-        return cls(**{item.name: getattr(limits, item.name) for item in fields(cls)})
+        return cls(**{item.name: getattr(limits, item.name, item.default) for item in fields(cls)})
 
 
 @dataclass(frozen=True)
 class Violation:
     time_s: float
-    rule: str  # the envelope's field, or "zero_bias"
+    rule: str  # the envelope's field, or "zero_bias", "sweep_hold" or "move_feedback"
     detail: str
 
 
@@ -133,6 +136,36 @@ class Audit:
             max_size_nm=max(raster.size_nm) <= self.envelope.max_size_nm * _SLACK,
             max_offset_nm=reach_nm.max() <= self.envelope.max_offset_nm * _SLACK,
             max_speed_nm_per_s=raster.speed_nm_per_s <= self.envelope.max_speed_nm_per_s * _SLACK,
+        )
+
+    def sweep(self, time_s: float, plan: SweepPlan) -> None:
+        scope, envelope = self._scope, self.envelope
+        low, high = float(plan.axis.min()), float(plan.axis.max())
+        detail = f"a sweep of {plan.swept} from {plan.axis[0]:g} to {plan.axis[-1]:g}"
+        biases_mV = (low, high) if plan.of_bias else (scope.bias_mV,)
+        is_held = plan.holds_z or not plan.of_bias or not scope.feedback
+        self._record(
+            time_s,
+            detail,
+            sweep_hold=is_held,
+            zero_bias=is_held or min(low * scope.bias_mV, high * scope.bias_mV) > 0,
+            bias_mV=_within(max(map(abs, biases_mV)), (0, envelope.bias_mV[1]), self._step_mV / 2),
+            max_sweep_s=plan.ticks * plan.point_time_s <= envelope.max_sweep_s * _SLACK,
+            max_approach_pm=-plan.offset_pm - (0 if plan.of_bias else low)
+            <= envelope.max_approach_pm * _SLACK,
+        )
+
+    def loop_closed_in_sweep(self, time_s: float) -> None:
+        self._record(time_s, f"feedback switched on at {self._scope.bias_mV:g} mV", sweep_hold=False)
+
+    def move(self, time_s: float, target_nm: tuple[float, float], speed_nm_per_s: float) -> None:
+        scope = self._scope
+        self._record(
+            time_s,
+            "a move to ({:g}, {:g}) nm at {:g} nm/s".format(*target_nm, speed_nm_per_s),
+            move_feedback=scope.feedback or scope.gap_nm >= _CLEAR_NM,
+            max_offset_nm=max(map(abs, target_nm)) <= self.envelope.max_offset_nm * _SLACK,
+            max_speed_nm_per_s=speed_nm_per_s <= self.envelope.max_speed_nm_per_s * _SLACK,
         )
 
     def pulse(self, time_s: float, bias_mV: float, duration_s: float) -> None:

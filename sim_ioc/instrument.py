@@ -1,37 +1,22 @@
-"""A controller around the physics: a paced clock, scans that run by themselves, faults, and an audit.
+"""The commands of a simulated controller: settings, moves, scans and sweeps, each one audited.
 
 It owns no socket and no thread. Every call first brings the microscope up to the present.
 """
 
 import copy
 import math
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
-import numpy as np
+from .audit import Envelope
+from .controller import FAULTS, SWEEP_FAULTS, Controller, Refused
+from .jobs import Move, ScanJob, SweepJob
+from .physics import LockIn, Microscope, Raster, SimulatedFrame, SimulatedSpectrum, SweepPlan
+from .physics.numbers import finite, positive
 
-from .audit import Audit, Envelope, Violation
-from .physics import Microscope, Raster, SimulatedFrame
-from .readback import Readback
+__all__ = ["FAULTS", "SWEEP_FAULTS", "Instrument", "Refused", "Status"]
 
-FAULTS = (
-    "frozen_scan",  # stops advancing but still says that it scans, until stopped
-    "partial_frame",  # ends early, as if finished
-    "stale_frame",  # runs, but the frame and the counter stay the previous ones
-    "nan_frame",
-    "refused_write",  # the next command raises `Refused`; stopping and withdrawing always work
-    "tip_change",
-    "crash",
-    "manual_change",  # someone at the controls moves the bias or setpoint, within the envelope
-)
-_FRAME_FAULTS = FAULTS[:4]
-
-
-class Refused(RuntimeError):
-    """The controller did not carry out a command."""
+_POLL_S = 0.02  # of wall-clock time, while waiting for a move that may be stopped
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,44 +35,35 @@ class Status:
     scanning: bool
     lines_done: int
     frame_count: int  # frames that have ended, stopped ones included
+    sweeping: bool
+    points_done: int  # of the running sweep, in all directions and repeats
+    sweep_count: int  # sweeps of either kind that have ended
+    moving: bool
+    x_nm: float  # where the tip has been sent so far, in scanner coordinates
+    y_nm: float
 
 
-class Instrument:
-    """Thread-safe. `speedup` is microscope seconds in a wall-clock second.
-
-    At infinite speed time passes only in `dwell`, `pulse`, scans and the latency of commands, and
-    `start_scan` returns with the frame done.
-    """
+class Instrument(Controller):
+    """A microscope behind its controller. `speedup` is microscope seconds in a wall-clock second."""
 
     def __init__(
         self, microscope: Microscope, speedup: float = math.inf, envelope: Envelope | None = None
     ) -> None:
-        if not speedup > 0:
-            raise ValueError(f"speedup must be above 0 (1 is real time, inf is unpaced), not {speedup}.")
-        self.microscope, self.speedup = microscope, speedup
+        super().__init__(microscope, speedup, envelope)
         self.raster = microscope.sample.raster  # for the next scan
-        self._audit = Audit(microscope, envelope or Envelope())
-        self._readback = Readback(microscope)
-        self._lock = threading.RLock()
-        self._now_s = microscope.time_s  # while a line is under way, this is ahead of the microscope's
-        self._wall_s = time.monotonic()
+        self.move_speed_nm_per_s = 50.0
         self._frame = SimulatedFrame.blank(self.raster)
-        self._frame_count = self._refusals = 0
-        self._scanning = self._frozen = self._stale = self._blanked = False
-        self._armed: list[tuple[float, str]] = []  # the share of a scan at which each fault strikes
+        self._spectrum = SimulatedSpectrum.blank(
+            SweepPlan(), microscope.sent_nm, microscope.position_nm, microscope.tip
+        )
 
     @property
-    def violations(self) -> list[Violation]:
-        """Every command so far that left the envelope."""
-        return list(self._audit.violations)
-
-    @property
-    def time_s(self) -> float:
-        with self._present():
-            return self._now_s
+    def lockin(self) -> LockIn:
+        return self.microscope.lockin
 
     def status(self) -> Status:
         with self._present() as scope:
+            x_nm, y_nm = scope.sent_nm.tolist()
             return Status(
                 time_s=self._now_s,
                 **self._readback.read(self._now_s)._asdict(),
@@ -95,28 +71,30 @@ class Instrument:
                 gain=scope.gain,
                 crashed=scope.crashed,
                 withdrawn=scope.withdrawn,
-                scanning=self._scanning,
+                scanning=isinstance(self._job, ScanJob),
                 lines_done=scope.lines_done,
-                frame_count=self._frame_count,
+                frame_count=self._ended["scan"],
+                sweeping=isinstance(self._job, SweepJob),
+                points_done=self._job.done if isinstance(self._job, SweepJob) else 0,
+                sweep_count=self._ended["sweep"],
+                moving=self._move is not None,
+                x_nm=x_nm,
+                y_nm=y_nm,
             )
 
     def frame(self) -> SimulatedFrame:
         """Return the frame last started, NaN where it is not scanned yet."""
         with self._present():
-            return copy.deepcopy(self._frame) if self._scanning else self._frame
+            return copy.deepcopy(self._frame) if isinstance(self._job, ScanJob) else self._frame
 
-    def dwell(self, duration_s: float) -> None:
-        """Block while this much microscope time passes."""
-        if not 0 <= duration_s < math.inf:
-            raise ValueError(f"A dwell must be 0 s or more, and finite; got {duration_s}.")
-        if math.isfinite(self.speedup):
-            time.sleep(duration_s / self.speedup)
-        else:
-            with self._lock:
-                self._advance(self._now_s + duration_s)
+    def spectrum(self) -> SimulatedSpectrum:
+        """Return the spectrum last started, NaN where it is not swept yet."""
+        with self._present():
+            return copy.deepcopy(self._spectrum) if isinstance(self._job, SweepJob) else self._spectrum
 
     def set_bias(self, bias_mV: float) -> None:
         with self._command() as scope:
+            self._refuse_in_sweep("setting the bias")
             old_mV, scope.bias_mV = scope.bias_mV, bias_mV
             self._audit.bias_step(self._now_s, old_mV)
 
@@ -126,8 +104,13 @@ class Instrument:
             self._audit.setpoint_step(self._now_s, old_pA)
 
     def set_feedback(self, on: bool) -> None:
+        """Switch the loop. In a sweep it closes at the swept bias, and the sweep goes on."""
         with self._command() as scope:
-            scope.feedback = on
+            if on and isinstance(self._job, SweepJob):
+                self._job.sweeper.close_loop()
+                self._audit.loop_closed_in_sweep(self._now_s)
+            else:
+                scope.feedback = on
             self._audit.setting(self._now_s)
 
     def set_gain(self, gain_nm_per_s: float) -> None:
@@ -135,19 +118,56 @@ class Instrument:
             scope.gain = gain_nm_per_s
             self._audit.gain(self._now_s)
 
+    def set_z(self, z_pm: float) -> None:
+        """Move z with feedback off, to lift the tip or to choose a constant height."""
+        with self._command() as scope:
+            self._refuse_in_sweep("setting z")
+            if scope.feedback:
+                raise Refused("Feedback is on, and sets z itself. Switch it off first.")
+            scope.z_pm = z_pm
+
+    def set_lockin(self, lockin: LockIn) -> None:
+        """Set the lock-in for the next sweeps and frames."""
+        with self._command() as scope:
+            scope.lockin = lockin
+
     def set_raster(self, raster: Raster) -> None:
         """Set the next scan. An idle tip goes to the middle of a frame that has moved."""
         with self._command() as scope:
             old, self.raster = self.raster, raster
             center_nm = raster.center_x_nm, raster.center_y_nm
-            if not self._scanning and center_nm != (old.center_x_nm, old.center_y_nm):
+            if not (self._job or self._move) and center_nm != (old.center_x_nm, old.center_y_nm):
                 scope.move_to(*center_nm)
+
+    def set_move_speed(self, speed_nm_per_s: float) -> None:
+        with self._command():
+            self.move_speed_nm_per_s = positive(speed_nm_per_s, "The speed")
+
+    def move_tip(self, x_nm: float | None = None, y_nm: float | None = None, *, wait: bool = True) -> None:
+        """Send the idle tip to a place, and return when it has arrived or was stopped. None keeps an axis."""
+        with self._command() as scope:
+            self._refuse_in_job("moving the tip")
+            old_x_nm, old_y_nm = self._move.target_nm if self._move else scope.sent_nm.tolist()
+            target_nm = (
+                finite(old_x_nm if x_nm is None else x_nm, "x"),
+                finite(old_y_nm if y_nm is None else y_nm, "y"),
+            )
+            self._move = Move(scope, target_nm, self.move_speed_nm_per_s)
+            self._audit.move(self._now_s, target_nm, self.move_speed_nm_per_s)
+            if math.isinf(self.speedup):
+                self._advance(self._now_s + self._move.left_s)
+        while wait and (move := self._move):
+            time.sleep(min(move.left_s / self.speedup, _POLL_S))
+            self.status()
+
+    def stop_move(self) -> None:
+        with self._present():
+            self._move = None
 
     def pulse(self, bias_mV: float, duration_s: float) -> None:
         """Pulse the bias with z held, and return when it is over."""
         with self._command() as scope:
-            if self._scanning:
-                raise Refused("A scan is running. Stop it before pulsing.")
+            self._refuse_in_job("pulsing")
             scope.pulse(bias_mV, duration_s)
             self._audit.pulse(self._now_s, bias_mV, duration_s)
             self._now_s = scope.time_s
@@ -155,124 +175,48 @@ class Instrument:
         time.sleep(duration_s / self.speedup)
 
     def withdraw(self) -> None:
+        """Open the loop and retract fully. A sweep ends, and restores only the bias."""
         with self._present() as scope:
             self._readback.note_change(self._now_s)
             scope.withdraw()
+            self.stop_sweep()
 
     def start_scan(self) -> None:
         with self._command() as scope:
-            if self._scanning:
-                raise Refused("A scan is running. Stop it before starting another.")
+            self._refuse_in_job("starting another" if isinstance(self._job, ScanJob) else "scanning")
             self._audit.scan(self._now_s, self.raster)
-            frame = scope.start_scan(self.raster)
-            self._scanning, self._frozen, self._blanked = True, False, False
-            self._stale = self._disarm("stale_frame")
-            if not self._stale:
-                self._frame = frame
-            if math.isinf(self.speedup):
-                self._scan_until(self.raster.lines)
-                self._now_s = scope.time_s
+            self._move, job = None, ScanJob(scope, self.raster)
+            self._begin(job)
+            if not job.is_stale:
+                self._frame = job.frame
 
     def stop_scan(self) -> None:
         with self._present():
-            self._end_scan()
+            if isinstance(self._job, ScanJob):
+                self._end_job()
 
-    def inject(self, fault: str, at: float | None = None) -> None:
-        """Make one of `FAULTS` happen, once.
+    def start_sweep(self, plan: SweepPlan) -> None:
+        """Hold z and sweep. The bias then comes back, and after it the feedback, if that was on."""
+        with self._command() as scope:
+            self._refuse_in_job("starting another" if isinstance(self._job, SweepJob) else "sweeping")
+            if self._move:
+                raise Refused("The tip is moving. Let it arrive before sweeping.")
+            self._audit.sweep(self._now_s, plan)
+            self._begin(job := SweepJob(scope, plan))
+            if not job.is_stale:
+                self._spectrum = job.sweeper.spectrum
 
-        With `at` it strikes when that share of the running scan, or else the next one, is done. Without,
-        a frozen, partial or NaN frame strikes halfway, a stale one is the next, and the others strike now.
-        """
-        if fault not in FAULTS:
-            raise ValueError(f"There is no fault {fault!r}. Choose one of {', '.join(FAULTS)}.")
-        if at is not None and not 0 <= at < 1:
-            raise ValueError(f"`at` is a share of a scan, from 0 to under 1; got {at}.")
+    def stop_sweep(self, restores: bool = True) -> None:
+        """End a sweep. Without `restores` the bias stays where it is, and the feedback off."""
         with self._present():
-            if at is None and fault not in _FRAME_FAULTS:
-                self._strike(fault)
-            else:
-                self._armed = sorted([*self._armed, (0.5 if at is None else at, fault)])
+            if isinstance(job := self._job, SweepJob):
+                job.restores_bias = job.restores_feedback = restores
+                self._end_job()
 
-    @contextmanager
-    def _present(self) -> Iterator[Microscope]:
-        with self._lock:
-            if math.isfinite(self.speedup) and (elapsed_s := time.monotonic() - self._wall_s) > 0:
-                self._wall_s += elapsed_s
-                self._advance(self._now_s + elapsed_s * self.speedup)
-            yield self.microscope
+    def _refuse_in_job(self, doing: str) -> None:
+        if self._job:
+            raise Refused(f"A {self._job.name} is running. Stop it before {doing}.")
 
-    @contextmanager
-    def _command(self) -> Iterator[Microscope]:
-        if latency_s := self.microscope.lab.link.latency_s:
-            self.dwell(latency_s)
-        with self._present() as scope:
-            if self._refusals:
-                self._refusals -= 1
-                raise Refused("The controller is busy.")
-            self._readback.note_change(self._now_s)
-            yield scope
-
-    def _advance(self, to_s: float) -> None:
-        scope = self.microscope
-        if self._scanning and scope.frame:
-            self._scan_until(scope.lines_done + int((to_s - scope.time_s) / scope.frame.line_time_s))
-        if self._frozen or not self._scanning:
-            scope.wait(max(to_s - scope.time_s, 0.0))
-        self._now_s = max(to_s, scope.time_s)
-
-    def _scan_until(self, line: int) -> None:
-        scope = self.microscope
-        while self._scanning and not self._frozen and scope.frame:
-            lines = scope.frame.raster.lines
-            due = [
-                (at, fault) for at, fault in self._armed if fault != "stale_frame" and int(at * lines) <= line
-            ]
-            scope.scan_lines((int(due[0][0] * lines) if due else line) - scope.lines_done)
-            if not due:
-                break
-            self._armed.remove(due[0])
-            self._strike(due[0][1])
-        if not scope.scanning:
-            self._end_scan()
-
-    def _end_scan(self) -> None:
-        if not self._scanning:
-            return
-        self.microscope.stop_scan()
-        self.microscope.wait(max(self._now_s - self.microscope.time_s, 0.0))
-        self._scanning = self._frozen = False
-        if not self._stale:
-            self._frame_count += 1
-            if self._blanked:
-                for image in self._frame.images:
-                    image.fill(np.nan)
-
-    def _disarm(self, fault: str) -> bool:
-        armed = [item for item in self._armed if item[1] == fault]
-        if armed:
-            self._armed.remove(armed[0])
-        return bool(armed)
-
-    def _strike(self, fault: str) -> None:
-        self._readback.note_change(max(self._now_s, self.microscope.time_s))
-        match fault:
-            case "frozen_scan":
-                self._frozen = True
-            case "partial_frame":
-                self._end_scan()
-            case "nan_frame":
-                self._blanked = True
-            case "refused_write":
-                self._refusals += 1
-            case "tip_change":
-                self.microscope.change_tip()
-            case "crash":
-                self.microscope.crash()
-            case "manual_change":
-                self._change_by_hand()
-
-    def _change_by_hand(self) -> None:
-        scope = self.microscope
-        bias_mV, setpoint_pA = scope.bias_mV, scope.setpoint_pA
-        choices = [(1.3 * bias_mV, setpoint_pA), (bias_mV, setpoint_pA / 1.3), (bias_mV, 1.3 * setpoint_pA)]
-        scope.bias_mV, scope.setpoint_pA = min(choices, key=lambda pair: len(self._audit.broken_rules(*pair)))
+    def _refuse_in_sweep(self, doing: str) -> None:
+        if isinstance(self._job, SweepJob):
+            self._refuse_in_job(doing)

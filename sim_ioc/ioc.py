@@ -53,7 +53,7 @@ class SimulatedIOC:
     ----------
     instrument
         From `make_instrument`.
-    prefix, interface, port
+    prefix, interface, port, spectra
         As for `simulated_ioc`.
 
     Examples
@@ -64,11 +64,17 @@ class SimulatedIOC:
     """
 
     def __init__(
-        self, instrument: Instrument, prefix: str = PREFIX, *, interface: str = LOOPBACK, port: int = 0
+        self,
+        instrument: Instrument,
+        prefix: str = PREFIX,
+        *,
+        interface: str = LOOPBACK,
+        port: int = 0,
+        spectra: str = "all",
     ) -> None:
         self.instrument = instrument
         self.pv_prefix = prefix
-        self._server = Server(lambda: make_database(instrument, prefix), interface, port)
+        self._server = Server(lambda: make_database(instrument, prefix, spectra), interface, port)
 
     @property
     def address(self) -> str:
@@ -112,6 +118,7 @@ def simulated_ioc(
     prefix: str = PREFIX,
     interface: str = LOOPBACK,
     port: int = 0,
+    spectra: str = "all",
     **microscope: Any,
 ) -> Iterator[SimulatedIOC]:
     """Serve a simulated microscope from a thread, on a free loopback port unless told otherwise.
@@ -132,6 +139,8 @@ def simulated_ioc(
         What the PV names start with.
     interface, port
         Where to listen. Port 0 takes any free one.
+    spectra
+        Which PVs for spectra to serve: "all", only the contract's "fixed" group, or "none".
     **microscope
         Passed to `Microscope`, such as `tip` and `environment`.
 
@@ -147,5 +156,5 @@ def simulated_ioc(
     []
     """
     instrument = make_instrument(sample, seed, speedup, limits, lab=lab, **microscope)
-    with SimulatedIOC(instrument, prefix, interface=interface, port=port) as ioc:
+    with SimulatedIOC(instrument, prefix, interface=interface, port=port, spectra=spectra) as ioc:
         yield ioc

@@ -5,6 +5,7 @@ from collections import deque
 from typing import NamedTuple
 
 from .physics import Microscope
+from .physics.sweeper import Sweeper
 
 
 class Reading(NamedTuple):
@@ -21,6 +22,7 @@ class Readback:
         self._scope, self._link = scope, scope.lab.link
         self._before_changes: deque[tuple[float, Reading]] = deque()
         self._sample: tuple[float, Reading] | None = None
+        self.sweeper: Sweeper | None = None  # while a sweep runs
 
     def note_change(self, time_s: float) -> None:
         """Call this just before the microscope is changed."""
@@ -48,4 +50,7 @@ class Readback:
 
     def _measure(self) -> Reading:
         scope = self._scope
+        if sweeper := self.sweeper:
+            z_pm = scope.z_reading_pm + sweeper.height_pm
+            return Reading(sweeper.bias_mV, scope.setpoint_pA, z_pm, sweeper.current_pA)
         return Reading(scope.bias_mV, scope.setpoint_pA, scope.z_reading_pm, scope.current_pA)

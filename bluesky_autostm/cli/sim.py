@@ -24,7 +24,8 @@ def add_surface_arguments(parser: argparse.ArgumentParser) -> None:
         "--sample",
         type=str.lower,
         default="graphene",
-        help="graphene (default), oxide, metal, gapped, island, terraces, molecules or defects",
+        help="graphene (default), oxide, metal, gapped, island, terraces, molecules, defects, dopants, "
+        "puddles, domains, waves or superconductor",
     )
     surface.add_argument("--surface", metavar="FILE", help="use a real scan as the surface")
     add_size_argument(parser, "size of that scan, if its file states none or a wrong one")
@@ -39,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--lab",
         type=str.lower,
         default="default",
-        help="default, cold, room, air, 16-bit, dirt, hum, slow-link, or random (drawn from --seed)",
+        help="default, cold, helium-3, room, air, 16-bit, dirt, hum, slow-link, or random (by --seed)",
     )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
@@ -50,6 +51,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--limits", metavar="FILE", help="record every step outside these limits")
     parser.add_argument("--prefix", default="SIM:STM:", help="of the PVs (default: %(default)s)")
+    parser.add_argument(
+        "--spectra",
+        type=str.lower,
+        choices=("all", "fixed", "none"),
+        default="all",
+        help="which PVs for spectra to serve: all (default), only the contract's fixed group, or none",
+    )
     parser.add_argument("--port", type=int, help="0 for any free one (default: the protocol's usual port)")
     parser.add_argument("--interface", default="127.0.0.1", help="address to listen on (default: loopback)")
     parser.add_argument("--nanonis", action="store_true", help="speak the Nanonis protocol instead of EPICS")
@@ -63,6 +71,8 @@ def run(args: argparse.Namespace) -> int:
 
     if args.quirk and not args.nanonis:
         raise ValueError("Quirks belong to the Nanonis protocol. Add --nanonis.")
+    if args.nanonis and args.spectra != "all":
+        raise ValueError("--spectra chooses PVs. Leave it out with --nanonis.")
     if args.seed < 0 or not 0 <= (args.port or 0) < 65535:
         raise ValueError("--seed must be 0 or more, and --port from 0 to 65534.")
     limits = None
@@ -127,7 +137,8 @@ def _serve(servers: ExitStack, instrument: "Instrument", args: argparse.Namespac
 def _serve_epics(servers: ExitStack, instrument: "Instrument", args: argparse.Namespace, port: int) -> str:
     from sim_ioc import SimulatedIOC
 
-    ioc = servers.enter_context(SimulatedIOC(instrument, args.prefix, interface=args.interface, port=port))
+    ioc = SimulatedIOC(instrument, args.prefix, interface=args.interface, port=port, spectra=args.spectra)
+    servers.enter_context(ioc)
     variables = " ".join(f"{name}={value}" for name, value in ioc.environment.items())
     return (
         f'Connect with EpicsSTM("{ioc.prefix}", name="stm").\n'

@@ -12,9 +12,12 @@ from .labs import LABS, Lab, Link, make_lab
 from .microscope import Microscope
 from .quality import TrueQuality
 from .raster import Raster, SimulatedFrame
-from .samples import LATTICE_SAMPLES, SAMPLES, Sample, make_sample
+from .sample import Sample
+from .samples import LATTICE_SAMPLES, SAMPLES, make_sample
 from .scanned import sample_from_image
+from .sweep import LockIn, SimulatedSpectrum, SweepPlan
 from .tip import TIPS, Tip
+from .true_spectra import TrueDefects, true_defects, true_grid, true_spectra
 from .truth import true_atoms_px, true_defects_px, true_peaks_per_nm, true_vacancies_px
 
 __all__ = [
@@ -28,17 +31,24 @@ __all__ = [
     "Environment",
     "Lab",
     "Link",
+    "LockIn",
     "Microscope",
     "Raster",
     "Sample",
     "SimulatedFrame",
+    "SimulatedSpectrum",
+    "SweepPlan",
     "Tip",
+    "TrueDefects",
     "TrueQuality",
     "make_lab",
     "make_sample",
     "sample_from_image",
     "true_atoms_px",
+    "true_defects",
     "true_defects_px",
+    "true_grid",
     "true_peaks_per_nm",
+    "true_spectra",
     "true_vacancies_px",
 ]

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .junction import decay_per_nm
+from .sites import TILE_CELLS, Sites
 from .surface import Points, Probe, Terraces, spots
 
 _ORDERS = np.array([(h, k) for h in range(4) for k in range(-3, 4) if (h, k) > (0, 0)])  # one of each pair
 _REFERENCE_DECAY_PER_NM = decay_per_nm(4.5)
 _FAINTEST = 0.005  # waves weaker than this share of the strongest are left out
-_VACANCY_TILE = 251  # cells after which the pattern of vacancies repeats
 _MOST_CELLS = 500_000  # in a wider view a vacancy is far smaller than a pixel, and is not drawn
 
 
@@ -75,7 +75,11 @@ class Crystal:
 
     @cached_property
     def _vacant(self) -> NDArray:
-        return np.random.default_rng(self.seed).random((_VACANCY_TILE, _VACANCY_TILE)) < self.vacancy_share
+        return np.random.default_rng(self.seed).random((TILE_CELLS, TILE_CELLS)) < self.vacancy_share
+
+    @cached_property
+    def _vacancies(self) -> Sites:
+        return Sites(np.argwhere(self._vacant), self.vectors_nm)
 
     def amplitudes_pm(self, probe: Probe) -> NDArray:
         """Return each wave's complex amplitude: its structure factor times A0 exp(-gamma distance)."""
@@ -87,14 +91,17 @@ class Crystal:
         return self.amplitudes_pm(probe)[self._first_order]
 
     def height_pm(self, points: Points, probe: Probe) -> NDArray:
+        return self._detail_pm(points, probe) + self.terraces.height_pm(points, probe)
+
+    def _detail_pm(self, points: Points, probe: Probe) -> NDArray:
+        """Return the height above the terrace."""
         amplitudes_pm = self.amplitudes_pm(probe)
         sizes_pm = abs(amplitudes_pm)
         seen = sizes_pm > _FAINTEST * sizes_pm.max()
         height_pm = points.waves(self._waves_per_nm[seen], sizes_pm[seen], np.angle(amplitudes_pm[seen]))
 
-        margin_nm = 5 * probe.blur_nm
-        vacancies_nm = self.vacancies_nm(points.low_nm - margin_nm, points.high_nm + margin_nm)
-        if len(vacancies_nm):
+        box_nm = points.low_nm - 5 * probe.blur_nm, points.high_nm + 5 * probe.blur_nm
+        if self.vacancy_share and self._is_drawn(*box_nm) and len(vacancies_nm := self.vacancies_nm(*box_nm)):
             # A blunter or more distant tip spreads the same missing volume more widely.
             depth = min(self.wave_distance_nm / probe.distance_nm, 1.5)
             missing = spots(points, vacancies_nm, probe.blur_nm)
@@ -104,27 +111,44 @@ class Crystal:
             waves_per_nm = self._superstructure_per_nm
             fading = np.exp(-probe.fading_per_nm(np.hypot(*waves_per_nm.T)) * probe.distance_nm)
             height_pm += points.waves(waves_per_nm, self.superstructure_pm * fading)
-        return probe.contrast * height_pm + self.terraces.height_pm(points, probe)
+        return probe.contrast * height_pm
+
+    @property
+    def kind_names(self) -> tuple[str, ...]:
+        return ("vacancy",)
+
+    @property
+    def defects_per_nm2_by_kind(self) -> NDArray:
+        return np.array([self._vacant.sum()]) / self._tile_nm2
+
+    @property
+    def _tile_nm2(self) -> float:
+        return TILE_CELLS**2 * abs(np.linalg.det(self.vectors_nm))
+
+    def defects(self, low_nm: NDArray, high_nm: NDArray) -> tuple[NDArray, NDArray]:
+        """Return the defects in a box: their centers, (n, 2), and their places in `kind_names`."""
+        centers_nm = self.vacancies_nm(low_nm, high_nm)
+        return centers_nm, np.zeros(len(centers_nm), int)
+
+    def drawn_defects(self, points: Points, margin_nm: float) -> tuple[NDArray, NDArray]:
+        """Return the `defects` within a margin of some points. A very wide view gets none."""
+        box_nm = points.low_nm - margin_nm, points.high_nm + margin_nm
+        return self.defects(*box_nm) if self._is_drawn(*box_nm) else (np.empty((0, 2)), np.empty(0, int))
 
     def vacancies_nm(self, low_nm: NDArray, high_nm: NDArray) -> NDArray:
         """Return the vacancies in a box, (n, 2)."""
-        cells, vacant = self._cells(low_nm, high_nm)
-        return _inside(cells[vacant] @ self.vectors_nm, low_nm, high_nm)
+        return self._vacancies.inside(low_nm, high_nm)[0]
 
     def atoms_nm(self, low_nm: NDArray, high_nm: NDArray) -> NDArray:
         """Return the visible atoms in a box, (n, 2)."""
-        cells, vacant = self._cells(low_nm, high_nm)
+        first, counts = self._vacancies.cell_range(low_nm, high_nm)
+        cells = np.add(
+            first, np.indices(counts if self._is_drawn(low_nm, high_nm) else (0, 0)).reshape(2, -1).T
+        )
+        vacant = self._vacant[tuple(cells.T % TILE_CELLS)]
         others = [cells + site for site in self.sites[1 : self.visible_sites]]
-        return _inside(np.vstack([cells[~vacant], *others]) @ self.vectors_nm, low_nm, high_nm)
+        places_nm = np.vstack([cells[~vacant], *others]) @ self.vectors_nm
+        return places_nm[((places_nm >= low_nm) & (places_nm <= high_nm)).all(1)]
 
-    def _cells(self, low_nm: NDArray, high_nm: NDArray) -> tuple[NDArray, NDArray]:
-        corners_nm = np.array([low_nm, high_nm, (low_nm[0], high_nm[1]), (high_nm[0], low_nm[1])])
-        corners = corners_nm @ self._to_cells
-        first = np.floor(corners.min(0)).astype(int) - 1
-        counts = np.ceil(corners.max(0)).astype(int) + 1 - first
-        cells = first + np.indices(counts if counts.prod() <= _MOST_CELLS else (0, 0)).reshape(2, -1).T
-        return cells, self._vacant[tuple(cells.T % _VACANCY_TILE)]
-
-
-def _inside(places_nm: NDArray, low_nm: NDArray, high_nm: NDArray) -> NDArray:
-    return places_nm[((places_nm >= low_nm) & (places_nm <= high_nm)).all(1)]
+    def _is_drawn(self, low_nm: NDArray, high_nm: NDArray) -> bool:
+        return math.prod(self._vacancies.cell_range(low_nm, high_nm)[1]) <= _MOST_CELLS

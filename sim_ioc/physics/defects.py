@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from .crystal import Crystal
+from .sites import TILE_CELLS, Sites
 from .surface import Points, Probe, spots
-
-_TILE_CELLS = 251  # the pattern of defects repeats after this many cells
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,48 +38,57 @@ class DefectiveCrystal(Crystal):
     defects_per_nm2: float = 0.08  # as drawn; those too close to another are then left out
     least_distance_nm: float = 1.5  # between the centers of two defects
 
-    def height_pm(self, points: Points, probe: Probe) -> NDArray:
-        height_pm = super().height_pm(points, probe)
-        margin_nm = max(kind.radius_nm + 5 * (kind.lobe_sd_nm + probe.blur_nm) for kind in self.kinds)
-        centers_nm, kinds, turns = self._defects(points.low_nm - margin_nm, points.high_nm + margin_nm)
-        if not len(kinds):
-            return height_pm
-        fine_pm = height_pm - self.terraces.height_pm(points, probe)
-        # A blunter or more distant tip spreads the same volume more widely.
-        strength = probe.contrast * min(self.wave_distance_nm / probe.distance_nm, 1.5)
-        for number in np.unique(kinds):
-            kind, chosen = self.kinds[number], kinds == number
-            angles = turns[chosen, None] + math.tau * np.arange(kind.lobes) / kind.lobes
-            lobes_nm = centers_nm[chosen, None] + kind.radius_nm * np.dstack([np.cos(angles), np.sin(angles)])
-            shape = spots(points, lobes_nm.reshape(-1, 2), math.hypot(kind.lobe_sd_nm, probe.blur_nm))
-            height_pm += strength * kind.height_pm * shape
-            if kind.hides_lattice:
-                height_pm -= np.minimum(shape, 1) * fine_pm
-        return height_pm
+    @property
+    def kind_names(self) -> tuple[str, ...]:
+        return tuple(kind.name for kind in self.kinds)
+
+    @property
+    def defects_per_nm2_by_kind(self) -> NDArray:
+        return np.bincount(self._tile[1], minlength=len(self.kinds)) / self._tile_nm2
+
+    def defects(self, low_nm: NDArray, high_nm: NDArray) -> tuple[NDArray, NDArray]:
+        sites, kinds, _ = self._tile
+        centers_nm, indices = sites.inside(low_nm, high_nm)
+        return centers_nm, kinds[indices]
 
     def defects_nm(self, low_nm: NDArray, high_nm: NDArray, kind: int) -> NDArray:
         """Return the centers, (n, 2), of the defects of `kinds[kind]` in a box."""
-        centers_nm, kinds, _ = self._defects(low_nm, high_nm)
+        centers_nm, kinds = self.defects(low_nm, high_nm)
         return centers_nm[kinds == kind]
 
-    def _defects(self, low_nm: NDArray, high_nm: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        """Return the center, the kind and the angle in radians of each defect in a box."""
-        cells, _ = self._cells(low_nm, high_nm)
-        kinds, turns = (table[tuple(cells.T % _TILE_CELLS)] for table in self._tile)
-        centers_nm = cells @ self.vectors_nm
-        chosen = (kinds >= 0) & ((centers_nm >= low_nm) & (centers_nm <= high_nm)).all(1)
-        return centers_nm[chosen], kinds[chosen], turns[chosen]
+    def _detail_pm(self, points: Points, probe: Probe) -> NDArray:
+        lattice_pm = super()._detail_pm(points, probe)
+        margin_nm = max(kind.radius_nm + 5 * (kind.lobe_sd_nm + probe.blur_nm) for kind in self.kinds)
+        box_nm = points.low_nm - margin_nm, points.high_nm + margin_nm
+        if not self._is_drawn(*box_nm):
+            return lattice_pm
+        sites, kinds, turns = self._tile
+        centers_nm, indices = sites.inside(*box_nm)
+        kinds, turns, height_pm = kinds[indices], turns[indices], lattice_pm.copy()
+        # A blunter or more distant tip spreads the same volume more widely.
+        strength = probe.contrast * min(self.wave_distance_nm / probe.distance_nm, 1.5)
+        for number in sorted(set(kinds.tolist())):
+            kind, chosen = self.kinds[number], kinds == number
+            lobes = np.exp(1j * (turns[chosen, None] + math.tau / kind.lobes * np.arange(kind.lobes)))
+            lobes_nm = centers_nm[chosen, None] + kind.radius_nm * lobes.view(float).reshape(
+                -1, kind.lobes, 2
+            )
+            shape = spots(points, lobes_nm.reshape(-1, 2), math.hypot(kind.lobe_sd_nm, probe.blur_nm))
+            height_pm += strength * kind.height_pm * shape
+            if kind.hides_lattice:
+                height_pm -= np.minimum(shape, 1) * lattice_pm
+        return height_pm
 
     @cached_property
-    def _tile(self) -> tuple[NDArray, NDArray]:
-        """For each cell, its defect's kind (-1 for none) and angle."""
-        rng, shape = np.random.default_rng([self.seed, 1]), (_TILE_CELLS, _TILE_CELLS)
+    def _tile(self) -> tuple[Sites, NDArray, NDArray]:
+        """The defects of one tile: their sites, kinds, and angles in radians."""
+        rng, shape = np.random.default_rng([self.seed, 1]), (TILE_CELLS, TILE_CELLS)
         cells = np.argwhere(rng.random(shape) < self.defects_per_nm2 * abs(np.linalg.det(self.vectors_nm)))
         # The neighboring tiles count too, so that the least distance holds across the seams.
-        repeated = np.vstack([cells + _TILE_CELLS * np.subtract(tile, 1) for tile in np.ndindex(3, 3)])
+        repeated = np.vstack([cells + TILE_CELLS * np.subtract(tile, 1) for tile in np.ndindex(3, 3)])
         pairs = KDTree(repeated @ self.vectors_nm).query_pairs(self.least_distance_nm, output_type="ndarray")
         cells = np.delete(cells, (pairs % max(len(cells), 1)).max(axis=1), axis=0)
-        kinds = np.full(shape, -1)
-        kinds[tuple(cells.T)] = rng.integers(len(self.kinds), size=len(cells))
-        rotations = rng.integers(round(360 / self.cell_angle_deg), size=shape)
-        return kinds, np.radians(self.rotation_deg + self.cell_angle_deg * rotations)
+        kinds = rng.integers(len(self.kinds), size=len(cells))
+        rotations = rng.integers(round(360 / self.cell_angle_deg), size=shape)[tuple(cells.T)]
+        turns = np.radians(self.rotation_deg + self.cell_angle_deg * rotations)
+        return Sites(cells, self.vectors_nm), kinds, turns

@@ -28,6 +28,7 @@ class Environment:
     preamplifier_pA: float = 0.7  # rms in its bandwidth
     preamplifier_Hz: float = 1000.0
     preamplifier_range_pA: float = 10_000.0
+    capacitance_pF: float = 0.3  # between the bias and current leads
     shot_noise: bool = True
     flicker: float = 0.015  # 1/f noise from 0.1 to 300 Hz, rms, as a share of the current
     bias_noise_mV: float = 0.1  # rms in the preamplifier's bandwidth
@@ -79,6 +80,7 @@ ROOM_TEMPERATURE = Environment(
 
 IDEAL = Environment(
     preamplifier_pA=0.0,
+    capacitance_pF=0.0,
     shot_noise=False,
     flicker=0.0,
     bias_noise_mV=0.0,

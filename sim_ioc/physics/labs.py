@@ -109,6 +109,12 @@ LABS = {
             link=Link(latency_s=0.002, readback_interval_s=0.02),
         ),
         Lab(
+            name="helium-3",
+            environment=replace(
+                _ORDINARY, temperature_K=0.4, height_noise_pm=0.5, bias_noise_mV=0.01, bias_offset_mV=0.02
+            ),
+        ),
+        Lab(
             name="room",
             environment=replace(_WARM, tilt_pm_per_nm=(5.0, 3.0), adsorbate_visits_Hz=0.1),
             link=Link(latency_s=0.005, readback_interval_s=0.1, readback_delay_s=0.05),
@@ -222,7 +228,7 @@ def _random_lab(rng: np.random.Generator) -> Lab:
         adsorbate_stay_s=between(0.001, 0.02),
         adsorbate_pm=between(20, 80),
     )
-    return Lab(
+    lab = Lab(
         name=f"random ({kind.name})",
         environment=environment,
         link=Link(
@@ -240,3 +246,4 @@ def _random_lab(rng: np.random.Generator) -> Lab:
         # A low barrier slows the loop, and operators make up for part of that.
         gain_nm_per_s=between(50, 150) * (4.5 / barrier_eV) ** 0.3,
     )
+    return replace(lab, environment=replace(environment, capacitance_pF=between(0.1, 1)))

@@ -89,6 +89,8 @@ class SimulatedFrame:
     current_pA: NDArray[np.float32]
     current_retrace_pA: NDArray[np.float32]
     true_centers_nm: NDArray  # truth: where on the sample the middle of each line fell
+    lockin_pA: NDArray[np.float32] | None = None  # None with the lock-in off
+    lockin_retrace_pA: NDArray[np.float32] | None = None
 
     @property
     def line_time_s(self) -> float:
@@ -100,11 +102,14 @@ class SimulatedFrame:
 
     @property
     def images(self) -> tuple[NDArray[np.float32], ...]:
-        return self.z_pm, self.retrace_pm, self.current_pA, self.current_retrace_pA
+        """Each trace and then its retrace: z, the current and, if it was on, the lock-in."""
+        lockin = (image for image in (self.lockin_pA, self.lockin_retrace_pA) if image is not None)
+        return self.z_pm, self.retrace_pm, self.current_pA, self.current_retrace_pA, *lockin
 
     @classmethod
-    def blank(cls, raster: Raster) -> "SimulatedFrame":
-        z, retrace, current, current_retrace = np.full((4, raster.lines, raster.pixels), np.nan, np.float32)
+    def blank(cls, raster: Raster, has_lockin: bool = False) -> "SimulatedFrame":
+        shape = 6 if has_lockin else 4, raster.lines, raster.pixels
+        z, retrace, current, current_retrace, *lockin = np.full(shape, np.nan, np.float32)
         return cls(
             raster=raster,
             z_pm=z,
@@ -112,13 +117,15 @@ class SimulatedFrame:
             current_pA=current,
             current_retrace_pA=current_retrace,
             true_centers_nm=np.full((raster.lines, 2), np.nan),
+            lockin_pA=lockin[0] if lockin else None,
+            lockin_retrace_pA=lockin[1] if lockin else None,
         )
 
-    def store(self, first_line: int, z_pm: NDArray, current_pA: NDArray, centers_nm: NDArray) -> None:
-        """Split whole lines, [line, tick], into trace and retrace."""
-        rows, pixels = slice(first_line, first_line + len(z_pm)), self.raster.pixels
+    def store(self, first_line: int, channels: list[NDArray], centers_nm: NDArray) -> None:
+        """Split whole lines of each channel, [line, tick], into trace and retrace."""
+        rows, pixels = slice(first_line, first_line + len(centers_nm)), self.raster.pixels
         back = pixels + self.raster.turnaround_pixels
-        for ticks, trace, retrace in ((z_pm, *self.images[:2]), (current_pA, *self.images[2:])):
+        for ticks, trace, retrace in zip(channels, self.images[::2], self.images[1::2], strict=True):
             trace[rows] = ticks[:, :pixels]
             retrace[rows, ::-1] = ticks[:, back : back + pixels]
         self.true_centers_nm[rows] = centers_nm

@@ -1,64 +1,22 @@
 """The samples. Lattice constants and step heights are handbook values; the rest are modeling choices."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 import numpy as np
 
+from . import electronic_samples
 from .crystal import Crystal
 from .defects import DefectiveCrystal
-from .junction import DensityOfStates
+from .density import DensityOfStates
 from .molecules import Molecules, deposit
 from .raster import Raster
-from .surface import Surface, Terraces
+from .sample import Sample, Variation
 
 _HEXAGONAL_SITES = ((0.0, 0.0), (1 / 3, 1 / 3), (2 / 3, 2 / 3))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Sample:
-    """A surface and its electrons, with what its operator would know: where to start and to search."""
-
-    name: str
-    surface: Surface
-    sublattices: tuple[DensityOfStates, ...] = (DensityOfStates(),)
-    hopping_MOhm: float  # at the gap of a metal junction of this resistance the apex atom hops once a second
-    changing_MOhm: float  # R0: at that gap the tip changes twice as often as when far away
-
-    start_bias_mV: float
-    start_setpoint_pA: float
-    bias_mV: tuple[float, float]
-    setpoint_pA: tuple[float, float]
-    min_resistance_MOhm: float
-    raster: Raster = field(default_factory=Raster)
-    detail_nm: float = 1.0  # without a known lattice, waves shorter than this are the detail worth seeing
-    gap_mV: tuple[float, float] | None = None  # truth; an operator may or may not know it
-
-    @property
-    def start(self) -> dict[str, float]:
-        return {"bias_mV": self.start_bias_mV, "setpoint_pA": self.start_setpoint_pA}
-
-
-class _Variation:
-    """A sample's parameters: as stated, or scattered about that by a generator."""
-
-    def __init__(self, rng: np.random.Generator | None) -> None:
-        self._rng = rng
-
-    def __call__(self, value: float, factor: float = 1.3) -> float:
-        return value * factor ** self._rng.uniform(-1, 1) if self._rng else value
-
-    def angle_deg(self, value: float) -> float:
-        return self._rng.uniform(0, 360) if self._rng else value
-
-    def seed(self, value: int) -> int:
-        return int(self._rng.integers(2**32)) if self._rng else value
-
-    def terraces(self, step_pm: float, width_nm: float = 80.0) -> Terraces:
-        return Terraces(step_pm=step_pm, width_nm=self(width_nm), angle_deg=self.angle_deg(25))
-
-
-def _graphene(vary: _Variation) -> Sample:
+def _graphene(vary: Variation) -> Sample:
     """Best in a corner: fine detail needs the closest approach, and the inert sheet bears it."""
     dirac_meV = -vary(100, 2)
     return Sample(
@@ -92,7 +50,7 @@ def _graphene(vary: _Variation) -> Sample:
     )
 
 
-def _oxide(vary: _Variation) -> Sample:
+def _oxide(vary: Variation) -> Sample:
     """SrVO3(001). Best along a ridge of one resistance, below which its oxygen makes the apex hop."""
     return Sample(
         name="oxide",
@@ -118,7 +76,7 @@ def _oxide(vary: _Variation) -> Sample:
     )
 
 
-def _metal(vary: _Variation) -> Sample:
+def _metal(vary: Variation) -> Sample:
     """Cu(100). Faint atoms that need nanoamperes, at a bias high enough to stand clear of its own noise."""
     return Sample(
         name="metal",
@@ -143,7 +101,7 @@ def _metal(vary: _Variation) -> Sample:
     )
 
 
-def _gapped(vary: _Variation) -> Sample:
+def _gapped(vary: Variation) -> Sample:
     """A semiconductor with the lattice of Bi2Se3. Best just beyond the gap, in which the tip dives."""
     gap_meV = (-vary(200), vary(250))
     band_edge = (1.6 * gap_meV[1], vary(100), 2.0)
@@ -177,7 +135,7 @@ def _gapped(vary: _Variation) -> Sample:
     )
 
 
-def _island(vary: _Variation) -> Sample:
+def _island(vary: Variation) -> Sample:
     """NbSe2's lattice. A resonance on the top atoms gives contrast, until one on the others cancels it."""
     center_meV = vary(100, 1.6)
     first, second = ((factor * center_meV, 0.2 * factor * center_meV, 2.5 / factor) for factor in (0.7, 1.8))
@@ -210,7 +168,7 @@ def _island(vary: _Variation) -> Sample:
     )
 
 
-def _terraces(vary: _Variation) -> Sample:
+def _terraces(vary: Variation) -> Sample:
     """Steps and no lattice, at any setting."""
     return Sample(
         name="terraces",
@@ -226,7 +184,7 @@ def _terraces(vary: _Variation) -> Sample:
     )
 
 
-def _molecules(vary: _Variation) -> Sample:
+def _molecules(vary: Variation) -> Sample:
     """Best just above an empty orbital, and at a gap just too wide for the tip to drag the molecules."""
     orbital_meV = vary(550, 1.7)
     centers_nm, angles, thresholds_MOhm = deposit(vary(0.2, 1.8), vary(6000, 2.5), vary.seed(6))
@@ -257,7 +215,7 @@ def _molecules(vary: _Variation) -> Sample:
     )
 
 
-def _defects(vary: _Variation) -> Sample:
+def _defects(vary: Variation) -> Sample:
     """A metal with the lattice of Bi2Se3, and three kinds of defect: vacancies, dumbbells and trefoils."""
     return Sample(
         name="defects",
@@ -281,14 +239,29 @@ def _defects(vary: _Variation) -> Sample:
     )
 
 
-_WITH_LATTICE: dict[str, Callable[[_Variation], Sample]] = {
+_WITH_LATTICE: dict[str, Callable[[Variation], Sample]] = {
     "graphene": _graphene,
     "oxide": _oxide,
     "metal": _metal,
     "gapped": _gapped,
     "island": _island,
 }
-_RECIPES = {**_WITH_LATTICE, "terraces": _terraces, "molecules": _molecules, "defects": _defects}
+_RECIPES = {
+    **_WITH_LATTICE,
+    "terraces": _terraces,
+    "molecules": _molecules,
+    "defects": _defects,
+    **electronic_samples.RECIPES,
+}
+# The state on each kind of defect of the samples above: its energy in meV, and its height.
+_DEFECT_STATES = {
+    "graphene": {"vacancy": (120, 2.0)},
+    "oxide": {"vacancy": (-300, 2.5)},
+    "metal": {"vacancy": (150, 1.0)},
+    "gapped": {"vacancy": (100, 0.5)},
+    "island": {"vacancy": (-200, 2.0)},
+    "defects": {"vacancy": (-250, 2.5), "dumbbell": (150, 2.5), "trefoil": (350, 2.5)},
+}
 LATTICE_SAMPLES = tuple(_WITH_LATTICE)
 SAMPLES = tuple(_RECIPES)
 
@@ -313,4 +286,10 @@ def make_sample(name: str, rng: np.random.Generator | None = None) -> Sample:
     """
     if name not in _RECIPES:
         raise ValueError(f"There is no sample {name!r}. Choose one of {', '.join(SAMPLES)}.")
-    return _RECIPES[name](_Variation(rng))
+    vary = Variation(rng)
+    sample = _RECIPES[name](vary)
+    if name not in _DEFECT_STATES or not isinstance(sample.surface, Crystal):
+        return sample
+    vary = vary.apart(sample.surface.seed)
+    states = tuple(vary.state(kind, *figures) for kind, figures in _DEFECT_STATES[name].items())
+    return replace(sample, states=states, has_fixed_look=True)

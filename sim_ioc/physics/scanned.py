@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 from scipy.signal import fftconvolve
 
 from .raster import Raster
-from .samples import Sample
+from .sample import Sample
 from .surface import Points, Probe, interpolate
 
 _LEAST_PIXELS, _MOST_PIXELS = 16, 512  # of the scan, a side; the middle of a larger one is used

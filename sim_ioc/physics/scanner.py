@@ -68,6 +68,27 @@ class Piezo:
         self.command_nm, self._lagged_nm = commands_nm[-1].copy(), lagged_nm[-1].copy()
         return self._weights @ lagged_nm
 
+    def creep_after_nm(self, times_s: NDArray) -> NDArray:
+        """Return the creep that a rest would show at each of these times from now, (n, 3)."""
+        relaxed = -np.expm1(-times_s[:, None] / self._taus_s)
+        return self.creep_nm + (relaxed * self._weights) @ (self.command_nm - self._lagged_nm)
+
+    def z_creep_nm(self, heights_nm: NDArray, tick_s: float) -> NDArray:
+        """Return the creep that an excursion of z, of one height a tick, would add at each tick."""
+        return np.convolve(heights_nm, self._lag_shares(len(heights_nm), tick_s) @ self._weights)[
+            : len(heights_nm)
+        ]
+
+    def remember_z(self, heights_nm: NDArray, tick_s: float) -> None:
+        """Add what is left of such an excursion, which has just ended."""
+        self._lagged_nm[:, 2] += heights_nm[::-1] @ self._lag_shares(len(heights_nm), tick_s)
+
+    def _lag_shares(self, count: int, tick_s: float) -> NDArray:
+        """Return what each lag keeps of one tick's height, so many ticks later, [tick, lag]."""
+        return -np.expm1(-tick_s / self._taus_s) * np.exp(
+            -np.outer(np.arange(count) * tick_s, 1 / self._taus_s)
+        )
+
     def rest(self, duration_s: float) -> None:
         self._lagged_nm -= np.expm1(-duration_s / self._taus_s)[:, None] * (self.command_nm - self._lagged_nm)
 

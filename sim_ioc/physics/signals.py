@@ -1,14 +1,34 @@
 """z and the current, as the tip passes over the ground: hops, noise, the loop and the preamplifier."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
+from scipy.signal import lfilter
 
 from .environment import Environment
 from .feedback import Loop, close_loop
 from .junction import Junction
 from .noise import Noise, Telegraph
 from .scanner import Path
+from .sweep_noise import SweepNoise
 from .tip import Hops, Tip, pulled_hops
+
+
+class LockInFilter:
+    """A lock-in's first-order output filter, read as the mean over each tick. It starts out settled."""
+
+    def __init__(self) -> None:
+        self._output: complex | None = None
+
+    def __call__(self, inputs: NDArray, tick_s: float, time_constant_s: float) -> NDArray:
+        if not time_constant_s:
+            return inputs
+        kept = math.exp(-tick_s / time_constant_s)
+        start = inputs[0] if self._output is None else self._output
+        ends = lfilter([1 - kept], [1, -kept], inputs, zi=[kept * start])[0]
+        self._output = ends[-1]
+        return inputs + (np.append(start, ends[:-1]) - inputs) * (1 - kept) * time_constant_s / tick_s
 
 
 class Signals:
@@ -17,11 +37,17 @@ class Signals:
     def __init__(self, environment: Environment, rng: np.random.Generator) -> None:
         self._environment = environment
         self.noise = Noise(environment, rng)
+        self.sweep_noise = SweepNoise(environment, self.noise, *rng.spawn(1))
+        self.lockin_filter = LockInFilter()
         self._running: tuple[Loop, NDArray] | None = None
+
+    def reseed(self, rng: np.random.Generator) -> None:
+        self.noise.reseed(rng)
+        self.sweep_noise.reseed(*rng.spawn(1))
 
     def begin(self) -> None:
         """Start a frame, with the loop settled."""
-        self._running = None
+        self._running, self.lockin_filter = None, LockInFilter()
         self.noise.begin()
 
     def hops(self, tip: Tip, junction: Junction, closeness: float) -> list[tuple[Telegraph, Hops]]:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+FEW_POINTS = 32  # for these, summing spots directly is quicker than drawing them
 _GRID_STEPS_PER_SD = 5
 _MOST_GRID_STEPS = 512
 _MOST_TILES = 100
@@ -45,6 +46,9 @@ class Points:
         else:
             self.low_nm = origin_nm + np.array([self.x_nm.min(), self.y_nm.min()])
             self.high_nm = origin_nm + np.array([self.x_nm.max(), self.y_nm.max()])
+
+    def shifted(self, offset_nm: tuple[float, float]) -> "Points":
+        return Points(self.origin_nm + offset_nm, self.x_nm, self.y_nm)
 
     def project(self, vector: NDArray, offset: float = 0.0, period: float | None = None) -> NDArray:
         """Return vector . r + offset at each point, less some whole periods if one is given."""
@@ -97,9 +101,12 @@ def interpolate(grid: NDArray, columns: NDArray, rows: NDArray) -> NDArray:
 
 def spots(points: Points, centers_nm: NDArray, sd_nm: float) -> NDArray:
     """Return a sum of unit Gaussians. They are separable, so drawing them on a grid is one matrix product."""
-    if points.x_nm.size == 1:
-        squared = ((centers_nm - points.low_nm) ** 2).sum(1)
-        return np.full_like(points.x_nm, np.exp(-squared / (2 * sd_nm**2)).sum())
+    if not len(centers_nm):
+        return points.zeros()
+    if points.x_nm.size <= FEW_POINTS:
+        x_nm, y_nm = (centers_nm - points.origin_nm).T
+        squared = (points.x_nm[..., None] - x_nm) ** 2 + (points.y_nm[..., None] - y_nm) ** 2
+        return np.exp(squared / (-2 * sd_nm**2)).sum(-1).astype(np.float32)
     step_nm = max(sd_nm / _GRID_STEPS_PER_SD, (points.high_nm - points.low_nm).max() / _MOST_GRID_STEPS)
     first, last = np.floor(points.low_nm / step_nm) - 1, np.ceil(points.high_nm / step_nm) + 2
     drawn_sd_nm = max(sd_nm, step_nm / 2)  # a coarse grid widens a spot, and keeps its volume

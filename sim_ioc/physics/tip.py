@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .density import METAL, DensityOfStates
+
 SHARP_RADIUS_NM = 0.2  # the tip with which a sample's stated corrugation is seen
 _SHARPEST_NM, _STILL_SHARP_NM = 0.15, 0.3
 _FLAWS = ("blunt", "double", "unstable")
@@ -23,6 +25,7 @@ class Tip:
     hop_pm: float = 0.0  # how far a loose apex atom hops...
     hops_Hz: float = 0.0  # ...and how often
     length_pm: float = 0.0  # gained since the start
+    states: DensityOfStates = METAL  # its own, which show in every spectrum
 
     @property
     def kind(self) -> str:
@@ -69,6 +72,15 @@ def _redrawn(tip: Tip, better: float, worse: float, rng: np.random.Generator) ->
     else:
         tip = replace(tip, radius_nm=max(_SHARPEST_NM, tip.radius_nm + rng.normal(0, 0.01)))
     return replace(tip, length_pm=float(length_pm))
+
+
+def with_new_states(tip: Tip, rng: np.random.Generator) -> Tip:
+    """Give a rearranged apex its own resonances: none one time in three, else one or two."""
+    resonances = tuple(
+        (float(rng.choice([-1, 1])) * rng.uniform(50, 600), rng.uniform(40, 150), rng.uniform(0.3, 1.5))
+        for _ in range(rng.integers(3))
+    )
+    return replace(tip, states=replace(tip.states, resonances=resonances))
 
 
 def after_change(tip: Tip, rng: np.random.Generator) -> Tip:

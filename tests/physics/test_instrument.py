@@ -39,7 +39,8 @@ def wall(monkeypatch):
         def sleep(duration_s):
             now_s[0] += duration_s
 
-    monkeypatch.setattr("sim_ioc.instrument.time", Clock)
+    for module in ("controller", "instrument"):
+        monkeypatch.setattr(f"sim_ioc.{module}.time", Clock)
     return Clock
 
 

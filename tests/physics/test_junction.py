@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from sim_ioc.physics import IDEAL, Microscope, Raster, Tip, make_sample
-from sim_ioc.physics.junction import Bands, DensityOfStates
+from sim_ioc.physics.density import DensityOfStates
+from sim_ioc.physics.junction import Bands
 
 from .bench import DECAY_PER_NM, FLAT, bench, waves
 

@@ -50,7 +50,8 @@ def test_an_unstable_tip_hops_at_its_rate_and_differently_in_the_retrace():
 
 
 @pytest.mark.parametrize(
-    ("bias_mV", "setpoint_pA", "factor"), [(100, 10, 1), (4, 2000, 1 + (4 / 2) ** 2), (3000, 10, 1 + 1.5**4)]
+    ("bias_mV", "setpoint_pA", "factor"),
+    [(100, 10, 1), (4, 2000, 1 + (4 / 2) ** 2), (2400, 10, 1 + 1.2**4), (2600, 10, 1 + 1.3**4 + 100)],
 )
 def test_the_tip_changes_more_at_low_resistance_and_high_bias(bias_mV, setpoint_pA, factor):
     scope = bench("metal", bias_mV, setpoint_pA, surface=FLAT, tip_changes_per_hour=1)
