@@ -3,18 +3,22 @@
 import math
 from collections.abc import Callable
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields, replace
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
+from bluesky_autostm.model import Sweep
 from ophyd_devices.stm import STM, EpicsSTM, Limits, LinkLost, ScanSettings, WriteRefused
 from ophyd_devices.stm.backend import Images, Ranges, State
-from ophyd_devices.stm.errors import FrameLost
+from ophyd_devices.stm.errors import FrameLost, SpectrumLost
+from ophyd_devices.stm.options import Curves
 from sim_ioc import SimulatedIOC, make_instrument
 from sim_ioc.instrument import Instrument, Refused
-from sim_ioc.physics import Raster
+from sim_ioc.physics import Raster, SweepPlan
 
 KINDS = ("direct", "epics", "nanonis")
+
+LOCKIN_CHANNELS = ("lockin_pA", "lockin_retrace_pA")
 
 _SOURCES = WeakKeyDictionary()  # two back ends on one instrument have to share its lock
 
@@ -64,7 +68,7 @@ class DirectBackend:
     def __init__(self, instrument):
         self._instrument, self._linked = instrument, True
         self.source = _SOURCES.setdefault(instrument, f"direct://{uuid4().hex[:8]}")
-        self._count_before = None
+        self._count_before = self._sweeps_before = self._plan = self._operators_lockin = None
         self.clock, self.speedup = self, instrument.speedup
 
     def kill(self):
@@ -149,7 +153,8 @@ class DirectBackend:
             raise FrameLost("The scan ended without a new frame.")
         frame = self.instrument.frame()
         names = ("z_pm", "retrace_pm", "current_pA", "current_retrace_pA", "line_time_s")
-        return Images(**{name: getattr(frame, name) for name in names})
+        extra = {name: image for name in LOCKIN_CHANNELS if (image := getattr(frame, name)) is not None}
+        return Images(**{name: getattr(frame, name) for name in names}, extra=extra)
 
     def pulse(self, bias_mV, duration_s):
         self._command("pulse", bias_mV, duration_s)
@@ -161,3 +166,60 @@ class DirectBackend:
         pass
 
     hand_back = close = take_over
+
+    def position_is_stale(self):
+        return False
+
+    def lacks(self, option):
+        return ""
+
+    def hand_back_options(self):
+        if self._operators_lockin:
+            self._command("set_lockin", self._operators_lockin)
+            self._operators_lockin = None
+
+    def position_nm(self):
+        now = self.instrument.status()
+        return now.x_nm, now.y_nm
+
+    def move_to(self, x_nm, y_nm, speed_nm_per_s):
+        self._command("set_move_speed", speed_nm_per_s)
+        self._command("move_tip", x_nm, y_nm)
+
+    def stop_move(self):
+        self._command("stop_move")
+
+    def check_sweep(self, sweep):
+        pass
+
+    def set_sweep(self, sweep, slew_mV_per_s, most_pA):
+        swept = "bias_mV" if isinstance(sweep, Sweep) else "height_pm"
+        timing = {name: getattr(sweep, name) for name in ("points", "point_time_s", "repeats")}
+        self._plan = SweepPlan(span=getattr(sweep, swept), swept=swept, **timing)
+
+    def start_sweep(self):
+        self._sweeps_before = self.instrument.status().sweep_count
+        self._command("start_sweep", self._plan)
+
+    def wait_for_sweep(self, duration_s):
+        if not self.instrument.status().sweeping:
+            return False
+        self.sleep(duration_s)
+        return self.instrument.status().sweeping
+
+    def stop_sweep(self):
+        self._command("stop_sweep")
+
+    def curves(self):
+        if self.instrument.status().sweep_count == self._sweeps_before:
+            raise SpectrumLost("The sweep ended without a new spectrum.")
+        spectrum = self.instrument.spectrum()
+        return Curves(**{item.name: getattr(spectrum, item.name) for item in fields(Curves)})
+
+    def set_lockin(self, amplitude_mV, point_time_s, *, in_frames=False):
+        if (present := self.instrument.lockin).amplitude_mV != amplitude_mV:
+            self._operators_lockin = self._operators_lockin or present
+            self._command("set_lockin", replace(present, amplitude_mV=amplitude_mV))
+
+    def set_z(self, z_pm):
+        self._command("set_z", z_pm)

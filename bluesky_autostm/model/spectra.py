@@ -1,5 +1,6 @@
 """Sweeps of the bias or of the height, and the spectra that they give."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
@@ -21,7 +22,7 @@ class Sweep:
     points, point_time_s
         The number of points in each direction, and the time for each.
     repeats
-        How many sweeps are averaged.
+        How many sweeps are averaged. Feedback sets the height afresh before each.
     lockin_mV
         The lock-in's peak modulation. With 0 the lock-in is not used.
 
@@ -50,7 +51,7 @@ class ZSweep:
     Parameters
     ----------
     height_pm
-        From where to where, counted from the height at which feedback holds the tip. Positive is further away.
+        From where to where, counted from where feedback holds the tip. Positive is further away.
     points, point_time_s, repeats
         As for `Sweep`.
 
@@ -72,7 +73,7 @@ class ZSweep:
 
 @dataclass(frozen=True, kw_only=True)
 class _Swept:
-    """The currents of one sweep, and where and how it was taken. Both directions share one order of points."""
+    """The currents of one sweep, and where and how it was taken. Both directions are in one order."""
 
     _AXIS_KEY: ClassVar[str]  # ends the event key of the swept quantity
 
@@ -86,6 +87,8 @@ class _Swept:
     z_after_pm: float
     duration_s: float
     time_s: float  # the microscope's clock at the end of the sweep
+    point_time_s: float = math.nan
+    repeats: float = 1.0
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Self | None:
@@ -107,6 +110,7 @@ class Spectrum(_Swept):
     bias_mV: Curve
     lockin_pA: Curve
     lockin_back_pA: Curve
+    lockin_mV: float = 0.0  # the peak modulation; dI/dV is the lock-in's signal over this
 
 
 @dataclass(frozen=True, kw_only=True)

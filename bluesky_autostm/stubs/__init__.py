@@ -10,6 +10,7 @@ from .conditioning import Conditioning
 from .drift import Drift
 from .following import follow_drift
 from .frames import Measurement, take_frame, take_trial
+from .lifting import lift_tip, lower_tip
 from .pulses import allow_conditioning, mend_tip, pulse
 from .run import Ending, Run, prepare_run
 from .search_options import SearchOptions
@@ -33,6 +34,8 @@ __all__ = [
     "check_tip",
     "check_tip_on_arrival",
     "follow_drift",
+    "lift_tip",
+    "lower_tip",
     "mend_tip",
     "prepare_area_search",
     "prepare_run",

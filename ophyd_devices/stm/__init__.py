@@ -1,5 +1,6 @@
 """A scanning tunneling microscope as an ophyd device."""
 
+from ._frame_modes import FrameMode
 from ._safe_state import SafeState
 from ._signals import Channel
 from ._survey import Survey
@@ -14,6 +15,8 @@ from .errors import (
     LimitError,
     LinkLost,
     ManualChange,
+    NotOffered,
+    SpectrumLost,
     STMError,
     TipCrash,
     WriteRefused,
@@ -21,15 +24,18 @@ from .errors import (
 )
 from .limits import Limits
 from .nanonis import NanonisSTM, check_nanonis
+from .options import Abilities
 
 __all__ = [
     "STM",
+    "Abilities",
     "Backend",
     "Channel",
     "EpicsSTM",
     "FeedbackTimeout",
     "Finding",
     "FrameLost",
+    "FrameMode",
     "InUse",
     "Interrupted",
     "LimitError",
@@ -37,9 +43,11 @@ __all__ = [
     "LinkLost",
     "ManualChange",
     "NanonisSTM",
+    "NotOffered",
     "STMError",
     "SafeState",
     "ScanSettings",
+    "SpectrumLost",
     "Survey",
     "TipCrash",
     "WriteRefused",

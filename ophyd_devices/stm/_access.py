@@ -1,10 +1,12 @@
 """Lets one plan, one device object and one process use a microscope at a time."""
 
 import hashlib
+import json
 import logging
 import threading
 import weakref
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 from platformdirs import user_state_path
@@ -21,6 +23,16 @@ def state_file(source: str, suffix: str) -> Path:
     """Return the path of a file that this account keeps about one instrument."""
     address = source.partition(",")[0]  # a spare port does not make it another instrument
     return user_state_path("bluesky-autostm") / f"{hashlib.sha256(address.encode()).hexdigest()[:16]}{suffix}"
+
+
+def save_state(path: Path, record: dict[str, Any]) -> None:
+    """Replace such a file in one step. A full disk must not stop a run, which has the record in memory."""
+    try:
+        draft = path.with_suffix(".new")
+        draft.write_text(json.dumps(record, default=float))
+        draft.replace(path)
+    except OSError as error:
+        logger.debug("The operator's settings are kept in memory only: %s", error)
 
 
 class Access:

@@ -46,17 +46,34 @@ def scan_of(settings: Mapping[str, Any]) -> ScanSettings:
     return ScanSettings(**{name: settings[name] for name in SCAN_FIELDS})
 
 
+class PlainScan:
+    """What a frame needs besides the scan itself, which at constant current is nothing."""
+
+    def check(self, state: State, scan: ScanSettings) -> None:
+        """Raise, before anything moves, unless the frame is allowed."""
+
+    def begin(self, job: Job, scan: ScanSettings) -> None:
+        """Get ready, just before the scan."""
+
+    def watch(self) -> None:
+        """Raise if the running scan has to stop."""
+
+    def end(self) -> None:
+        """Undo `begin`, however far that came."""
+
+
 class Frames:
     """The measurement that takes frames, one at a time."""
 
     name = "scan"
     fields: tuple[str, ...] = (*SCAN_FIELDS, "gain")
     free_in_pause: tuple[str, ...] = ("gain",)
+    hands_back_in_pause = False
 
     def __init__(self, supervisor: Supervisor, backend: FrameBackend) -> None:
         self._supervisor, self._backend = supervisor, backend
         self._taken_over = False
-        self._last_z_pm: np.ndarray | None = None
+        self._last_image: np.ndarray | None = None
         self._trip_nm = 0.0  # how far the frame has been moved since the last scan
 
     def settings(self) -> dict[str, Any]:
@@ -99,7 +116,7 @@ class Frames:
             )
         return actual
 
-    def acquire(self, job: Job, channels: list[str]) -> AcquiredFrame:
+    def acquire(self, job: Job, channels: list[str], mode: PlainScan) -> AcquiredFrame:
         """Take one frame, which has to hold these channels."""
         supervisor = self._supervisor
         self.stop()  # a scan that a lost link left running
@@ -107,22 +124,28 @@ class Frames:
         require_tunneling(state, "scan")
         supervisor.limits.check(state.bias_mV, state.setpoint_pA)
         supervisor.limits.check_scan(scan, supervisor.ranges.xy_nm)
+        mode.check(state, scan)
         try:
             if not self._taken_over:
                 self._taken_over = True
                 self._backend.take_over()
-            state, time_s = self._scan(job, scan)
+            mode.begin(job, scan)
+            state, time_s = self._scan(job, scan, mode)
             images = self._backend.images()
         except STMError:
             with suppress(STMError):  # the scan stays on record, for `secure` to retry and report
                 self.stop()
+            with suppress(STMError):
+                mode.end()
             raise
+        else:
+            mode.end()
         finally:
             if not supervisor.staged:
                 with suppress(STMError):
                     self.hand_back()
         gain = self._unchanged_settings()["gain"]
-        self._validate(images, scan, channels)
+        self._validate(images, scan, channels, held=not state.feedback)
         return AcquiredFrame(images, state, scan, gain, time_s)
 
     def stop(self) -> None:
@@ -144,7 +167,7 @@ class Frames:
         self._supervisor.raise_if_changed_by_hand()
         return settings
 
-    def _scan(self, job: Job, scan: ScanSettings) -> tuple[State, float]:
+    def _scan(self, job: Job, scan: ScanSettings, mode: PlainScan) -> tuple[State, float]:
         supervisor, clock = self._supervisor, self._supervisor.backend.clock
         trip_nm = self._trip_nm + math.hypot(scan.width_nm, scan.height_nm)
         allowed_s = _PATIENCE * (scan.duration_s + trip_nm / scan.speed_nm_per_s)
@@ -158,6 +181,7 @@ class Frames:
             if not state.scanning:
                 supervisor.scanning, self._trip_nm = False, 0.0
                 return supervisor.as_read(state), began_s + elapsed_s
+            mode.watch()
             if elapsed_s > allowed_s:
                 raise FrameLost(
                     f"The scan froze: a frame of {scan.duration_s:.3g} s had not ended after "
@@ -170,7 +194,7 @@ class Frames:
             left_s = scan.duration_s - elapsed_s
             self._backend.wait_for_scan(supervisor.slice_s(max(left_s, -left_s / 2, _POLL_S)))
 
-    def _validate(self, images: Images, scan: ScanSettings, channels: list[str]) -> None:
+    def _validate(self, images: Images, scan: ScanSettings, channels: list[str], *, held: bool) -> None:
         for name in channels:
             if (image := images.channels.get(name)) is None:
                 raise FrameLost(f"The frame has no {name}, only {', '.join(images.channels)}. Record it.")
@@ -178,8 +202,8 @@ class Frames:
                 raise FrameLost(f"{name} came as {image.shape}, not {(scan.lines, scan.pixels)}. Scan again.")
             if missing := np.count_nonzero(~np.isfinite(image).all(axis=1)):
                 raise FrameLost(f"{missing} of {scan.lines} lines of {name} are missing or NaN. Scan again.")
-        last_z_pm, self._last_z_pm = self._last_z_pm, images.z_pm
-        if last_z_pm is not None and np.array_equal(images.z_pm, last_z_pm):
+        last, self._last_image = self._last_image, images.current_pA if held else images.z_pm
+        if last is not None and np.array_equal(self._last_image, last):
             raise FrameLost("The instrument returned the previous frame once more. Scan again.")
 
 

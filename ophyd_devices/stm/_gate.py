@@ -12,6 +12,7 @@ from ._ctrl_c import ctrl_c_deferred
 from ._dive import Setting
 from ._jobs import Job, Status, Worker
 from ._junction import Junction
+from ._lift import Lift
 from ._operator import OperatorSettings
 from ._request import Request, validated
 from ._safe_state import CleanUp, SafeState
@@ -29,6 +30,7 @@ class Measurement(Protocol):
     name: str  # for messages
     fields: tuple[str, ...]  # of its settings
     free_in_pause: tuple[str, ...]  # those that the operator may change during a pause
+    hands_back_in_pause: bool  # and not only at the end of a run
 
     def settings(self) -> dict[str, Any]:
         """Read the settings afresh."""
@@ -56,9 +58,12 @@ class _Pause:
 class Gate:
     """The only way from the device's components to the instrument."""
 
-    def __init__(self, supervisor: Supervisor, measurements: Sequence[Measurement]) -> None:
+    def __init__(
+        self, supervisor: Supervisor, junction: Junction, measurements: Sequence[Measurement]
+    ) -> None:
         self.supervisor = supervisor
-        self.junction = Junction(supervisor)
+        self.junction = junction
+        self.lift = Lift(supervisor, junction)
         self.access = Access(supervisor.backend.source)
         self.watchdog = Watchdog(supervisor, self.junction, lambda: self.secure(None))
         self.fallback: Setting | None = None
@@ -69,16 +74,29 @@ class Gate:
         self._worker = Worker()
         self._latest: tuple[Job, Request] | None = None
         self._pause: _Pause | None = None
+        self._lifted_pause: _Pause | None = None  # resumed with the tip lifted, and undone once it is back
         self._failed_resume: Exception | None = None
 
     @property
     def active(self) -> bool:
         """Whether leaving now could leave a scan running or the feedback off."""
         supervisor = self.supervisor
-        return supervisor.staged or self._worker.busy or supervisor.scanning or bool(self.junction.hold)
+        measuring = supervisor.scanning or bool(supervisor.sweeping or self.junction.hold)
+        return supervisor.staged or self._worker.busy or measuring
 
-    def submit(self, device: Any, work: Callable[[Job], object], request: Request | None = None) -> Status:
-        """Queue work for the worker thread."""
+    @property
+    def is_busy(self) -> bool:
+        return self._worker.busy
+
+    def submit(
+        self,
+        device: Any,
+        work: Callable[[Job], object],
+        request: Request | None = None,
+        *,
+        lifts: bool = False,
+    ) -> Status:
+        """Queue a job. Work that `lifts` may find the tip lifted, and is never cancelled."""
         if self.terminating:
             raise Interrupted("This program was told to end, so the microscope takes no more requests.")
         self.access.admit()
@@ -90,10 +108,13 @@ class Gate:
                     self._failed_resume = None
                     raise failure
                 self.access.lock()
+                self._end_lost_sweep()
                 self.watchdog.check(plan, sets_feedback=bool(request and request.touches(FEEDBACK)))
                 if not self.supervisor.staged:
                     self.supervisor.forget()  # between runs, the operator is free to work by hand
                 self.supervisor.raise_if_changed_by_hand()
+                if not lifts and self.lift.refresh():
+                    raise STMError("The tip is lifted clear. Bring it back first, by setting lift to False.")
                 work(job)
             except Interrupted:
                 self.watchdog.raise_if_unreported()
@@ -103,7 +124,7 @@ class Gate:
                     request.close()
                 self._after_work()
 
-        job = Job(run)
+        job = Job(run, cancellable=not lifts)
         status = job.status_for(device)
         self.close_request()  # nothing may overtake this job by joining an earlier one
         if self._pause:
@@ -130,6 +151,15 @@ class Gate:
         request = Request(changes, is_open=gather)
         in_pause = bool(self._pause) and calling_plan() is None
         return self.submit(device, lambda job: self._change(job, request, by_operator=in_pause), request)
+
+    def set_lift(self, device: Any, up: bool) -> Status:
+        def lower(job: Job) -> None:
+            self.lift.lower()
+            pause, self._lifted_pause = self._lifted_pause, None
+            if pause and not (pause.plan and pause.plan.done()):
+                self._undo_pause(job, pause)
+
+        return self.submit(device, (lambda job: self.lift.lift()) if up else lower, lifts=True)
 
     def close_request(self, refusal: LimitError | None = None) -> None:
         if self._latest and not self.access.is_another_plan:
@@ -177,6 +207,7 @@ class Gate:
             try:
                 self.watchdog.reset()
                 self.access.lock()
+                self._end_lost_sweep()
                 state = supervisor.take_baseline()
                 if not supervisor.scanning:
                     require_idle(state, "start")
@@ -192,7 +223,7 @@ class Gate:
     def unstage(self) -> SafeState:
         safe = self.secure(self.fallback, quietly=True, finish=True)
         self.supervisor.staged = False
-        self.fallback = self._failed_resume = self._pause = None
+        self.fallback = self._failed_resume = self._pause = self._lifted_pause = None
         return safe
 
     def pause(self) -> SafeState | None:
@@ -203,7 +234,7 @@ class Gate:
             return None
         self.stop(quietly=True)
         junction: dict[str, Any] = {}
-        if self.junction.hold or self.fallback:
+        if (self.junction.hold or self.fallback) and not self.supervisor.lifted:
             with suppress(STMError), self._worker.lock:
                 if not self.active:
                     self.supervisor.forget()
@@ -219,17 +250,12 @@ class Gate:
         pause, self._pause = self._pause, None
         if pause is None or (pause.plan and pause.plan.done()):
             return
-        request = Request(pause.junction, is_open=False)
-
-        def resume(job: Job) -> None:
-            self._adopt_free_settings()
-            if request.changes:
-                with self._uncounted():
-                    self._change(job, request)
-
+        if self.supervisor.lifted:  # a suspender resumes the device before its post_plan
+            self._lifted_pause = self._lifted_pause or pause
+            return
         try:
             # Without its request, which sets the feedback and so would acknowledge a timeout for the plan.
-            self.submit(device, resume).wait()
+            self.submit(device, lambda job: self._undo_pause(job, pause)).wait()
         except (STMError, LimitError) as error:
             self._failed_resume = error  # raised here, it would never reach the plan
 
@@ -237,6 +263,19 @@ class Gate:
         self.watchdog.cancel()
         self.access.unlock()
         self.supervisor.backend.close()
+
+    def _undo_pause(self, job: Job, pause: _Pause) -> None:
+        self._adopt_free_settings()
+        if pause.junction:
+            with self._uncounted():
+                self._change(job, Request(pause.junction, is_open=False))
+
+    def _end_lost_sweep(self) -> None:
+        """Before anything else, end a sweep that a lost link left behind."""
+        if self.supervisor.sweeping:
+            for measurement in self._measurements:
+                measurement.stop()
+            self.watchdog.update()
 
     def _after_work(self) -> None:
         self.watchdog.update()
@@ -336,10 +375,10 @@ class Gate:
                 clean_up.attempt(f"that the {measurement.name} has stopped", measurement.stop)
             clean_up.secure_junction(setting)
             self.changes += setting is not None
-            if finish:
-                if supervisor.staged:
-                    clean_up.attempt("that the operator's scan settings are restored", self._restore_settings)
-                for measurement in self._measurements:
+            if finish and supervisor.staged:
+                clean_up.attempt("that the operator's scan settings are restored", self._restore_settings)
+            for measurement in self._measurements:
+                if finish or measurement.hands_back_in_pause:
                     clean_up.attempt("that the controller's options are restored", measurement.hand_back)
             return clean_up.report()
         except InUse as error:

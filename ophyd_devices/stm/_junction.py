@@ -30,7 +30,7 @@ class Junction:
 
     def check(self, state: State, target: Setting, feedback: bool) -> None:
         """Refuse a move from `state` whose end is not allowed."""
-        bias_mV, setpoint_pA = target
+        bias_mV = target[0]
         ranges = self._supervisor.ranges
         range_pA = ranges.current_pA
         for name, value, (low, high) in zip(
@@ -43,12 +43,7 @@ class Junction:
         if feedback:
             if state.tip == "withdrawn":
                 raise TipCrash("The tip is withdrawn, and stays so. Approach again from the controller.")
-            self._limits.check(*target)
-            if setpoint_pA >= range_pA:
-                raise LimitError(
-                    f"The preamplifier saturates at {range_pA:g} pA, so feedback would crash the tip in "
-                    f"search of {setpoint_pA:g} pA. Lower the setpoint or change the preamplifier's gain."
-                )
+            self.check_closed(target)
         elif state.tip == "ok" and (state.feedback or self.hold):
             held_mV, held_pA = self._last_closed(state)
             if abs(bias_mV) * held_pA > range_pA * abs(held_mV):
@@ -65,6 +60,15 @@ class Junction:
                     f"Reaching {bias_mV:g} mV could keep the feedback off for {held_s:.3g} s, over "
                     "max_feedback_off_s. Start from a smaller bias, or raise that limit or ramp_mV_per_s."
                 )
+
+    def check_closed(self, setting: Setting) -> None:
+        """Refuse a setting at which the feedback may not be on."""
+        self._limits.check(*setting)
+        if setting[1] >= (range_pA := self._supervisor.ranges.current_pA):
+            raise LimitError(
+                f"The preamplifier saturates at {range_pA:g} pA, so feedback would crash the tip in "
+                f"search of {setting[1]:g} pA. Lower the setpoint or change the preamplifier's gain."
+            )
 
     def move(self, job: Job, state: State, target: Setting, feedback: bool) -> None:
         """Make a checked move. One that fails does not leave the loop open, unless it was so already."""
@@ -87,6 +91,11 @@ class Junction:
             raise
         self._supervisor.sleep(job, self._limits.settle_s)
         self._supervisor.check()
+
+    def open_briefly(self, state: State) -> None:
+        """Hold Z for part of a job, which calls `close_loop` before it ends."""
+        self.ramp.begin_move()
+        self._open(state)
 
     def close_loop(self) -> None:
         """Close the loop if this device opened it: where it was opened, or else lift the tip."""

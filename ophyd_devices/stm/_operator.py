@@ -1,17 +1,14 @@
 """The operator's settings, kept on disk during a run so that they survive a lost link or a killed process."""
 
 import json
-import logging
 import math
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from ._access import state_file
+from ._access import save_state, state_file
 from ._readback import same
 from .backend import Backend
-
-logger = logging.getLogger(__package__)
 
 _SIZE, _CENTER = ("width_nm", "height_nm"), ("center_x_nm", "center_y_nm")
 _PIXELS = ("pixels", "lines")
@@ -51,13 +48,7 @@ class OperatorSettings:
         """Record values that the run has set, or is about to."""
         for name, value in values.items():
             self._ours[name] = [*self._ours.get(name, []), value] if unconfirmed else [value]
-        record = {"began_s": self._began_s, "original": self._original, "ours": self._ours}
-        try:
-            draft = self._path.with_suffix(".new")
-            draft.write_text(json.dumps(record, default=float))
-            draft.replace(self._path)
-        except OSError as error:
-            logger.debug("The operator's settings are kept in memory only: %s", error)
+        save_state(self._path, {"began_s": self._began_s, "original": self._original, "ours": self._ours})
 
     def clear(self) -> None:
         self._original, self._ours = {}, {}

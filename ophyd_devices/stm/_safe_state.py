@@ -25,7 +25,7 @@ class SafeState:
     unconfirmed
         What the operator has to check, each with its cause.
     withdrawn
-        Whether the tip is withdrawn.
+        Whether the tip is withdrawn, or lifted clear.
     left_as
         The state in words, with whatever is unconfirmed.
     """
@@ -75,7 +75,7 @@ class CleanUp:
         closed = self.attempt(
             "that the feedback is back on", lambda: self._ignoring_known_faults(self._junction.close_loop)
         )
-        if not closed or supervisor.trouble:
+        if not closed or supervisor.trouble or supervisor.sweeping:
             self.attempt("that the tip is withdrawn", supervisor.withdraw)
         elif setting is not None:
             self.attempt(
@@ -88,6 +88,8 @@ class CleanUp:
         if not self.attempt("the state of the junction", lambda: states.append(self._read_back())):
             return self._safe_state("unknown", withdrawn=False)
         state, supervisor = states[0], self._supervisor
+        if supervisor.lifted and not state.feedback and state.tip == supervisor.lifted.tip:
+            return self._safe_state("tip lifted clear, until `lift` is set to False", withdrawn=True)
         if state.tip == "withdrawn":
             return self._safe_state("tip withdrawn", withdrawn=True)
         if supervisor.trouble and not self.unconfirmed:

@@ -197,7 +197,7 @@ class Count(Setting):
     """Pixels or lines, which a stream of events cannot follow."""
 
     def _changes(self, value: Any) -> dict[str, Any]:
-        if self.root._described_shapes and validated(self.root.limits, self.field, value) != self.get():
+        if self.root._shapes.described and validated(self.root.limits, self.field, value) != self.get():
             raise LimitError(
                 f"{self.field} cannot change now: this run has recorded frames, and a stream holds one "
                 "shape only. Take a run for each shape, or use scan.set(ScanSettings(...)) and a new stream."

@@ -22,7 +22,7 @@ BIAS, SETPOINT, FEEDBACK = JUNCTION_FIELDS = ("bias_mV", "setpoint_pA", "feedbac
 USUAL_ROUNDING = 0.5
 _COARSEST_ROUNDING = 2.5
 
-_READBACK_S = 3.0  # for a write to show, feedback to switch or a scan to stop
+READBACK_S = 3.0  # for a write to show, feedback to switch or a scan to stop
 _SLICE_S = 0.1  # of wall-clock time: how soon a wait notices a request to stop
 _OWNS_JUNCTION = ("withdrawn", *JUNCTION_FIELDS, "scanning")  # changed by hand, these leave it to its user
 
@@ -31,12 +31,12 @@ def junction_values(state: State) -> dict[str, Any]:
     return {name: getattr(state, name) for name in JUNCTION_FIELDS}
 
 
-def tip_trouble(state: State, ranges: Ranges, limits: Limits) -> str:
-    """Say why the tip must be withdrawn, or return an empty string."""
+def tip_trouble(state: State, ranges: Ranges, limits: Limits, *, lifted: bool = False) -> str:
+    """Say why the tip must be withdrawn, or return an empty string. A `lifted` one may be near the top."""
     if state.tip == "crashed":
         return "The tip has crashed or tripped the controller's protection"
     margin_pm = limits.z_margin * (ranges.z_high_pm - ranges.z_low_pm)
-    room_pm = min(state.z_pm - ranges.z_low_pm, ranges.z_high_pm - state.z_pm)
+    room_pm = min(state.z_pm - ranges.z_low_pm, math.inf if lifted else ranges.z_high_pm - state.z_pm)
     if state.tip == "ok" and room_pm < margin_pm < math.inf:
         return f"Z, at {state.z_pm / 1e3:.1f} nm, is within {limits.z_margin:.0%} of the end of its range"
     return ""
@@ -55,6 +55,9 @@ class Supervisor:
         self.limits = limits
         self.staged = False
         self.scanning = False  # a scan that this device started may be running
+        self.sweeping: State | None = None  # what a sweep began from, until it is known to be back there
+        self.withdrawn_in_sweep = False  # and to stay so, even if the sweep's end switches feedback on
+        self.lifted: State | None = None  # as this device left the tip, until it is brought back
         self.changed_by_hand: dict[str, str] = {}  # a sentence for each field, until the next run
         self.trouble = ""  # why the tip has to be withdrawn, until it has been
         self.delay_s = 0.0  # the longest that a write has taken to show; 0 if they show at once
@@ -95,11 +98,35 @@ class Supervisor:
 
         Bias and setpoint are returned as they were written, without the converter's rounding.
         """
+        if self.sweeping:
+            raise STMError(
+                "A sweep may still be running, since it could not be stopped. Check the controller."
+            )
         self._await_last_write()
         state = self._check()
         for name in _OWNS_JUNCTION:
             self.readbacks[name].pending.clear()  # one whose reply was lost has landed by now, or never will
         return state
+
+    def check_during_sweep(self) -> None:
+        """Like `check`, while bias and feedback are the controller's to move."""
+        state = self._read_tip()
+        self.withdrawn_in_sweep |= state.tip == "withdrawn"
+        self.compare({"withdrawn": state.tip == "withdrawn", SETPOINT: state.setpoint_pA})
+        if self.junction_is_theirs:
+            self.raise_if_changed_by_hand()
+
+    @property
+    def sweep_stop_pA(self) -> float:
+        """The current that stops a sweep. Saturation does not: a clipped spectrum is still worth keeping."""
+        most_pA = self.limits.max_sweep_current_pA
+        return most_pA if most_pA < self.ranges.current_pA else math.inf
+
+    def excess_current(self, most_pA: float) -> str:
+        """Say that two readings of the current reach `most_pA`, or return an empty string."""
+        if math.isinf(most_pA) or abs(self.current_pA()) < most_pA or abs(self.current_pA()) < most_pA:
+            return ""
+        return f"The current reached {most_pA:.0f} pA, the most that the preamplifier and the limits allow"
 
     def as_read(self, state: State) -> State:
         """Return a state from `check` with the controller's own bias and setpoint, for the record."""
@@ -153,7 +180,7 @@ class Supervisor:
         readback = self.readbacks[name]
         wanted, timed = readback.pending[-1], len(readback.pending) == 1 and name != FEEDBACK
         self.wait(dwell_s)
-        for polls in range(round(_READBACK_S / POLL_S)):
+        for polls in range(round(READBACK_S / POLL_S)):
             state = self._check()
             if not readback.pending:
                 if polls and timed:
@@ -173,11 +200,11 @@ class Supervisor:
             )
             self.raise_if_changed_by_hand()
         raise WriteRefused(
-            f"{name} still reads {readback.reading:g}, {_READBACK_S:g} s after it was set to {wanted:g}. "
+            f"{name} still reads {readback.reading:g}, {READBACK_S:g} s after it was set to {wanted:g}. "
             "Check the controller's own limits and interlocks."
         )
 
-    def until(self, done: Callable[[], bool], timeout_s: float = _READBACK_S) -> bool:
+    def until(self, done: Callable[[], bool], timeout_s: float = READBACK_S) -> bool:
         """Poll, and say whether `done` came true in time."""
         for _ in range(math.ceil(timeout_s / POLL_S)):
             if done():
@@ -206,7 +233,9 @@ class Supervisor:
 
     def withdraw(self) -> None:
         self.allow({"withdrawn": True, FEEDBACK: False})
+        self.lifted = None
         self.backend.withdraw()
+        self.withdrawn_in_sweep = bool(self.sweeping)
         if not self.until(lambda: self.backend.state().tip == "withdrawn"):
             raise WriteRefused("The controller does not report the tip as withdrawn.")
         self.trouble = ""
@@ -219,14 +248,19 @@ class Supervisor:
         self.compare({"withdrawn": state.tip == "withdrawn"} | junction_values(state))
         return state
 
-    def _check(self) -> State:
-        ranges = self.ranges
+    def _read_tip(self) -> State:
+        """Read the junction, and withdraw a tip that is in trouble."""
+        ranges, lifted = self.ranges, bool(self.lifted)
         state = self.backend.state()
-        if state.tip == "ok" and tip_trouble(state, ranges, self.limits):  # one sample of Z may be a spike
+        if state.tip == "ok" and tip_trouble(state, ranges, self.limits, lifted=lifted):  # Z may spike
             self.wait(POLL_S + 1.5 * self.delay_s)
             state = self.backend.state()
-        if trouble := tip_trouble(state, ranges, self.limits):
+        if trouble := tip_trouble(state, ranges, self.limits, lifted=lifted):
             self._withdraw_and_raise(trouble)
+        return state
+
+    def _check(self) -> State:
+        state = self._read_tip()
         self.compare({"withdrawn": state.tip == "withdrawn"} | junction_values(state))
         if state.scanning and self.staged and not self.scanning:
             self.changed_by_hand.setdefault("scanning", "Someone else started a scan")
@@ -253,7 +287,7 @@ class Supervisor:
 
         try:
             if self._moving:  # a write that failed will probably never show
-                self.until(has_shown, _READBACK_S if self._acknowledged else 2 * self.delay_s)
+                self.until(has_shown, READBACK_S if self._acknowledged else 2 * self.delay_s)
         except (ManualChange, TipCrash):
             self._moving = ""
             raise

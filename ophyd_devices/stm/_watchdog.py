@@ -26,7 +26,7 @@ class Watchdog:
 
     def update(self) -> None:
         """Start or cancel the timer. Call this after anything that may have switched the feedback."""
-        if self._junction.hold is None:
+        if self._junction.hold is None and not self._supervisor.sweeping:
             self.cancel()
         elif not self._timer:
             wait_s = self._supervisor.limits.max_feedback_off_s
@@ -76,8 +76,8 @@ class Watchdog:
 
     def _on_timer(self) -> None:
         self._timer = None
-        if hold := self._junction.hold:
-            if hold.requested:
+        if (hold := self._junction.hold) or self._supervisor.sweeping:
+            if hold and hold.requested:
                 self._expired, self._reported = True, False
             logger.warning(
                 "Feedback was off for over %g s (max_feedback_off_s). The microscope is now: %s",

@@ -6,6 +6,7 @@ from ._supervisor import USUAL_ROUNDING, tip_trouble
 from .backend import Backend, Finding, Ranges, State
 from .errors import LimitError
 from .limits import Limits
+from .options import PURPOSES, lacking
 
 
 def inspect_instrument(backend: Backend, limits: Limits) -> list[Finding]:
@@ -37,6 +38,21 @@ def inspect_instrument(backend: Backend, limits: Limits) -> list[Finding]:
         size = f"{scan.width_nm:.4g} x {scan.height_nm:.4g} nm, {scan.pixels} x {scan.lines} pixels"
         findings.append(Finding("ok", "frame", f"{size}, {scan.duration_s:.3g} s."))
     return findings
+
+
+def option_findings(backend: Backend) -> list[Finding]:
+    """Say what the instrument can do beyond frames, and what it lacks for the rest."""
+    causes = {option: lacking(backend, option) for option in PURPOSES}
+    findings = []
+    if offered := [PURPOSES[option] for option, cause in causes.items() if not cause]:
+        findings.append(Finding("ok", "spectroscopy", f"It can {', '.join(offered)}."))
+    if causes["sweep"]:  # the rest matters only where there are spectra
+        return [*findings, Finding("warning", "spectroscopy", f"It takes no spectra. {causes['sweep']}")]
+    return findings + [
+        Finding("ok", "spectroscopy", f"It cannot {PURPOSES[option]}, which spectra do not need. {cause}")
+        for option, cause in causes.items()
+        if cause
+    ]
 
 
 def _tip(state: State, ranges: Ranges, limits: Limits) -> Finding:

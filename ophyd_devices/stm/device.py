@@ -7,17 +7,25 @@ from typing import Any
 from ophyd import Component, Device, Kind
 from ophyd.utils import RedundantStaging
 
+from bluesky_autostm.model import Sweep, ZSweep
+
 from ._caller import calling_plan
 from ._commands import Interlock, MakeSafe, Parking, Pulse, SurveyCommand
 from ._exit import secure_at_exit
+from ._frame_modes import LOCKIN_CHANNELS, FrameMode, ModeScan
 from ._frames import AcquiredFrame, Frames
 from ._gate import Gate
 from ._jobs import Job, Status
+from ._junction import Junction
 from ._live import Live, ScalarState
+from ._positions import Positions
 from ._safe_state import SafeState
 from ._scan import Scan
 from ._signals import Channel, Pair, Reading, Readout, Setting
+from ._spectroscopy import AbilitiesReading, LiftCommand, ModeFrame, Position, Sweeper
+from ._streams import StreamShapes
 from ._supervisor import Supervisor
+from ._sweeps import Sweeps
 from .backend import Backend, Clock
 from .checks import inspect_instrument
 from .errors import FrameLost, LinkLost, STMError, TipCrash
@@ -29,8 +37,9 @@ logger = logging.getLogger(__package__)
 class STM(Device):
     """A scanning tunneling microscope, in mV, pA, pm, nm and s.
 
-    `trigger` takes one frame. Every request is checked against `limits` before anything moves, and bias and
-    setpoint are ramped. While the device is staged, a change made by anyone else ends the run.
+    `trigger` takes one frame, and `sweep` takes spectra where `position` has placed the tip. Every request is
+    checked against `limits` before anything moves, and bias and setpoint are ramped. While the device is
+    staged, a change made by anyone else ends the run.
 
     Parameters
     ----------
@@ -73,6 +82,12 @@ class STM(Device):
     source = Component(Reading, field="source", cast=str, kind="config")
     limits_json = Component(Reading, field="limits", cast=str, kind="config")
 
+    sweep = Component(Sweeper, field="sweep", takes=Sweep, kind="omitted")
+    z_sweep = Component(Sweeper, field="z_sweep", takes=ZSweep, kind="omitted")
+    frame = Component(ModeFrame, kind="omitted")
+    lift = Component(LiftCommand, field="lift", cast=bool, kind="omitted")
+    abilities = Component(AbilitiesReading, field="abilities", kind="omitted")
+
     pulse = Component(Pulse, kind="omitted")
     parking = Component(Parking, field="parking", kind="omitted")
     make_safe = Component(MakeSafe, field="make_safe", kind="omitted")
@@ -92,14 +107,19 @@ class STM(Device):
             raise TypeError(f"limits must be a Limits, not {limits!r}. For a file, use Limits.from_file.")
         self._supervisor = Supervisor(backend, limits or Limits())
         self._frames = Frames(self._supervisor, backend)
-        self._gate = Gate(self._supervisor, [self._frames])
+        self._positions = Positions(self._supervisor)
+        junction = Junction(self._supervisor)
+        self._sweeps = Sweeps(self._supervisor, junction, self._positions)
+        self._gate = Gate(self._supervisor, junction, [self._frames, self._sweeps])
         self._frame: AcquiredFrame | None = None
+        self._topograph: AcquiredFrame | None = None  # this run's last frame with feedback on
         self._frame_at = self._read_at = -1  # the gate's count of changes at the last frame and reading
-        self._described_shapes: set[tuple[int, ...]] = set()  # of the images in this run's streams
-        self._read_shapes: set[tuple[int, ...]] = set()
+        self._shapes = StreamShapes("frame", "stm")
         self._staged_by: object = None
         self.safe_state: SafeState | None = None  # as last reached
         super().__init__(name=name, **kwargs)
+        # ophyd lets no component have this name.
+        self.position = Position(name=f"{name}_position", parent=self, field="position", units="nm")
         secure_at_exit(self._gate, handle_signals=handle_signals)
 
     @property
@@ -175,17 +195,7 @@ class STM(Device):
 
     def trigger(self) -> Status:
         """Take one frame."""
-        self._gate.access.admit()
-        self.interlock.raise_if_set()
-        self._check_streams()
-        channels = [signal.field for _, _, signal in self.walk_signals() if isinstance(signal, Channel)]
-
-        def acquire(job: Job) -> None:
-            self._frame = None
-            self._frame, self._frame_at = self._frames.acquire(job, channels), self._gate.changes
-
-        self._frame = None  # also if the job never starts
-        return self._gate.submit(self, acquire)
+        return self._trigger(self, FrameMode())
 
     def read(self) -> dict[str, dict[str, Any]]:
         """Return the last frame with its own read-backs; after a later move, with the present ones."""
@@ -200,14 +210,14 @@ class STM(Device):
         readout, now = Readout(self, self._frame if is_current else None), time.time()
         self._read_at = -1 if is_current else self._gate.changes
         if self._supervisor.staged:
-            self._read_shapes.add(self.z_pm.pick(readout).shape)
+            self._shapes.read.add(self.z_pm.pick(readout).shape)
         return {
             signal.name: {"value": signal.pick(readout), "timestamp": now} for signal in self._read_signals()
         }
 
     def describe(self) -> dict[str, dict[str, Any]]:
         if self._supervisor.staged:
-            self._described_shapes.add(tuple(self._next_shape()))
+            self._shapes.described.add(tuple(self._next_shape()))
         return super().describe()
 
     def stage(self) -> list[Any]:
@@ -228,14 +238,16 @@ class STM(Device):
             return []
         if self._gate.active:
             self._note_safe_state(self._gate.unstage())
-        self._gate.fallback = None
+        self._gate.fallback = self._topograph = None
         unstaged = super().unstage()
+        streams = self._shapes, self.sweep.shapes, self.z_sweep.shapes
         try:
             self._gate.watchdog.reset()
-            self._check_streams()
+            for shapes in streams:
+                shapes.check()
         finally:
-            self._read_shapes.clear()
-            self._described_shapes.clear()
+            for shapes in streams:
+                shapes.clear()
         return unstaged
 
     def stop(self, *, success: bool = False) -> None:
@@ -271,6 +283,23 @@ class STM(Device):
         self._gate.close()
         super().destroy()
 
+    def _trigger(self, device: Any, mode: FrameMode) -> Status:
+        self._gate.access.admit()
+        self.interlock.raise_if_set()
+        self._shapes.check()
+        channels = [signal.field for _, _, signal in self.walk_signals() if isinstance(signal, Channel)]
+        channels += LOCKIN_CHANNELS if mode.lockin_mV else ()
+
+        def acquire(job: Job) -> None:
+            self._frame = None
+            scan = ModeScan(mode, self._topograph, self._supervisor, self._gate.junction, self._positions)
+            self._frame, self._frame_at = self._frames.acquire(job, channels, scan), self._gate.changes
+            if mode.height_pm is None and self._supervisor.staged:
+                self._topograph = self._frame
+
+        self._frame = None  # also if the job never starts
+        return self._gate.submit(device, acquire)
+
     def _note_safe_state(self, safe: SafeState) -> SafeState:
         self.safe_state = safe
         if not safe.confirmed:
@@ -291,15 +320,6 @@ class STM(Device):
         frame = self._frame if is_current or self._read_at == self._gate.changes else None
         scan = frame.scan if frame else self.scan.settings()
         return [scan.lines, scan.pixels]
-
-    def _check_streams(self) -> None:
-        """A stream is described when it opens, so a shape read but never described went into another's."""
-        if self._described_shapes and (undescribed := self._read_shapes - self._described_shapes):
-            self._read_shapes.clear()
-            raise STMError(
-                f"A frame of shape {undescribed.pop()} was recorded in a stream of another shape, and will "
-                "not be stored whole. Give each shape its own stream: trigger_and_read([stm], name=...)."
-            )
 
     def _repr_info(self) -> Any:
         yield from (("source", self.backend.source), ("name", self.name))

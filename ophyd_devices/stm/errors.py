@@ -43,3 +43,11 @@ class FeedbackTimeout(STMError):
 
 class Interrupted(STMError):
     """A move or a scan was stopped on request before it ended."""
+
+
+class SpectrumLost(STMError):
+    """A sweep froze, was cut short, or its curves were stale or held NaN. The tip is unharmed."""
+
+
+class NotOffered(STMError):
+    """The controller lacks what a request needs, such as the PVs for sweeps. Nothing has moved."""

@@ -86,6 +86,11 @@ class Limits:
     max_pulse_mV: float = 5000.0  # 0 forbids pulses
     max_pulse_s: float = 0.2
 
+    max_sweep_s: float = 600.0  # with all repeats; each of them keeps to max_feedback_off_s
+    max_sweep_current_pA: float = 10_000.0  # with Z held; the preamplifier's range if that is less
+    max_approach_pm: float = 150.0  # below the height at which feedback holds the tip; 0 forbids any
+    max_lockin_mV: float = 100.0
+
     def __post_init__(self) -> None:
         for item in fields(self):
             object.__setattr__(self, item.name, self._validated(item.name, item.default))
@@ -115,7 +120,7 @@ class Limits:
                 raise LimitError(f"{name} bounds a magnitude, so both ends must be above 0, not {low:g}.")
             return low, high
         value = number(value, name)
-        if value < 0 or (value == 0 and name not in ("settle_s", "max_pulse_mV")):
+        if value < 0 or (value == 0 and name not in ("settle_s", "max_pulse_mV", "max_approach_pm")):
             raise LimitError(f"{name} must be above 0, not {value:g}.")
         return type(default)(value)
 

@@ -14,6 +14,7 @@ import pytest
 from bluesky import RunEngine, plans
 from caproto.sync.client import read, write
 
+from bluesky_autostm.model import Spectrum, Sweep
 from ophyd_devices.stm import EpicsSTM, LimitError, LinkLost, STMError, WriteRefused, check_epics
 from ophyd_devices.stm.epics import DATABASE_TEMPLATE
 from ophyd_devices.stm.epics import pvs as contract
@@ -73,8 +74,10 @@ def value_of(name):
 
 
 def test_the_template_has_every_pv_that_an_instrument_needs():
-    roles = set(re.findall(r'^record\(\w+, "\$\(P\)(.+)"', DATABASE_TEMPLATE.read_text(), re.MULTILINE))
-    assert roles == set(contract.ALL) - set(contract.NOT_AWAITED)
+    roles = set(
+        re.findall(r'^record\(\w+, "\$\(P\)(?:\$\(.*\))?(.+)"', DATABASE_TEMPLATE.read_text(), re.MULTILINE)
+    )
+    assert roles == set(contract.ALL).difference(contract.NOT_AWAITED).union(*contract.OPTION_PVS.values())
 
 
 def test_a_frame_is_taken_through_the_template(ioc):
@@ -89,6 +92,21 @@ def test_a_frame_is_taken_through_the_template(ioc):
     with np.load(ioc.folder / "frame.npz") as truth:
         for name in contract.IMAGE_PVS:
             np.testing.assert_array_equal(data[f"stm_{name}"], truth[name])
+
+
+def test_spectra_are_taken_through_the_template_where_they_say_though_position_ignores_scans(ioc):
+    stm, sweep = ioc.device(), Sweep(bias_mV=(400, 200), points=11, point_time_s=0.002)
+    assert (stm.abilities.get().sweep, stm.abilities.get().lockin) == (True, False)
+    with pytest.raises(LimitError, match="hold 64 points"):
+        stm.sweep.put(Sweep(bias_mV=(400, 200), points=65))
+    stm.sweep.put(sweep)
+    stm.position.put((1, -0.5))
+    stm.trigger().wait(WAIT_S)
+    stm.sweep.trigger().wait(WAIT_S)
+    spectrum = Spectrum.from_data({key: each["value"] for key, each in stm.sweep.read().items()})
+    with np.load(ioc.folder / "spectrum.npz") as truth:
+        np.testing.assert_allclose(spectrum.current_pA, truth["current_pA"], rtol=1e-6)
+        assert (spectrum.x_nm, spectrum.y_nm) == tuple(truth["xy_nm"]) == (1, -0.5)
 
 
 def test_a_name_server_is_enough_to_find_the_ioc(ioc, monkeypatch):

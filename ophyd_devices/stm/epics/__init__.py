@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..backend import Finding
-from ..checks import inspect_instrument
+from ..checks import inspect_instrument, option_findings
 from ..device import STM
 from ..errors import STMError
 from ..limits import Limits
@@ -81,6 +81,6 @@ def check_epics(
     """
     with closing(EpicsBackend(prefix, pvs, timeout_s)) as backend:
         try:
-            return inspect_instrument(backend, limits or Limits())
+            return inspect_instrument(backend, limits or Limits()) + option_findings(backend)
         except STMError as error:
             return [Finding("error", "PVs", str(error))]

@@ -16,8 +16,10 @@ from ..limits import number
 from .clock import IocClock
 from .inspection import inspect_ioc
 from .link import Link
+from .options import EpicsOptions
 from .pvs import (
     IMAGE_PVS,
+    LOCKIN_IMAGE_PVS,
     MAY_BE_UNDEFINED,
     OPTIONAL,
     PACKED,
@@ -39,7 +41,7 @@ _RECHECK_S = 1.0  # of wall-clock time
 _PULSE_ROUNDING = 0.02  # the share by which a controller may round a pulse's bias or duration
 
 
-class EpicsBackend:
+class EpicsBackend(EpicsOptions):
     """Moves values to and from an IOC. The parameters are those of `EpicsSTM`."""
 
     def __init__(
@@ -53,9 +55,10 @@ class EpicsBackend:
             raise ValueError(f"timeout_s must be above 0, not {timeout_s:g}.")
         names = pv_names(addressed["prefix"] if addressed else prefix, pvs or {})
         self.source = f"ca://{prefix}"
-        self._link = Link(names, set(OPTIONAL) - set(pvs or {}), address, timeout_s)
-        self.clock = IocClock(self._link)
-        self._count_before: float | None = None
+        link = Link(names, set(OPTIONAL) - set(pvs or {}), address, timeout_s)
+        self.clock = IocClock(link)
+        super().__init__(link, self.clock, self.source)
+        self._frames_before: float | None = None
         self._checked: dict[str, Record] = {}  # as `_check_records` last read them
         self._recheck_at_s = -math.inf
         self._warned = False
@@ -123,7 +126,7 @@ class EpicsBackend:
         return record.value
 
     def set_gain(self, gain: float) -> None:
-        self._write_settings({"Gain": float(gain)})
+        self._link.write_settings({"Gain": float(gain)})
 
     def scan_settings(self) -> ScanSettings:
         values = self._read_group("Scan:State")
@@ -133,7 +136,8 @@ class EpicsBackend:
     def set_scan(self, settings: ScanSettings) -> None:
         # Speed always, and last: a controller may keep the line time when the width changes.
         old, failed = asdict(self.scan_settings()), self._failed_scan_settings()
-        self._write_settings(
+        self.note_scan((settings.center_x_nm, settings.center_y_nm))
+        self._link.write_settings(
             {
                 SCAN_PVS[field]: value
                 for field, value in asdict(settings).items()
@@ -147,11 +151,12 @@ class EpicsBackend:
                 f"{', '.join(failed.values())}, so the controller may hold another frame than the IOC shows. "
                 "Set the scan settings again."
             )
-        self._count_before = self._read_values("Image:Count")["Image:Count"]
+        self.note_scan()
+        self._frames_before = self._read_values("Image:Count")["Image:Count"]
         self._link.write("Scan:Start", 1, extra_s=_COMPUTING_S if math.isinf(self.clock.speedup) else 0.0)
         for _ in range(60):  # the status may lag the start
             values = self._read_values("Scan:Running", "Image:Count")
-            if values["Scan:Running"] or values["Image:Count"] != self._count_before:
+            if values["Scan:Running"] or values["Image:Count"] != self._frames_before:
                 return
             self.clock.sleep(0.05)
         raise FrameLost("No scan and no new frame showed within 3 s of the start. Check the controller.")
@@ -163,12 +168,13 @@ class EpicsBackend:
         self._link.write("Scan:Stop", 1)
 
     def images(self) -> Images:
-        if self._read_values("Image:Count")["Image:Count"] == self._count_before:
+        if self._read_values("Image:Count")["Image:Count"] == self._frames_before:
             raise FrameLost("The scan ended without a new frame: Image:Count has not risen. Scan again.")
         values = self._read_values("Image:LineTime", "Scan:Lines", "Scan:Pixels")
         shape = int(values["Scan:Lines"]), int(values["Scan:Pixels"])
         images: dict[str, Any] = {}
-        for field, role in IMAGE_PVS.items():  # one at a time, so that each has the whole time-out
+        roles = IMAGE_PVS | (LOCKIN_IMAGE_PVS if self.records_lockin else {})
+        for field, role in roles.items():  # one at a time, so that each has the whole time-out
             record = self._link.read([role], count=0)[role]
             record.require_reading()
             if record.data.size < math.prod(shape):
@@ -176,13 +182,14 @@ class EpicsBackend:
             images[field] = record.data[: math.prod(shape)].astype(np.float32).reshape(shape)
         file = self._link.read(self._served(["Image:File"]), count=0).get("Image:File")
         name = file.text if file and not file.fault else ""
-        return Images(**images, line_time_s=values["Image:LineTime"], file=name)
+        extra = {field: images.pop(field) for field in LOCKIN_IMAGE_PVS.keys() & images}
+        return Images(**images, extra=extra, line_time_s=values["Image:LineTime"], file=name)
 
     def pulse(self, bias_mV: float, duration_s: float) -> None:
         self._require_served(PULSE_PVS)
         wanted = {"Pulse:Bias": float(bias_mV), "Pulse:Duration": float(duration_s)}
         # Read back as well: a driver may have limits of its own, which the record does not show.
-        for role, record in self._write_settings(wanted).items():
+        for role, record in self._link.write_settings(wanted).items():
             if not math.isclose(record.value, wanted[role], rel_tol=_PULSE_ROUNDING):
                 raise WriteRefused(
                     f"{record.name} reads {record.value:g} after it was set to {wanted[role]:g}, so the "
@@ -255,18 +262,6 @@ class EpicsBackend:
             self._check_records()
         self._checked[role].require_within_limits(value)
         self._link.write(role, value)
-
-    def _write_settings(self, values: Mapping[str, float]) -> dict[str, Record]:
-        """Write all in order, or none if one would be clipped. Return the records as they then read."""
-        self._require_served(values)
-        for role, record in self._link.read(list(values), with_limits=True).items():
-            record.require_within_limits(values[role])
-        for role, value in values.items():
-            self._link.write(role, value)
-        records = self._link.read(list(values))
-        for record in records.values():
-            record.require_written()
-        return records
 
 
 def _readings(records: Mapping[str, Record]) -> dict[str, float]:

@@ -83,6 +83,19 @@ class Link:
         if failure := _failure(reply):
             raise WriteRefused(f"{self.names[role]} refused {value:g}: {failure}")
 
+    def write_settings(self, values: Mapping[str, float], *, extra_s: float = 0.0) -> dict[str, Record]:
+        """Write all in order, or none if one would be clipped. Return the records as they then read."""
+        if absent := [self.names.get(role, role) for role in values if role not in self.served()]:
+            raise WriteRefused(f"The IOC does not serve {', '.join(absent)}. Map or add the PVs.")
+        for role, record in self.read(list(values), with_limits=True).items():
+            record.require_within_limits(values[role])
+        for role, value in values.items():
+            self.write(role, value, extra_s=extra_s)
+        records = self.read(list(values))
+        for record in records.values():
+            record.require_written()
+        return records
+
     def close(self) -> None:
         with self._lock:
             for circuit in self._circuits.values():
@@ -127,7 +140,11 @@ class Link:
         if self._address:
             servers = dict.fromkeys(names.values(), self._address)
         else:
-            awaited = needed if self._served else [role for role in names if role not in NOT_AWAITED]
+            awaited = (
+                needed
+                if self._served
+                else [role for role in names if role in self._required or role not in NOT_AWAITED]
+            )
             awaited_names = [names[role] for role in awaited if role in names]
             servers = search(list(dict.fromkeys(names.values())), awaited_names, self._timeout_s)
         if not servers and not self._channels:

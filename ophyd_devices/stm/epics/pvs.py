@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 
 from ..backend import Tip
+from ..options import Option
 
 SCAN_PVS = {
     "width_nm": "Scan:Width",
@@ -30,13 +31,42 @@ RANGE_PVS = {"z_low_pm": "Z:Low", "z_high_pm": "Z:High", "current_pA": "Current:
 PULSE_PVS = ("Pulse:Bias", "Pulse:Duration", "Pulse:Fire")
 SIMULATOR_PVS = ("Sim:Time", "Sim:Speedup", "Sim:Dwell")
 
+POSITION_PVS = ("Position:X", "Position:Y")
+CURVE_PVS = {  # the axis, and the current out and back
+    "Sweep": ("Sweep:Bias", "Sweep:Current", "Sweep:CurrentBack"),
+    "ZSweep": ("ZSweep:Height", "ZSweep:Current", "ZSweep:CurrentBack"),
+}
+LOCKIN_CURVE_PVS = ("Sweep:Lockin", "Sweep:LockinBack")
+LOCKIN_IMAGE_PVS = {"lockin_pA": "Image:Lockin", "lockin_retrace_pA": "Image:LockinRetrace"}
+_SWEEP_OUTPUTS, _SWEEP_STATUS = ("From", "To", "Points", "PointTime", "Start", "Stop"), ("Running", "Count")
+_SWEEP_PVS = {
+    group: (*(f"{group}:{name}" for name in (*_SWEEP_OUTPUTS, *_SWEEP_STATUS)), *curves)
+    for group, curves in CURVE_PVS.items()
+}
+SPECTRA_PVS = (*POSITION_PVS, *_SWEEP_PVS["Sweep"])  # all that spectra need
+OPTION_PVS: dict[Option, tuple[str, ...]] = {
+    "position": POSITION_PVS,
+    "sweep": SPECTRA_PVS,
+    "z_sweep": (*POSITION_PVS, *_SWEEP_PVS["ZSweep"]),
+    "lockin": ("Lockin:Amplitude", *LOCKIN_CURVE_PVS),
+    "lockin_frames": ("Lockin:Amplitude", *LOCKIN_IMAGE_PVS.values()),
+    "z": ("Z:Hold",),
+}
+_OPTION_OUTPUTS = (
+    *(*POSITION_PVS, "Position:Speed", "Lockin:Amplitude", "Z:Hold"),
+    *(f"{group}:{name}" for group in CURVE_PVS for name in (*_SWEEP_OUTPUTS, "Repeats")),
+)
+_OPTIONS = tuple(
+    dict.fromkeys((*_OPTION_OUTPUTS, *(role for roles in OPTION_PVS.values() for role in roles)))
+)
+
 WRITTEN = (
     *("Bias", "Setpoint", "Feedback", "Gain", "Withdraw", "Scan:Start", "Scan:Stop"),
-    *(*SCAN_PVS.values(), *PULSE_PVS, "Sim:Dwell"),
+    *(*SCAN_PVS.values(), *PULSE_PVS, "Sim:Dwell", *_OPTION_OUTPUTS),
 )
-OPTIONAL = ("Gain", "Scan:Line", "Image:File", *PULSE_PVS, *RANGE_PVS.values(), *PACKED, *SIMULATOR_PVS)
-# A real instrument loses nothing without these, so a search does not wait for them.
-NOT_AWAITED = (*PACKED, *SIMULATOR_PVS)
+# Many instruments lack these, so the first search does not wait for them.
+NOT_AWAITED = (*PACKED, *SIMULATOR_PVS, *_OPTIONS)
+OPTIONAL = ("Gain", "Scan:Line", "Image:File", *PULSE_PVS, *RANGE_PVS.values(), *NOT_AWAITED)
 # These may never have been processed: the status before the first scan, and constants.
 MAY_BE_UNDEFINED = ("Scan:Running", "Scan:Line", "Image:Count", *RANGE_PVS.values())
 ALL = tuple(

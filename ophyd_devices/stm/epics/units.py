@@ -13,6 +13,13 @@ UNITS = {
     **dict.fromkeys(("Scan:Speed", "Gain"), "nm/s"),
     **dict.fromkeys(("Pulse:Duration", "Image:LineTime"), "s"),
     "Scan:Angle": "deg",
+    **dict.fromkeys(("Position:X", "Position:Y"), "nm"),
+    "Position:Speed": "nm/s",
+    **dict.fromkeys(("Sweep:From", "Sweep:To", "Sweep:Bias", "Lockin:Amplitude"), "mV"),
+    **dict.fromkeys(("ZSweep:From", "ZSweep:To", "ZSweep:Height", "Z:Hold"), "pm"),
+    **dict.fromkeys(("Sweep:PointTime", "ZSweep:PointTime"), "s"),
+    **dict.fromkeys(("Sweep:Current", "Sweep:CurrentBack", "ZSweep:Current", "ZSweep:CurrentBack"), "pA"),
+    **dict.fromkeys(("Sweep:Lockin", "Sweep:LockinBack", "Image:Lockin", "Image:LockinRetrace"), "pA"),
 }
 _OTHER_SPELLINGS = {
     "mV": ("mvolt", "mvolts", "millivolt"),

@@ -26,7 +26,7 @@ class NanonisSTM(STM):
         in progress.
     name, limits, **kwargs
         As for `STM`.
-    bias_on, backward_mirrored, row_order
+    bias_on, backward_mirrored, row_order, lockin_signal
         How the instrument is set up: see `Conventions`.
     timeout_s : float
         The longest wait for the answer to one call.
@@ -48,10 +48,16 @@ class NanonisSTM(STM):
         bias_on: Literal["sample", "tip"] = "sample",
         backward_mirrored: bool | None = None,
         row_order: RowOrder = "top_first",
+        lockin_signal: str = "",
         timeout_s: float = TIMEOUT_S,
         clock: Clock | None = None,
         **kwargs: Any,
     ) -> None:
-        conventions = Conventions(bias_on=bias_on, backward_mirrored=backward_mirrored, row_order=row_order)
+        conventions = Conventions(
+            bias_on=bias_on,
+            backward_mirrored=backward_mirrored,
+            row_order=row_order,
+            lockin_signal=lockin_signal,
+        )
         backend = NanonisBackend(Client(host, ports, timeout_s=timeout_s), conventions, clock)
         super().__init__(backend, name=name, limits=limits, **kwargs)

@@ -87,15 +87,20 @@ class FrameAcquisition:
             self._scan.file = reply[1]
         return bool(reply and reply[0])
 
-    def images(self) -> Images:
+    def images(self, lockin: Channel | None = None) -> Images:
         """Return the frame last started. Raise `FrameLost` if the buffer still holds an earlier one."""
         scan = self._scan
         self.wait(_LAST_WAIT_S)
         images = self.buffer_images(unlike=scan.buffer_before if scan else None)
         self._warn_if_drift_saturated()
-        if self._mirroring.is_mirrored(images):
+        if is_mirrored := self._mirroring.is_mirrored(images):
             retrace_pm, current_pA = images.retrace_pm[:, ::-1], images.current_retrace_pA[:, ::-1]
             images = replace(images, retrace_pm=retrace_pm.copy(), current_retrace_pA=current_pA.copy())
+        if lockin:
+            scale = self._conventions.lockin_scale(lockin.name)
+            trace, retrace = (np.float32(scale) * self.grab(lockin, forward=way) for way in (True, False))
+            retrace = retrace[:, ::-1] if is_mirrored else retrace
+            images = replace(images, extra={"lockin_pA": trace, "lockin_retrace_pA": retrace})
         file = scan.file if scan else ""
         self._last_file = file or self._last_file
         return replace(images, file=file)

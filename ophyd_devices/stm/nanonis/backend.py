@@ -12,13 +12,14 @@ from .conventions import NANO, Conventions, from_si
 from .junction import Junction
 from .options import ScanOptions
 from .preflight import ports_finding, preflight_findings
+from .spectroscopy import NanonisOptions
 
 logger = logging.getLogger(__package__)
 
 _SCAN_SLICE_S = 0.25
 
 
-class NanonisBackend:
+class NanonisBackend(NanonisOptions):
     """A Nanonis controller. `clock` replaces the controller's own, which is normally the wall clock."""
 
     def __init__(
@@ -33,6 +34,7 @@ class NanonisBackend:
         self._junction = Junction(self.controller, self.conventions, self.clock)
         self._options = ScanOptions(self.controller)
         self._ports: Finding | None = None
+        super().__init__(self.controller, self.conventions, self.clock, self.source)
 
     def state(self) -> State:
         return self._junction.state(scanning=self.acquisition.running())
@@ -101,7 +103,7 @@ class NanonisBackend:
         self.acquisition.stop()
 
     def images(self) -> Images:
-        return self.acquisition.images()
+        return self.acquisition.images(self.lockin_in_frames)
 
     def pulse(self, bias_mV: float, duration_s: float) -> None:
         self._junction.pulse(bias_mV, duration_s)

@@ -55,10 +55,11 @@ class Client:
         self.deadline = math.inf  # on time.monotonic(), for all calls together
         self.links = [Link(self.host, port, record) for port in self.ports]  # the main one first
         self.faults: dict[int, str] = {}  # the ports whose last call failed, and why
+        self._reserved: Link | None = None  # for a call that blocks it for long
 
     def call(self, command: Command, *arguments: Any, takes_s: float = 0.0) -> list[Any]:
         """Return the values of the reply. `takes_s` is how long the controller may block on purpose."""
-        links = self.links
+        links = self._free_links
         # A read gets a second try even on a lone port, which a new connection may cure.
         route = links * 2 if command.read_only and len(links) == 1 else links
         return self._send(route, command, arguments, takes_s, repeatable=command.read_only)
@@ -72,7 +73,7 @@ class Client:
 
     def call_urgently(self, command: Command, *arguments: Any) -> list[Any]:
         """Send a command that is safe to repeat, over a spare port if one works."""
-        main, *spares = self.links
+        main, *spares = self._free_links
         route = sorted([*(spares or [main]), main], key=lambda link: link.port in self.faults)
         return self._send(route, command, arguments, 0.0, repeatable=True)
 
@@ -83,10 +84,24 @@ class Client:
         except (Refused, MalformedReply):
             return None
 
+    def reserve_spare(self) -> Link | None:
+        """Keep all other calls off a spare port, until `call_reserved` has ended. None if none works."""
+        working = [link for link in self.links if link.port not in self.faults]
+        if self._reserved or len(working) < 2:
+            return None
+        self._reserved = working[-1]
+        return self._reserved
+
+    def call_reserved(self, link: Link, command: Command, *arguments: Any, takes_s: float) -> list[Any]:
+        try:
+            return self._send([link], command, arguments, takes_s, repeatable=False)
+        finally:
+            self._reserved = None
+
     def probe(self) -> dict[int, float]:
         """Return the seconds that each working port takes to answer. The others are then in `faults`."""
         delays_s = {}
-        for link in self.links:
+        for link in self._free_links:
             began_s = time.monotonic()
             with suppress(LinkLost):
                 self.exchange(link, BIAS_GET, (), min(self.timeout_s, _PROBE_S))
@@ -112,6 +127,10 @@ class Client:
     def close(self) -> None:
         for link in self.links:
             link.close()
+
+    @property
+    def _free_links(self) -> list[Link]:
+        return [link for link in self.links if link is not self._reserved]
 
     def _send(
         self, route: list[Link], command: Command, arguments: Sequence[Any], takes_s: float, repeatable: bool

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..backend import Finding
-from ..checks import inspect_instrument
+from ..checks import inspect_instrument, option_findings
 from ..errors import LinkLost, STMError
 from ..limits import Limits
 from . import commands
@@ -118,13 +118,14 @@ def check_nanonis(
     """
     with closing(_ReadOnlyClient(address, timeout_s, record)) as client:
         backend, limits = NanonisBackend(client, conventions), limits or Limits()
+        backend.may_open_modules = False
         findings = [ports_finding(client), _release(backend), *_layouts(client)]
         if any(finding.level == "error" for finding in findings):
             return findings
         try:
             findings += inspect_instrument(backend, limits)
             findings += [_signs(backend), _travel(backend, limits), _options(client), *_data_folder(client)]
-            findings += [_refusal(client), *orientation_findings(backend, saved)]
+            findings += [_refusal(client), *orientation_findings(backend, saved), *option_findings(backend)]
         except STMError as error:
             if isinstance(error, LinkLost) and not isinstance(error, MalformedReply):
                 raise

@@ -44,7 +44,7 @@ class Controller:
 
     def clear_cache(self) -> None:
         """Ask again from now on: between runs the software may be restarted or set up anew."""
-        for name in ("_version", "signal_names", "channels", "sample_period_s"):
+        for name in ("_version", "signal_names", "channels", "_slots", "sample_period_s"):
             vars(self).pop(name, None)
 
     @property
@@ -68,9 +68,8 @@ class Controller:
     @cached_property
     def channels(self) -> Channels:
         """Z and current, found by name: their numbers differ from one instrument to the next."""
-        slots = self._slots_in_use()
         return Channels(
-            z=self._channel(Z_NAME, slots), current=self._channel(CURRENT_NAME, slots), in_slots=bool(slots)
+            z=self.channel(Z_NAME), current=self.channel(CURRENT_NAME), in_slots=bool(self._slots)
         )
 
     @cached_property
@@ -89,16 +88,18 @@ class Controller:
         """Return the index of the first signal of that name."""
         return next((i for i, other in enumerate(self.signal_names) if same_name(name, other)), None)
 
-    def _channel(self, name: str, slots: list[int]) -> Channel:
-        signal = self.signal(name)
+    def channel(self, name: str, *, recorded: bool = True) -> Channel:
+        """Find a signal by name. One that is to be `recorded` needs a slot, where slots are in use."""
+        signal, slots = self.signal(name), self._slots if recorded else []
         if signal is None:
             raise STMError(f"The controller has no signal named {name!r}. Name it so in the Signals Manager.")
         if slots and signal not in slots:
             raise STMError(f"{name!r} is in none of the scan's slots. Give it one in the Signals Manager.")
         return Channel(name, signal, slots.index(signal) if slots else signal)
 
-    def _slots_in_use(self) -> list[int]:
-        """Return the signal in each slot, or nothing if the buffer holds signal indexes."""
+    @cached_property
+    def _slots(self) -> list[int]:
+        """The signal in each slot, or nothing if the buffer holds signal indexes."""
         _, slots = self.client.call_optional(commands.SLOTS_GET) or (None, [])
         if not slots:
             return []

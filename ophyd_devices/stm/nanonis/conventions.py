@@ -25,6 +25,9 @@ class Conventions:
         Whether backward lines arrive right to left. None decides it from the data.
     row_order : {"top_first", "as_scanned", "bottom_first"}
         Which line of a frame arrives first. With "as_scanned" it is the bottom line of an upward frame.
+    lockin_signal : str
+        The signal that an external lock-in is wired to, such as "LockIn (V)". The operator then sets its
+        modulation. By default the controller's own lock-in is used.
 
     Examples
     --------
@@ -35,6 +38,7 @@ class Conventions:
     bias_on: Literal["sample", "tip"] = "sample"
     backward_mirrored: bool | None = None
     row_order: RowOrder = "top_first"
+    lockin_signal: str = ""
 
     def __post_init__(self) -> None:
         if self.bias_on not in ("sample", "tip"):
@@ -50,6 +54,10 @@ class Conventions:
     def bias_sign(self) -> int:
         """The factor between the controller's bias and the sample's."""
         return 1 if self.bias_on == "sample" else -1
+
+    def lockin_scale(self, name: str) -> float:
+        """The factor from a lock-in's signal to pA, as dI/dV of the sample. Any unit but A is kept."""
+        return self.bias_sign * (1e12 if name.strip().endswith("(A)") else 1.0)
 
     def top_first(self, data: NDArray[np.float32], *, upward: bool) -> NDArray[np.float32]:
         """Return a grabbed frame with row 0 at the top."""

@@ -150,7 +150,8 @@ class Junction:
             return "crashed"
         if feedback:  # the protocol reports no crash, but a current that feedback cannot lower means one
             self._tunneling_z_pm = z_pm
-            return "crashed" if self._is_saturated(self._current_without_spikes_pA()) else "ok"
+            saturated = self._is_saturated(self._current_without_spikes_pA())
+            return "crashed" if saturated and not self._is_held() else "ok"  # a sweep may just have begun
         span_pm = ranges.z_high_pm - ranges.z_low_pm
         if math.isfinite(span_pm):
             return "withdrawn" if z_pm >= ranges.z_high_pm - _AT_TOP * span_pm else "ok"
@@ -169,6 +170,9 @@ class Junction:
 
     def _is_saturated(self, current_pA: float) -> bool:
         return abs(current_pA) >= _SATURATED * (self._ranges or self.ranges()).current_pA
+
+    def _is_held(self) -> bool:
+        return self._z_status() == _HOLD or not self._client.call(commands.FEEDBACK_GET)[0]
 
     def _z_status(self) -> int | None:
         return (self._client.call_optional(commands.Z_STATUS_GET) or [None])[0]
