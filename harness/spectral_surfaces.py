@@ -124,7 +124,33 @@ def _waves(canvas):
         canvas.z_pm += 15 * waves[..., below].mean(axis=-1) + 45 * np.exp(-0.5 * (distance_px / 1.3) ** 2)
 
 
+def _grains(canvas):
+    """Three domains and a small island, with straight walls, of which the height shows nothing."""
+    grain = np.argmin([canvas.distance_px() for _ in range(3)], axis=0)
+    grain[canvas.distance_px() < canvas.side / 7] = 3
+    canvas.truth += canvas.peak(canvas.rng.permutation([-0.6, -0.2, 0.2, 0.6])[grain], 0.15)
+
+
+def _wall_state(canvas):
+    """A state that lives on a hidden line, with the same surface on both sides."""
+    line_px = canvas.side * (canvas.rng.uniform(0.3, 0.7) + 0.1 * np.sin(canvas.rows / canvas.side * 6))
+    canvas.truth += np.exp(-0.5 * ((canvas.columns - line_px) / 1.8) ** 2)[..., None] * canvas.peak(0, 0.1)
+
+
+def _step_waves(canvas):
+    """Plane waves that spread from a step."""
+    angle, middle = canvas.rng.uniform(0, np.pi), canvas.side / 2
+    across_px = (canvas.rows - middle) * np.cos(angle) + (canvas.columns - middle) * np.sin(angle) + 9
+    phase = np.sqrt(np.maximum(canvas.energy + 0.7, 0)) * np.abs(across_px)[..., None]
+    waves = (canvas.energy > -0.7) * np.cos(phase - 0.8) / np.sqrt(1 + phase)
+    canvas.truth += 0.6 * waves
+    canvas.z_pm += 115 * np.tanh(across_px) + 15 * waves[..., len(canvas.energy) // 2]
+
+
 FAMILIES = {
+    "grains": [_grains],
+    "wall": [_wall_state],
+    "step": [_step_waves],
     "defects": [_defects],
     "puddles": [_puddles],
     "domains": [_domains],

@@ -38,10 +38,10 @@ class Components:
         # Identical spectra have no scale of their own.
         self.scales = np.maximum(np.sqrt(energies[:kept] / count), 1e-9 * np.abs(self.mean).max() + 1e-100)
         self.scores = centered @ self.shapes.T / self.scales
-        self.leftover = centered - (self.scores * self.scales) @ self.shapes
-        # The shapes were fitted to these spectra, and would leave this much more of a new one.
+        leftover = centered - (self.scores * self.scales) @ self.shapes
+        # The shapes were fitted to these spectra, and would leave more of a new one.
         leverage = (1 + (self.scores**2).sum(axis=1)) / count
-        self.leftover_factor = 1 / np.maximum(1 - leverage, 0.3)
+        self.new_leftover = leftover / np.maximum(1 - leverage, 0.3)[:, None]
 
         starts = [start for start in _GROUP_STARTS if start < kept]
         self.groups = [slice(*ends) for ends in zip(starts, [*starts[1:], kept], strict=True)]

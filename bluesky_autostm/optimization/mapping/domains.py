@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
-from .grid import Array, Grid, Places, weighted_quantile
+from .grid import Array, Grid, Places, Steps, weighted_quantile
 
 MOST_DOMAINS = 4
 WALL_WIDTHS_PX = (0.0, 1.0, 2.5)  # the fit mixes these into the wall's true profile
@@ -39,13 +39,16 @@ class Domains:
         return cls(count=1, chances=blank[:, :MOST_DOMAINS], patterns=blank, near_wall=blank[:, 0])
 
 
-def find_domains(grid: Grid, places: Places, values: Array) -> Domains:
+def find_domains(grid: Grid, places: Places, values: Array) -> Steps[Domains]:
     """Find domains in `values` [place, component], from which the topography's part has been removed."""
     labels = _labels(grid, places, values[:, :6])
     count = labels.max() + 1
     if count == 1:
         return Domains.none(grid)
-    sides = [_side(grid, places, labels == label) for label in range(count if count > 2 else 1)]
+    sides = []
+    for label in range(count if count > 2 else 1):
+        yield
+        sides.append(_side(grid, places, labels == label))
     domain = np.argmax(sides if count > 2 else [sides[0], -sides[0]], axis=0)
     domain.flat[places] = labels
 

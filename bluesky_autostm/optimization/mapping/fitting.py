@@ -5,11 +5,11 @@ from scipy.linalg import lapack
 from scipy.spatial import KDTree
 
 from .components import Components
-from .grid import Array, Grid, Places
+from .grid import Array, Grid, Places, Steps
 from .kernels import Kernels, Pairs
 
 _MOST_PLACES = 320  # more would tell little more about the weights
-_PRIOR_STRENGTH = 0.1  # in degrees of freedom; keeps a term from being switched off for good
+_PRIOR_STRENGTH = 0.04  # in degrees of freedom; keeps a term from being switched off for good
 
 
 def inverse_factor(covariance: Array) -> Array:
@@ -25,10 +25,11 @@ class Fit:
         self._pairs = Pairs(kernels, places[chosen], places[chosen])
         self._solved = np.zeros_like(components.scores[chosen])
 
-    def improve(self, weights: Array) -> Array:
+    def improve(self, weights: Array) -> Steps[Array]:
         """Return better weights [group, term], by one step of MacKay's fixed-point rule for the evidence."""
         self._weights, weights = weights, weights.copy()
         for row, group in zip(weights, self._components.groups, strict=False):
+            yield
             factor = inverse_factor(self._pairs.noisy_covariance(row))
             precision = factor.T @ factor
             self._solved[:, group] = solved = precision @ self._components.scores[self._chosen, group]

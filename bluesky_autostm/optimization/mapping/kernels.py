@@ -45,6 +45,7 @@ class Kernels:
         ends = np.cumsum([0, len(self.tables), len(sizes), _VARYING_TERMS, 2])
         self.by_offset, self.linear, self.varying, self.scatter = map(slice, ends, ends[1:])
         self.prior_weights = np.full(ends[-1], 0.02)
+        self.prior_weights[self.scatter.start] = 0.3
         self.prior_weights[self.linear.stop - len(WALL_WIDTHS_PX) : self.linear.stop] = 0.3
 
     def with_domains(self, domains: Domains) -> "Kernels":

@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 
 from ..surrogate import one_thread
 from . import inputs
-from .grid import Array, Places, Steps, finish
+from .grid import Array, Steps, finish
 from .kernels import Kernels
 from .maximum import plan_maximum
 from .model import Model, learn
 from .planning import plan_map
+from .predicting import predict
 from .prediction import Prediction, Progress
-from .route import landmarks, opening, short_tour
+from .route import holes, landmarks, opening, short_tour
 from .stopping import judge
 from .topography import Topography
 
@@ -24,8 +25,11 @@ Place = tuple[int, int]
 _FEWEST_TO_FIT = 8
 _FEWEST_TO_STOP = 32
 _GROWTH = 0.1  # the model is refitted when the spectra have grown by this share
+_SETTLED = 120  # with more spectra, the weights change little from fit to fit
 _SPOT_SHARE = 0.12  # of each batch goes to spots not yet measured, in case one only looks like the others
-_PAIRS = 8  # of adjacent places are measured before variation is called scatter
+_WIDEST_HOLE = 1.5  # no place is further from a spectrum than this many mean spacings
+_WIDEST_FINAL_HOLE = 0.16  # of the grid's side, before stopping: a larger hidden domain is found
+_PAIRS = 10  # of adjacent places are measured before variation is called scatter
 
 
 class SpectrumMapper:
@@ -76,6 +80,7 @@ class SpectrumMapper:
         self._topography = topography = Topography(inputs.checked_topography(z_pm))
         self._grid, self._kernels = topography.grid, Kernels(topography)
         self._landmarks = landmarks(topography)
+        self._widest_final_hole_px = max(1.5, _WIDEST_FINAL_HOLE * np.sqrt(self._grid.size))
 
         self._spectra: dict[int, Array] = {}  # the mean of the repeats at each place
         self._repeats: dict[int, int] = {}
@@ -171,7 +176,9 @@ class SpectrumMapper:
         return len(self._targets()) >= _FEWEST_TO_FIT and not self._closed.all()
 
     def _steps_at_once(self) -> int:
-        return max(1, round((200 / len(self._spectra)) ** 1.5))
+        """A step costs more with more spectra, until the map is cut into tiles; then there are more steps."""
+        count = len(self._spectra)
+        return max(2, min(12, round((520 / count) ** 1.5)), count // 300)
 
     @one_thread()
     def _think(self) -> None:
@@ -187,16 +194,18 @@ class SpectrumMapper:
     def _replan(self) -> Steps[None]:
         targets = self._targets()
         places, values = np.array(list(targets)), np.array(list(targets.values()))
+        has_pairs = self._has_pairs()
         del self._route[self._lead() + 2 :]  # left over if the caller chooses places itself
-        model = yield from learn(self._kernels, places, values, earlier=self._model, rounds=2, rng=self._rng)
+        rounds = 2 if len(places) < _SETTLED else 1
+        model = yield from learn(
+            self._kernels, places, values, earlier=self._model, rounds=rounds, rng=self._rng
+        )
         self._model = model
 
-        count = max(3, round(_GROWTH * len(places)))
+        count = max(3, self._lead() + 2, round(_GROWTH * len(places)))
         self._route += self._checks(model, count)
         # Places that were measured during the fit count as pending, since the model has not seen them.
-        pending = np.array(
-            [index for index in self._targets() if index not in set(places)] + self._route, int
-        )
+        pending = np.array(list(self._targets())[len(places) :] + self._route, int)
         closed = self._closed.copy()
         closed[pending] = True
         if self._goal == "maximum":
@@ -214,7 +223,7 @@ class SpectrumMapper:
                 travel_cost=self._travel_cost,
                 rng=self._rng,
             )
-            progress = judge(variances, target_error=self._target_error, spectra=len(places))
+            progress = judge(variances, self._target_error, spectra=len(places), has_pairs=has_pairs)
         self._adopt(
             progress if np.ptp(values, axis=0).any() else Progress(outcome="uniform", spectra=len(places))
         )
@@ -234,19 +243,23 @@ class SpectrumMapper:
         spots = [int(index) for index in self._topography.spot_places() if distance_px[index] > 1.5]
         checks = [index for index in self._landmarks if distance_px[index] > 0]
         checks += spots[: int(_SPOT_SHARE * count + self._rng.random())]
-        if self._progress.noise_share > 0.3 and self._pairs(known) < _PAIRS:
-            checks += self._rng.permutation(np.flatnonzero(distance_px == 1))[:2].tolist()
+        if self._progress.noise_share > 0.4 and not self._has_pairs():
+            checks += self._rng.permutation(np.flatnonzero(distance_px == 1))[:3].tolist()
+        widest_px = _WIDEST_HOLE * np.sqrt(self._grid.size / len(known))
+        if self._last_outcome != "mapping":
+            widest_px = min(widest_px, self._widest_final_hole_px)
+        checks += holes(self._grid, known, widest_px, count)
         return [index for index in checks if not self._closed[index]]
 
-    def _pairs(self, places: Places) -> int:
-        image = np.zeros(self._grid.shape, bool)
-        image.flat[places] = True
-        return int(np.sum(image[1:] & image[:-1]) + np.sum(image[:, 1:] & image[:, :-1]))
+    def _has_pairs(self) -> bool:
+        image = self._closed.reshape(self._grid.shape)
+        return bool(np.sum(image[1:] & image[:-1]) + np.sum(image[:, 1:] & image[:, :-1]) >= _PAIRS)
 
     def _adopt(self, progress: Progress) -> None:
         """Advise stopping only if two fits in a row do, and each look in the topography has been measured."""
         is_sure = self._last_outcome != "mapping" and progress.spectra >= _FEWEST_TO_STOP
         is_sure &= bool(self._closed[self._landmarks].all())
+        is_sure &= not holes(self._grid, np.flatnonzero(self._closed), self._widest_final_hole_px, 1)
         self._last_outcome = progress.outcome
         self._progress = progress if is_sure else dataclasses.replace(progress, outcome="mapping")
 
@@ -267,17 +280,7 @@ class SpectrumMapper:
         if not targets:
             raise RuntimeError("There is nothing to predict from. Ingest a spectrum first.")
         places, values = np.array(list(targets)), np.array(list(targets.values()))
-        if len(places) < 3:
-            # Too few to tell how much spectra vary: by as much as their size, for all that is known.
-            mean = np.tile(values.mean(axis=0), (self._grid.size, 1))
-            sd = np.full_like(mean, np.sqrt(np.mean(values**2)) or 1.0)
-            mean[places] = values
-        else:
-            # Its own random numbers, so that looking at the map does not change the run.
-            rng, rounds = np.random.default_rng(0), 3 if earlier else 8
-            mean, sd = finish(
-                learn(self._kernels, places, values, earlier=earlier, rounds=rounds, rng=rng)
-            ).predict()
+        mean, sd = predict(self._kernels, places, values, earlier)
         measured, shape = np.isin(np.arange(self._grid.size), list(self._spectra)), self._grid.shape
         return Prediction(
             mean=mean.reshape(*shape, -1), sd=sd.reshape(*shape, -1), measured=measured.reshape(shape)

@@ -34,7 +34,7 @@ def plan_maximum(
         pixels = tile.pixels[looked_at[tile.pixels] & ~closed[tile.pixels]]
         for start in range(0, len(pixels), _CHUNK):
             yield
-            beliefs = tile.beliefs(chunk := pixels[start : start + _CHUNK])
+            beliefs = yield from tile.beliefs(chunk := pixels[start : start + _CHUNK])
             # A small error nearby is no proof against a narrow peak, so the variance is never scaled down.
             factors = np.maximum(model.calibration.factors(chunk)[0], 1)
             mean[chunk] = beliefs.scores[:, 0] * components.shapes[0, 0]

@@ -21,6 +21,7 @@ class Variances:
     """Means over the map, summed over the points of a spectrum."""
 
     mapped: float  # of the predicted spectra
+    peak: float  # the largest that a predicted spectrum adds to that
     unknown: float  # what more spectra nearby would remove
     scatter: float  # from pixel to pixel, white noise included
     noise: float  # white
@@ -59,17 +60,20 @@ def plan_map(
     """Return the best `count` places after those `pending`, none `closed`, and the state of the map."""
     components, ranked = model.components, []
     moments, totals = np.zeros((2, len(components.scales))), np.zeros(2)
+    seen = []
     for tile in model.tiles:
         yield
         waiting = pending[np.isin(pending, tile.pixels)][: _CANDIDATES // 2]
         sample, areas = _sample(model, tile, waiting, rng)
-        beliefs, walls = tile.beliefs(sample), tile.wall_variances(sample)
+        beliefs = yield from tile.beliefs(sample)
+        walls = tile.wall_variances(sample)
         factors = model.calibration.factors(sample)
         importance = factors[:-1] * components.group_variances[:, None]
         unknown = np.sum(beliefs.variances * importance, axis=0) + components.group_variances @ walls
         scatter = np.sum(model.scatter_variances(sample) * importance, axis=0)
         scatter += factors[-1] * model.calibration.leftover_variance.sum()
         moments += areas @ np.array([beliefs.scores, beliefs.scores**2])
+        seen.append(beliefs.scores)
         totals += areas @ unknown, areas @ scatter
         yield
 
@@ -81,7 +85,7 @@ def plan_map(
         order = np.argsort(-odds, kind="stable")
         candidates = min(_CANDIDATES, int(np.sum(odds > -np.inf)))
         if candidates > len(waiting):
-            parts = _parts(model, beliefs, walls, importance, sample, areas, order, candidates)
+            parts = yield from _parts(model, beliefs, walls, importance, sample, areas, order, candidates)
             yield
             wanted = min(candidates - len(waiting), -(-2 * count // len(model.tiles)), count)
             places = sample[order[:candidates]]
@@ -94,6 +98,7 @@ def plan_map(
     size = model.kernels.grid.size
     variances = Variances(
         mapped=float(np.maximum(moments[1] / size - (moments[0] / size) ** 2, 0) @ components.scales**2),
+        peak=float(np.max((np.vstack(seen) - moments[0] / size) ** 2 @ components.scales**2)),
         unknown=totals[0] / size,
         scatter=totals[1] / size,
         noise=components.white_variance * len(components.mean),
@@ -126,13 +131,14 @@ def _sample(model: Model, tile: Tile, waiting: Places, rng: np.random.Generator)
 def _parts(
     model: Model, beliefs: Beliefs, walls: Array, importance: Array, sample: Places, areas: Array,
     order: Places, count: int,
-) -> list[_Covariance]:  # fmt: skip
+) -> Steps[list[_Covariance]]:  # fmt: skip
     """Return the covariances of the least known groups of components, and of the walls."""
     kernels, first, areas = model.kernels, order[:count], areas[order]
     pairs, scatter = Pairs(kernels, sample[first], sample[order]), model.scatter_variances(sample[first])
     parts = []
     shares = (beliefs.variances * importance)[:, order] @ areas
     for group in np.argsort(-shares)[:_MOST_GROUPS]:
+        yield
         whitened = beliefs.whitened[group][:, order]
         covariance = pairs.covariance(model.weights[group]) - whitened[:, :count].T @ whitened
         parts.append(_Covariance(covariance, scatter[group] + 1e-4, importance[group, order], areas))

@@ -8,7 +8,7 @@ import numpy as np
 from .components import Components
 from .domains import MOST_DOMAINS
 from .fitting import inverse_factor
-from .grid import Array, Grid, Places
+from .grid import Array, Grid, Places, Steps
 from .kernels import Kernels, Pairs
 
 _MOST_PLACES = 440  # that one tile listens to
@@ -27,45 +27,45 @@ class Beliefs:
 
 
 class Tile:
-    """The posterior over `pixels`, given the spectra with the indices `heard`."""
+    """The posterior over `pixels`, given the spectra with the indices `heard`. Call `solve` first."""
 
     def __init__(
-        self,
-        kernels: Kernels,
-        weights: Array,
-        components: Components,
-        places: Places,
-        pixels: Places,
-        heard: Places,
+        self, kernels: Kernels, weights: Array, components: Components, pixels: Places, heard: Places
     ) -> None:
-        self._kernels, self._weights, self._groups = kernels, weights, components.groups
-        self.pixels, self._places = pixels, places[heard]
-        is_own = np.isin(self._places, pixels)
-        self.own = heard[is_own]
+        self._kernels, self._weights, self._components = kernels, weights, components
+        self.pixels, self._heard = pixels, heard
+        self._factors: list[Array] = []
+        self._solved = np.empty((len(heard), len(components.scales)))
+        self._contrasts = np.empty((MOST_DOMAINS, len(components.scales)))
 
-        pairs = Pairs(kernels, self._places, self._places)
-        self._factors = []
-        self._solved = solved = np.empty((len(heard), len(components.scales)))
-        precisions = np.empty_like(solved)
-        contrasts = np.empty((MOST_DOMAINS, len(components.scales)))
-        for row, group in zip(weights, self._groups, strict=False):
-            factor = inverse_factor(pairs.noisy_covariance(row))
+    def solve(self, places: Places, errors: Array, variances: Array) -> Steps[None]:
+        """Condition on the spectra, and fill in the tile's own part of the last two arguments.
+
+        They are each spectrum's `errors` [place, component] when it is predicted from the others, and their
+        stated `variances` [group, place].
+        """
+        kernels, scores = self._kernels, self._components.scores[self._heard]
+        self._places = places[self._heard]
+        is_own = np.isin(self._places, self.pixels)
+        pairs, own = Pairs(kernels, self._places, self._places), self._heard[is_own]
+        for index, group in enumerate(self._components.groups):
+            yield
+            factor = inverse_factor(pairs.noisy_covariance(self._weights[index]))
             self._factors.append(factor.astype(np.float32))
-            solved[:, group] = factor.T @ (factor @ components.scores[heard, group])
-            precisions[:, group] = np.sum(factor**2, axis=0)[:, None]
-            amounts = (pairs.first_patterns * kernels.pattern_weights(row)).T @ solved[:, group]
-            by_width = amounts[kernels.domain_patterns].reshape(len(_WALL_SHARPNESS), MOST_DOMAINS, -1)
-            contrasts[:, group] = np.tensordot(_WALL_SHARPNESS, by_width, 1)
-        self._contrasts = contrasts
-        # What each spectrum would have been predicted to be without it, in closed form.
-        self.left_out_errors = (solved / precisions)[is_own]
-        self.left_out_variances = 1 / precisions[is_own][:, [group.start for group in self._groups]].T
+            self._solved[:, group] = solved = factor.T @ (factor @ scores[:, group])
+            variances[index, own] = 1 / np.sum(factor[:, is_own] ** 2, axis=0)
+            errors[own, group] = solved[is_own] * variances[index, own, None]
 
-    def beliefs(self, pixels: Places) -> Beliefs:
+            amounts = (pairs.first_patterns * kernels.pattern_weights(self._weights[index])).T @ solved
+            by_width = amounts[kernels.domain_patterns].reshape(len(_WALL_SHARPNESS), MOST_DOMAINS, -1)
+            self._contrasts[:, group] = np.tensordot(_WALL_SHARPNESS, by_width, 1)
+
+    def beliefs(self, pixels: Places) -> Steps[Beliefs]:
         pairs = Pairs(self._kernels, self._places, pixels)
         scores = np.empty((len(pixels), self._solved.shape[1]))
         variances, whitened = [], []
-        for row, group, factor in zip(self._weights, self._groups, self._factors, strict=False):
+        for row, group, factor in zip(self._weights, self._components.groups, self._factors, strict=False):
+            yield
             covariance = pairs.covariance(row)
             scores[:, group] = covariance.T @ self._solved[:, group]
             whitened.append(removed := factor @ covariance)
@@ -76,7 +76,7 @@ class Tile:
         """Return [group, place]: the variance from not knowing the domain that a place is in."""
         chances = self._kernels.domains.chances[pixels]
         variances = np.maximum(chances @ self._contrasts**2 - (chances @ self._contrasts) ** 2, 0)
-        return np.array([variances[:, group].mean(axis=1) for group in self._groups])
+        return np.array([variances[:, group].mean(axis=1) for group in self._components.groups])
 
 
 def tilings(grid: Grid, places: Places) -> Iterator[tuple[Places, Places]]:

@@ -28,6 +28,19 @@ def opening(topography: Topography, rng: np.random.Generator) -> list[int]:
     return list(dict.fromkeys(places))
 
 
+def holes(grid: Grid, known: Places, widest_px: float, most: int) -> list[int]:
+    """Return places that leave none further than `widest_px` from a known one. A hole may hide anything."""
+    distance_px, points = grid.nearest(known)[1], grid.points(np.arange(grid.size))
+    inset_px = np.minimum(widest_px / 3, (np.array(grid.shape) - 1) // 2).astype(int)
+    places: list[int] = []
+    while len(places) < most and distance_px.max() > widest_px:
+        # A spectrum on the very edge would tell of half the area.
+        point = np.clip(points[distance_px.argmax()], inset_px, np.array(grid.shape) - 1 - inset_px)
+        places.append(int(point @ (grid.columns, 1)))
+        distance_px = np.minimum(distance_px, np.hypot(*(points - point).T))
+    return places
+
+
 def short_tour(grid: Grid, start: int, places: list[int]) -> list[int]:
     """Order the places by nearest neighbor, then undo crossings."""
     points = grid.points(np.array([start, *places]))

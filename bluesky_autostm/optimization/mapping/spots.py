@@ -62,7 +62,10 @@ def find_spots(height: Array) -> Spots:
 def _extremes(response: Array, roughness: float, width_px: float) -> Array:
     """Return [spot, (row, column, width, signed response)]."""
     size = np.abs(response)
-    row, column = np.nonzero((size == ndimage.maximum_filter(size, 3)) & (size > _SIGNIFICANT * roughness))
+    # At the edge, the filter sees the image's mirror image, and the lattice no longer cancels.
+    inset_px = np.minimum.outer(*(np.minimum(np.arange(n), np.arange(n)[::-1]) for n in size.shape))
+    least = _SIGNIFICANT * roughness * (1 + np.exp(-inset_px / width_px))
+    row, column = np.nonzero((size == ndimage.maximum_filter(size, 3)) & (size > least))
     padded = np.pad(response, 1, mode="edge")
 
     def at(down: int, across: int) -> Array:

@@ -5,25 +5,31 @@ import math
 from .planning import Variances
 from .prediction import Outcome, Progress
 
-_UNIFORM = 0.4  # on a uniform surface, the pattern has less than this share of the scatter's variance
-_NEGLIGIBLE = 0.12  # an error with this share of the scatter's variance adds 6% to it
+_MARGIN = 1.15  # the expected error is itself uncertain by about this factor
+_NEGLIGIBLE = 0.35  # an error with this share of the scatter's variance adds 16% to it
 
 
-def judge(variances: Variances, *, target_error: float, spectra: int) -> Progress:
-    """Return the state of a map, from the parts of its variance."""
+def judge(variances: Variances, target_error: float, *, spectra: int, has_pairs: bool) -> Progress:
+    """Return the state of a map, from the parts of its variance.
+
+    Between distant places, a fine pattern looks like scatter. Only noise that is white along the sweep, or
+    adjacent places that differ (`has_pairs`), show that it is none.
+    """
     pattern, scatter = variances.mapped + variances.unknown, variances.scatter
     if not pattern + scatter > 0:
         return Progress(outcome="uniform", expected_error=0.0, spectra=spectra)
     beyond_noise = max(scatter - variances.noise, 0)
     error = math.sqrt((variances.unknown + beyond_noise) / max(pattern + beyond_noise, 1e-200))
+    is_scatter = has_pairs or beyond_noise < 0.2 * scatter
+    # A rare defect adds little to the mean variance, so a surface is uniform only if no place stands out.
+    is_flat = variances.peak < 1.5 * scatter and pattern < 0.8 * scatter
 
     outcome: Outcome = "mapping"
-    if pattern < _UNIFORM * scatter and variances.unknown < _NEGLIGIBLE * scatter:
+    if is_scatter and is_flat:
         outcome = "uniform"
-    elif error <= target_error:
+    elif _MARGIN * error <= target_error:
         outcome = "reached"
-    elif variances.unknown < _NEGLIGIBLE * beyond_noise:
+    elif has_pairs and variances.unknown < _NEGLIGIBLE * beyond_noise and beyond_noise > 0.2 * scatter:
         outcome = "scatter"
-    return Progress(
-        outcome=outcome, expected_error=error, noise_share=scatter / (pattern + scatter), spectra=spectra
-    )
+    share = scatter / (pattern + scatter)
+    return Progress(outcome=outcome, expected_error=error, noise_share=share, spectra=spectra)

@@ -10,6 +10,7 @@ from scipy.ndimage import gaussian_gradient_magnitude, gaussian_laplace
 from .grid import Array, Grid, Places, robust_sd
 from .spots import Spots, find_spots
 
+_WAVE_STEP = 0.06  # radians per pixel
 _RING_STEP_PX = 0.5
 _RING_ZONES_PX = (0, 5, 14, 44)  # standing waves are followed this far from their scatterer
 
@@ -38,7 +39,11 @@ class Topography:
 
         side_px = self.grid.side_px
         self.detail = _band(clean, 0, max(4, side_px / 10))
-        self.patterns = [*_filters(height, aligned, side_px), *_rings(self.grid, self.spots)]
+        self.patterns = [
+            *_filters(height, aligned, side_px),
+            *_wavelengths(self.detail),
+            *_rings(self.grid, self.spots),
+        ]
         width_px = max(1.0, float(np.median(self.spots.widths_px))) if len(self.spots) else 1.5
         bands = [_band(clean, width_px * low, width_px * high) for low, high in ((0.6, 1.5), (1.5, 5))]
         slope = gaussian_gradient_magnitude(clean, width_px)
@@ -60,7 +65,7 @@ def _leveled(z: Array) -> Array:
     z = z - np.median(z)
     span = np.abs(z).max()
     for axis in np.flatnonzero(np.array(z.shape) > 1):
-        slopes = np.diff(blur(z, 1, mode="nearest"), axis=axis)
+        slopes = blur(np.diff(z, axis=axis), 1)
         usual = np.abs(slopes - np.median(slopes)) <= 3 * robust_sd(slopes)
         z = z - slopes[usual].mean() * np.indices(z.shape)[axis]
     return (z - z.mean()) / z.std() if z.std() > 1e-6 * span else np.zeros_like(z)
@@ -107,13 +112,16 @@ def _rings(grid: Grid, spots: Spots) -> Iterator[Array]:
     for kind in np.unique(spots.kinds):
         chosen = spots.kinds == kind
         width_px = max(1.0, float(np.median(spots.widths_px[chosen])))
-        counts, radii_px = _spots_by_distance(grid, spots.centers_px[chosen], 8 * width_px)
+        counts, radii_px = _spots_by_distance(
+            grid, spots.centers_px[chosen], 8 * width_px, np.ones(chosen.sum())
+        )
         yield counts @ np.exp(-0.5 * (radii_px[:, None] / (width_px * np.array([0.7, 1, 1.4, 2]))) ** 2)
         rings_px = 0.7 * width_px * np.arange(8)
         shapes = np.exp(-0.5 * ((radii_px[:, None] - rings_px) / (0.6 * width_px)) ** 2)
         yield counts @ (shapes * np.exp(-rings_px / (3 * width_px)))
 
-    counts, radii_px = _spots_by_distance(grid, spots.centers_px, _RING_ZONES_PX[-1])
+    # Faint spots may be ripples, and a high one may be two.
+    counts, radii_px = _spots_by_distance(grid, spots.centers_px, _RING_ZONES_PX[-1], _strengths(spots))
     for inner_px, outer_px in pairwise(_RING_ZONES_PX):
         for width_px in (0.9, 2.4):
             rings_px = np.arange(inner_px, outer_px, 1.4 * width_px)
@@ -121,16 +129,38 @@ def _rings(grid: Grid, spots: Spots) -> Iterator[Array]:
             yield counts @ (shapes / (2 + rings_px))
 
 
-def _spots_by_distance(grid: Grid, centers_px: Array, reach_px: float) -> tuple[Array, Array]:
+def _strengths(spots: Spots) -> Array:
+    return np.minimum(np.abs(spots.heights) / 0.35, 1) ** 2
+
+
+def _wavelengths(detail: Array) -> Iterator[Array]:
+    """Yield the image in narrow bands of wave number.
+
+    Standing waves at every bias spread from the same scatterers as those in the image, so each is an
+    isotropic filter of it. This holds for steps too, and for scatterers that are too close to tell apart.
+    """
+    padded = (2 * detail.shape[0], 2 * detail.shape[1])
+    wave_number = 2 * np.pi * np.hypot(np.fft.fftfreq(padded[0])[:, None], np.fft.rfftfreq(padded[1]))
+    floor = 3 * robust_sd(detail)
+    for image in detail, detail * (1 - np.exp(-((detail / (floor + 1e-9)) ** 4))):
+        waves = np.fft.rfft2(image, padded)
+        for centers in np.split(_WAVE_STEP * np.arange(2, 34), 2):
+            bands = (np.exp(-0.5 * ((wave_number - center) / (0.7 * _WAVE_STEP)) ** 2) for center in centers)
+            yield _columns(*(np.fft.irfft2(waves * band)[: len(image), : image.shape[1]] for band in bands))
+
+
+def _spots_by_distance(
+    grid: Grid, centers_px: Array, reach_px: float, strengths: Array
+) -> tuple[Array, Array]:
     """Return [place, distance]: how many spots lie at each distance from each place; and the distances."""
     steps = int(reach_px / _RING_STEP_PX)
     counts = np.zeros((grid.size, steps + 1), np.float32)
     places = np.arange(grid.size).reshape(grid.shape)
-    for center in centers_px:
+    for center, strength in zip(centers_px, strengths, strict=True):
         window = tuple(slice(max(0, int(at - reach_px)), int(at + reach_px) + 2) for at in center)
         near = places[window].ravel()
         step, share = np.divmod(np.hypot(*(grid.points(near) - center).T) / _RING_STEP_PX, 1)
         near, step, share = near[inside := step < steps], step[inside].astype(int), share[inside]
-        counts[near, step] += 1 - share
-        counts[near, step + 1] += share
+        counts[near, step] += strength * (1 - share)
+        counts[near, step + 1] += strength * share
     return counts, _RING_STEP_PX * np.arange(steps + 1)
