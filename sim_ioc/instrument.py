@@ -103,14 +103,16 @@ class Instrument(Controller):
             old_pA, scope.setpoint_pA = scope.setpoint_pA, setpoint_pA
             self._audit.setpoint_step(self._now_s, old_pA)
 
-    def set_feedback(self, on: bool) -> None:
-        """Switch the loop. In a sweep it closes at the swept bias, and the sweep goes on."""
+    def set_feedback(self, on: bool, lift_pm: float = 0.0) -> None:
+        """Switch the loop, and lift the tip if that opens it. In a sweep it closes at the swept bias."""
         with self._command() as scope:
             if on and isinstance(self._job, SweepJob):
                 self._job.sweeper.close_loop()
                 self._audit.loop_closed_in_sweep(self._now_s)
             else:
-                scope.feedback = on
+                was_on, scope.feedback = scope.feedback, on
+                if was_on and not on and lift_pm:
+                    scope.z_pm += lift_pm
             self._audit.setting(self._now_s)
 
     def set_gain(self, gain_nm_per_s: float) -> None:

@@ -9,7 +9,6 @@ from .module import Handler, Module
 _SWITCH_OFF_REQUESTS = 12
 _OFF, _ON, _SWITCHING_OFF, _SAFE_TIP, _WITHDRAWING = 1, 2, 4, 5, 6
 _TIP_LIFT_M = 300e-12
-_PM_PER_E_FOLD = 46.0  # of the current, at a barrier of 4.5 eV
 _WITHDRAW_S = 4.0
 _SAMPLE_PERIOD_S = 0.02
 _SPIKE_EVERY = 5  # samples
@@ -24,8 +23,7 @@ class Junction(Module):
         self._environment = instrument.microscope.environment
         self._proportional_m = self._environment.proportional_pm / 1e12
         self._requests_until_off = 0
-        self._tip_lift_m = _TIP_LIFT_M if "tip_lift" in quirks else 0.0
-        self._lifted_pm = 0.0
+        self.tip_lift_m = _TIP_LIFT_M if "tip_lift" in quirks else 0.0
         self._withdrawn_at_s: float | None = None  # while a slow withdrawal is under way
         self._holds_samples = bool(quirks & {"sampled_signals", "current_spikes"})
         lab_period_s = instrument.microscope.lab.link.readback_interval_s
@@ -39,7 +37,7 @@ class Junction(Module):
         controllers = ["log Current", "Frequency (neg)"], int("frequency_feedback" in self.quirks)
         return {
             "Bias.Get": Handler("", "f", lambda: (status().bias_mV / bias_mV,)),
-            "Bias.Set": Handler("f", "", lambda volts: instrument.set_bias(self._output_mV(volts))),
+            "Bias.Set": Handler("f", "", lambda volts: instrument.set_bias(self.output_mV(volts))),
             "Bias.Pulse": Handler("IffHH", "", self._pulse),
             "Current.Get": Handler("", "f", lambda: (self._published()[1] / current_pA,)),
             "ZCtrl.SetpntGet": Handler("", "f", lambda: (status().setpoint_pA / current_pA,)),
@@ -52,9 +50,10 @@ class Junction(Module):
             "ZCtrl.GainGet": Handler("", "fff", self._gains),
             "ZCtrl.GainSet": Handler("fff", "", self._set_gains),
             "ZCtrl.ZPosGet": Handler("", "f", lambda: (self._published()[0] / 1e12,)),
+            "ZCtrl.ZPosSet": Handler("f", "", lambda z_m: instrument.set_z(1e12 * z_m)),
             "ZCtrl.LimitsGet": Handler("", "ff", lambda: _STALE_Z_LIMITS_M if stale else (reach_m, -reach_m)),
             "ZCtrl.LimitsEnabledGet": Handler("", "I", lambda: (not stale,)),
-            "ZCtrl.TipLiftGet": Handler("", "f", lambda: (self._tip_lift_m,)),
+            "ZCtrl.TipLiftGet": Handler("", "f", lambda: (self.tip_lift_m,)),
             "ZCtrl.TipLiftSet": Handler("f", "", self._set_tip_lift),
             "ZCtrl.CtrlListGet": Handler("", "Si", lambda: controllers),
             "ZCtrl.Withdraw": Handler("Ii", "", self._withdraw),
@@ -86,13 +85,8 @@ class Junction(Module):
         return self._sample if self._holds_samples else self._measure()
 
     def _measure(self) -> tuple[float, float]:
-        """Return Z and the current. Tip lift shows in these readings only: the physics' tip stays put."""
         status = self.instrument.status()
-        lift_pm = 0.0 if status.feedback or status.withdrawn else self._lifted_pm
-        return status.z_pm + lift_pm, status.current_pA * math.exp(-lift_pm / _PM_PER_E_FOLD)
-
-    def _output_mV(self, volts: float) -> float:
-        return 1e3 * self.bias_sign * min(max(volts, -self.bias_range_V), self.bias_range_V)
+        return status.z_pm, status.current_pA
 
     def _switch(self, on: int) -> None:
         self._requests_until_off = _SWITCH_OFF_REQUESTS if not on and "slow_feedback" in self.quirks else 0
@@ -100,11 +94,10 @@ class Junction(Module):
             self._set_feedback(bool(on))
 
     def _set_feedback(self, on: bool) -> None:
-        self.instrument.set_feedback(on)
-        self._lifted_pm = 0.0 if on else 1e12 * self._tip_lift_m
+        self.instrument.set_feedback(on, lift_pm=1e12 * self.tip_lift_m)
 
     def _set_tip_lift(self, lift_m: float) -> None:
-        self._tip_lift_m = lift_m
+        self.tip_lift_m = lift_m
 
     def _withdraw(self, _wait: int, _timeout_ms: int) -> None:
         if "slow_withdraw" in self.quirks:
@@ -124,7 +117,7 @@ class Junction(Module):
         if hold != 1 or absolute not in (1, 2):
             raise ValueError("The simulator pulses only with Z held, and with relative or absolute stated.")
         base_V = self.instrument.status().bias_mV / (1e3 * self.bias_sign) if absolute == 1 else 0.0
-        self.instrument.pulse(self._output_mV(base_V + volts), duration_s)
+        self.instrument.pulse(self.output_mV(base_V + volts), duration_s)
 
     def _gains(self) -> tuple[float, float, float]:
         integral_m_per_s = self.instrument.status().gain / 1e9

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-QUIRKS = {
+_OF_IMAGING = {
     "split_replies": "replies arrive in pieces, the header too",
     "bare_errors": "a refusal is the error trailer alone, without return values",
     "error_codes": "the error trailer has a code after the status",
-    "zero_fill": "unscanned lines are zeros, not NaN",
+    "zero_fill": "unscanned lines and unswept points are zeros, not NaN",
     "upward_scans": "every frame is reported as an upward one",
     "bottom_first": "the bottom line of an upward frame arrives first",
     "unmirrored_backward": "backward lines arrive left to right, like forward ones",
@@ -35,11 +35,30 @@ QUIRKS = {
     "frequency_feedback": "the active Z controller regulates a frequency shift",
     "one_port": "only one port is open",
 }
+_OF_SPECTRA = {
+    "operator_spectroscopy": (
+        "no hold or bias reset, segments, another setpoint, a Z offset, the save dialog, and only Z recorded"
+    ),
+    "closed_spectroscopy": "the spectroscopy modules refuse every command until opened",
+    "stop_leaves_bias": "a stopped sweep restores neither the bias nor the feedback",
+    "stopped_sweep_fails": "the Start of a stopped sweep answers with an error, not with the points reached",
+    "odd_channels": "a spectrum's rows come in reverse order, and averages are named [AVG]",
+    "z_distance_retracts": "a positive Z sweep distance retracts the tip",
+    "lockin_left_on": "the lock-in is on, and gives R and phase",
+    "rms_amplitude": "the lock-in's amplitude is rms, not peak",
+    "external_lockin": "no Lock-In module; another lock-in modulates each sweep by 10 mV, and feeds signal 2",
+    "stopped_moves": "every fifth move of the tip ends halfway, without an error",
+    "atom_tracking": "atom tracking is on, and ripples the current until its modulation is stopped",
+}
+QUIRKS = _OF_IMAGING | _OF_SPECTRA
 
 _RELEASES = {"slots": 10000, "release_13000": 13000, "release_14200": 14200, "release_14500": 14500}
 _LATEST_RELEASE = 14718
 # A run must refuse these, or be told of them, so a random controller has none.
-_NEED_AN_OPERATOR = ("frequency_feedback", "tip_bias", "small_bias_range", "bottom_first")
+_NEED_AN_OPERATOR = (
+    *("frequency_feedback", "tip_bias", "small_bias_range", "bottom_first"),
+    *("rms_amplitude", "external_lockin", "stopped_moves", "atom_tracking"),
+)
 
 
 def random_quirks(seed: int) -> list[str]:
@@ -61,12 +80,15 @@ def random_quirks(seed: int) -> list[str]:
     True
     """
     rng = np.random.default_rng([seed, *b"quirks"])
-    chosen = {name for name in QUIRKS if rng.random() < 1 / 3} - {*_NEED_AN_OPERATOR, *_RELEASES}
+    chosen = {name for name in _OF_IMAGING if rng.random() < 1 / 3} - {*_RELEASES}
     if rng.random() < 0.5:
         chosen.add(str(rng.choice(list(_RELEASES))))
     if "release_14200" in chosen:  # continuous scan has to be switched off by hand there
         chosen.discard("operator_options")
-    return sorted(chosen)
+    chosen |= {name for name in _OF_SPECTRA if rng.random() < 1 / 3}
+    if chosen & {*_RELEASES}:  # the save dialog cannot be read there, so it could not be put back
+        chosen.discard("operator_spectroscopy")
+    return sorted(chosen - {*_NEED_AN_OPERATOR})
 
 
 def known_quirks(names: Iterable[str]) -> frozenset[str]:

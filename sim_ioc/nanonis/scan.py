@@ -9,16 +9,8 @@ import numpy as np
 
 from ..instrument import Instrument
 from ..physics import Raster
-from .module import (
-    CURRENT_SIGNAL,
-    DATA_FOLDER,
-    SIGNAL_INDEXES_SINCE,
-    SIGNALS,
-    SLOTS,
-    Z_SIGNAL,
-    Handler,
-    Module,
-)
+from .lockin import LockInModule
+from .module import CURRENT_SIGNAL, DATA_FOLDER, SIGNALS, Z_SIGNAL, Handler, Module
 
 _PACKET_PIXELS = 16
 _PIXEL_TIME_STEP_S = 50e-6
@@ -30,12 +22,11 @@ _SAVE_ALL, _SAVE_NEXT, _SAVE_OFF = range(3)  # as read; each is written as one m
 class Scan(Module):
     """The controller's y points up, and the physics' y down. The retrace runs at the trace's speed."""
 
-    def __init__(self, instrument: Instrument, quirks: frozenset[str]) -> None:
+    def __init__(self, instrument: Instrument, quirks: frozenset[str], lockin: LockInModule) -> None:
         super().__init__(instrument, quirks)
         by_hand = "operator_options" in quirks
-        in_slots = self.release < SIGNAL_INDEXES_SINCE
-        self._signals = SLOTS if in_slots else list(range(len(SIGNALS)))  # by channel number
-        self._channels = [self._signals.index(signal) for signal in (CURRENT_SIGNAL, Z_SIGNAL)[by_hand:]]
+        self._lockin = lockin
+        self._channels = [self.signals.index(signal) for signal in (CURRENT_SIGNAL, Z_SIGNAL)[by_hand:]]
         self._continuous = self._bouncy = self._keeps_time = by_hand
         self._speed_ratio = 2.0 if by_hand else 1.0
         self._autosave, self._series, self._comment = _SAVE_ALL, "sim", "4.2 K, 5 \N{MICRO SIGN}m scanner"
@@ -97,8 +88,7 @@ class Scan(Module):
         return self._channels, self.instrument.raster.pixels, self.instrument.raster.lines
 
     def _set_buffer(self, channels: list[int], pixels: int, lines: int) -> None:
-        if not all(0 <= channel < len(self._signals) for channel in channels):
-            raise ValueError(f"Channels run from 0 to {len(self._signals) - 1}.")
+        self.checked(channels)
         old = self.instrument.raster
         pixels = _PACKET_PIXELS * max(math.floor(pixels / _PACKET_PIXELS + 0.5), 1)
         self._change(pixels=pixels, lines=lines or max(round(old.lines * pixels / old.pixels), 1))
@@ -178,13 +168,14 @@ class Scan(Module):
     def _grab(self, channel: int, forward: int) -> tuple[str, np.ndarray, bool]:
         if channel not in self._channels:
             raise ValueError(f"Channel {channel} is not acquired by the scan.")
-        frame, signal = self.instrument.frame(), self._signals[channel]
+        frame, signal = self.instrument.frame(), self.signals[channel]
         image = (frame.z_pm if forward else frame.retrace_pm).astype(float) / 1e12
         if signal == CURRENT_SIGNAL:
             current_pA = frame.current_pA if forward else frame.current_retrace_pA
             image = self.current_sign * current_pA.astype(float) / 1e12
         elif signal != Z_SIGNAL:
-            image *= 0
+            lockin_pA = frame.lockin_pA if forward else frame.lockin_retrace_pA
+            image = self._lockin.reading(signal, 0 * image if lockin_pA is None else lockin_pA.astype(float))
         if "zero_fill" in self.quirks:
             image = np.nan_to_num(image)
         if not forward and "unmirrored_backward" not in self.quirks:

@@ -11,9 +11,12 @@ from ..instrument import Instrument, Refused
 from . import wire
 from .description import Description
 from .junction import Junction
+from .lockin import LockInModule
 from .module import Handler
+from .position import Position
 from .quirks import known_quirks
 from .scan import Scan
+from .sweeps import BiasSpectroscopy, ZSpectroscopy
 
 _MAX_REQUEST_BYTES = 1 << 20
 _STOP_TIMEOUT_S = 1.0
@@ -29,8 +32,13 @@ class Server:
         if not 0 <= port < 65535:
             raise ValueError(f"The port must be from 1 to 65534, or 0 for any free one, not {port}.")
         self.ports: tuple[int, ...] = (port,) if "one_port" in self.quirks else (port, port and port + 1)
-        self.scan = Scan(instrument, self.quirks)
-        self._modules = [Junction(instrument, self.quirks), Description(instrument, self.quirks), self.scan]
+        both = instrument, self.quirks
+        junction, self.lockin, self.position = Junction(*both), LockInModule(*both), Position(*both)
+        self.scan = Scan(*both, self.lockin)
+        self.bias_spectroscopy = BiasSpectroscopy(*both, junction, self.lockin, self.position)
+        self.z_spectroscopy = ZSpectroscopy(*both, junction, self.lockin, self.position)
+        self._modules = [junction, Description(*both), self.scan, self.lockin, self.position]
+        self._modules += [self.bias_spectroscopy, self.z_spectroscopy]
         self._handlers = {name: item for module in self._modules for name, item in module.handlers().items()}
         self._sockets: set[socket.socket] = set()
         self._threads: list[threading.Thread] = []

@@ -1,6 +1,7 @@
 """The server's side of the protocol. It shares no code with the client, so that they cannot share a mistake.
 
-A layout is a string of `struct` letters, and of s (text), S (texts), v (integers) and m (a matrix).
+A layout is a string of `struct` letters, and of s (text), S (texts), T (texts without their count),
+v (integers), w (floats) and m (a matrix).
 """
 
 import io
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 HEADER = struct.Struct(">32siHH")  # name, size of the body, reply wanted, unused
-_BLANKS = {"s": "", "S": (), "v": (), "m": np.empty((0, 0))}
+_BLANKS = {"s": "", "S": (), "T": (), "v": (), "w": (), "m": np.empty((0, 0))}
 
 
 def pack(layout: str, values: Sequence[Any]) -> bytes:
@@ -35,9 +36,11 @@ def unpack(layout: str, body: bytes) -> list[Any]:
 def _pack(letter: str, value: Any) -> bytes:
     if letter == "s":
         return pack("i", [len(value)]) + value.encode("latin-1", "replace")
-    if letter == "S":
+    if letter in "ST":
         texts = pack("s" * len(value), value)
-        return pack("ii", [len(texts), len(value)]) + texts
+        return pack("i", [len(texts)]) + (pack("i", [len(value)]) if letter == "S" else b"") + texts
+    if letter == "w":
+        return pack("i" + "f" * len(value), [len(value), *value])
     if letter == "v":
         return pack("i" * (1 + len(value)), [len(value), *value])
     if letter == "m":
