@@ -25,7 +25,7 @@ def add_surface_arguments(parser: argparse.ArgumentParser) -> None:
         type=str.lower,
         default="graphene",
         help="graphene (default), oxide, metal, gapped, island, terraces, molecules, defects, dopants, "
-        "puddles, domains, waves or superconductor",
+        "puddles, domains, waves, superconductor or landscape",
     )
     surface.add_argument("--surface", metavar="FILE", help="use a real scan as the surface")
     add_size_argument(parser, "size of that scan, if its file states none or a wrong one")

@@ -17,6 +17,7 @@ from .samples import LATTICE_SAMPLES, SAMPLES, make_sample
 from .scanned import sample_from_image
 from .sweep import LockIn, SimulatedSpectrum, SweepPlan
 from .tip import TIPS, Tip
+from .true_area import TrueArea, true_area
 from .true_spectra import TrueDefects, true_defects, true_grid, true_spectra
 from .truth import true_atoms_px, true_defects_px, true_peaks_per_nm, true_vacancies_px
 
@@ -39,11 +40,13 @@ __all__ = [
     "SimulatedSpectrum",
     "SweepPlan",
     "Tip",
+    "TrueArea",
     "TrueDefects",
     "TrueQuality",
     "make_lab",
     "make_sample",
     "sample_from_image",
+    "true_area",
     "true_atoms_px",
     "true_defects",
     "true_defects_px",

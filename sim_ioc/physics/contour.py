@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from .adsorbates import Clusters
 from .dirt import Patches
 from .electrons import Electrons, Reached
 from .junction import Junction
@@ -34,7 +35,7 @@ class Ground:
     electrons: Electrons
     states_lift_tip: bool
     tilt_pm_per_nm: tuple[float, float]
-    dirt: Patches | None
+    dirt: list[Patches | Clusters]
     marks: list[Mark] = field(default_factory=list)
     _at_rest: tuple[tuple[float, ...], float] | None = None
 
@@ -80,9 +81,17 @@ class Ground:
             shares += weight / (1 + weight) * (self._through_apex(there, probe, junction, reached) - shares)
         return shares[:, :-1]
 
+    def cover(self, points: Points, probe: Probe) -> tuple[NDArray, NDArray] | None:
+        """Return how fully dirt hides each point (0 to 1) and its height there, or None if none is near."""
+        covers = [cover for dirt in self.dirt if (cover := dirt.cover(points, probe))]
+        if len(covers) < 2:
+            return covers[0] if covers else None
+        hidden, heights_pm = zip(*covers, strict=True)
+        return np.max(hidden, axis=0), np.max(heights_pm, axis=0)
+
     def _through_apex(self, points: Points, probe: Probe, junction: Junction, reached: Reached) -> NDArray:
         """Return one apex's current, [point, bias], over its magnitude at the last bias."""
-        cover = self.dirt.cover(points, probe) if self.dirt else None
+        cover = self.cover(points, probe)
         local_mV = reached.sublattices.mean(0) * (1 + self._enhancement(reached, points, probe, cover))
         if len(probe.shares) > 1:  # the atoms' height follows the sublattices' shares of the current
             alone = (replace(probe, shares=one) for one in np.eye(len(probe.shares)))
@@ -97,7 +106,7 @@ class Ground:
         return np.exp(np.clip(lead, -80, 80))
 
     def _under_apex_pm(self, points: Points, probe: Probe, junction: Junction) -> NDArray:
-        cover = self.dirt.cover(points, probe) if self.dirt else None
+        cover = self.cover(points, probe)
         height_pm = self._height_pm(points, probe, cover)
         if self.states_lift_tip:
             more = self._enhancement(

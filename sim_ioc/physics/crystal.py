@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .junction import decay_per_nm
+from .landscape import Landscape
 from .sites import TILE_CELLS, Sites
 from .surface import Points, Probe, Terraces, spots
 
@@ -30,7 +31,7 @@ class Crystal:
     vacancy_pm: float = 0.0  # depth, at the same distance
     superstructure_nm: float = 1.0  # the period of a moire pattern or charge wave
     superstructure_pm: float = 0.0  # amplitude of each of its three waves
-    terraces: Terraces
+    terraces: Terraces | Landscape
     seed: int = 0
 
     @cached_property

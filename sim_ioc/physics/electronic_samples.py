@@ -7,9 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from .adsorbates import Adsorbates
 from .defects import DUMBBELL, TREFOIL, VACANCY, DefectiveCrystal, DefectKind
 from .density import DensityOfStates
 from .field import Field
+from .landscape import Landscape
 from .raster import Raster
 from .sample import Sample, Variation
 from .states import DefectState, Domains, Puddles, SurfaceState
@@ -110,10 +112,32 @@ def _superconductor(vary: Variation) -> Sample:
     )
 
 
+def _landscape(vary: Variation) -> Sample:
+    """The dopants again, on a surface where a clean terrace has to be looked for."""
+    sample = _dopants(vary)
+    assert isinstance(sample.surface, DefectiveCrystal)
+    terraces = Landscape(
+        step_pm=vary(280),
+        angle_deg=vary.angle_deg(25),
+        wide_nm=(vary(20), vary(90)),
+        narrow_odds=vary(0.3, 1.5),
+        bunch_odds=vary(0.25, 1.5),
+        island_threshold=vary(0.7, 1.8),
+    )
+    return replace(
+        sample,
+        name="landscape",
+        surface=replace(sample.surface, terraces=terraces),
+        adsorbates=Adsorbates(clean_per_nm2=vary(0.0012, 2), dirty_threshold=vary(0.7, 1.8)),
+        raster=Raster(10, 10, speed_nm_per_s=40),
+    )
+
+
 RECIPES: dict[str, Callable[[Variation], Sample]] = {
     "dopants": _dopants,
     "puddles": _puddles,
     "domains": _domains,
     "waves": _waves,
     "superconductor": _superconductor,
+    "landscape": _landscape,
 }

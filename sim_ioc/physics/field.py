@@ -19,10 +19,11 @@ class Field:
     waves: int = 16
 
     def __call__(self, points: Points) -> NDArray:
-        return points.waves(*self._drawn)
+        return points.waves(*self.drawn)
 
     @cached_property
-    def _drawn(self) -> tuple[NDArray, NDArray, NDArray]:
+    def drawn(self) -> tuple[NDArray, NDArray, NDArray]:
+        """The waves, their sizes and their phases."""
         rng, count = np.random.default_rng(self.seed), self.waves
         # One direction in each sector and one length in each quantile, so that few waves look like many.
         angles = math.pi * (np.arange(count) + rng.random(count)) / count

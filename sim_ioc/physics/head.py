@@ -8,13 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import tip as tips
-from .contour import Ground
-from .dirt import Patches
-from .electrons import Electrons
 from .environment import Environment
 from .junction import CONTACT_MOHM, Bands, Junction
 from .labs import Lab, make_lab
-from .mounting import mounted
+from .mounting import laid_out, mounted
 from .numbers import finite, positive, rounded
 from .sample import Sample
 from .scanner import Drift, Piezo
@@ -45,17 +42,8 @@ class Head:
         tip_rng, drift_rng, noise_rng, self._rng, place_rng, self._states_rng = rngs
         self.lab = lab = make_lab(lab, seed)
         self.environment = environment or lab.environment
-        self.sample = sample = mounted(sample, lab, place_rng)
-        is_dirty = lab.dirt.middle_share or lab.dirt.coverage
-        dirt = Patches(lab.dirt, sample.raster, place_rng) if is_dirty else None
-        electrons = Electrons(
-            sublattices=sample.sublattices,
-            states=sample.states,
-            temperature_K=self.environment.temperature_K,
-            step_meV=sample.energy_step_meV,
-        )
-        lifts = bool(sample.states) and not sample.has_fixed_look
-        self.ground = Ground(sample.surface, electrons, lifts, self.environment.tilt_pm_per_nm, dirt)
+        self.sample = sample = laid_out(sample, lab, place_rng)
+        self.ground = mounted(sample, lab.dirt, self.environment, place_rng)
         self.tip = tips.make_tip(tip, tip_rng) if isinstance(tip, str) else tip
         if isinstance(tip, str) and tip != "sharp":
             self.tip = tips.with_new_states(self.tip, self._states_rng)

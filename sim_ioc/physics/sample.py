@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from .adsorbates import Adsorbates
 from .density import METAL, DensityOfStates
 from .raster import Raster
 from .states import DefectState, LocalStates
@@ -22,6 +23,7 @@ class Sample:
         False  # if its stated heights already hold, at any bias, what `states` lift the tip by
     )
     energy_step_meV: float = 1.0  # densities are tabulated to 3000 steps each way
+    adsorbates: Adsorbates | None = None
     hopping_MOhm: float  # at the gap of a metal junction of this resistance the apex atom hops once a second
     changing_MOhm: float  # R0: at that gap the tip changes twice as often as when far away
 

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 FEW_POINTS = 32  # for these, summing spots directly is quicker than drawing them
 _GRID_STEPS_PER_SD = 5
 _MOST_GRID_STEPS = 512
+_REACH_SD = 5.0  # of a spot
+_PRODUCT_SPEEDUP = 150  # of a matrix product over adding scattered values, for each value
 _MOST_TILES = 100
 
 
@@ -100,7 +102,7 @@ def interpolate(grid: NDArray, columns: NDArray, rows: NDArray) -> NDArray:
 
 
 def spots(points: Points, centers_nm: NDArray, sd_nm: float) -> NDArray:
-    """Return a sum of unit Gaussians. They are separable, so drawing them on a grid is one matrix product."""
+    """Return a sum of unit Gaussians, drawn on a grid and read off at the points."""
     if not len(centers_nm):
         return points.zeros()
     if points.x_nm.size <= FEW_POINTS:
@@ -110,13 +112,35 @@ def spots(points: Points, centers_nm: NDArray, sd_nm: float) -> NDArray:
     step_nm = max(sd_nm / _GRID_STEPS_PER_SD, (points.high_nm - points.low_nm).max() / _MOST_GRID_STEPS)
     first, last = np.floor(points.low_nm / step_nm) - 1, np.ceil(points.high_nm / step_nm) + 2
     drawn_sd_nm = max(sd_nm, step_nm / 2)  # a coarse grid widens a spot, and keeps its volume
-    along_x, along_y = (
-        np.exp(-0.5 * np.minimum(((np.arange(a, b) * step_nm - at[:, None]) / drawn_sd_nm) ** 2, 60))
-        for a, b, at in zip(first, last, centers_nm.T, strict=True)
-    )
-    grid = (along_y.T * (sd_nm / drawn_sd_nm) ** 2).astype(np.float32) @ along_x.astype(np.float32)
+    grid = _drawn(centers_nm / step_nm - first, drawn_sd_nm / step_nm, (last - first).astype(int))
+    grid *= (sd_nm / drawn_sd_nm) ** 2
     columns, rows = (points.project(axis / step_nm, -a) for axis, a in zip(np.eye(2), first, strict=True))
     return interpolate(grid, columns, rows)
+
+
+def _drawn(centers: NDArray, sd: float, counts: NDArray) -> NDArray:
+    """Return unit Gaussians on a grid of so many columns and rows. All lengths are in its steps."""
+
+    def profiles(distances: NDArray) -> NDArray:
+        return np.exp(np.maximum(distances.astype(np.float32) ** 2 * (-0.5 / sd**2), -30))
+
+    (columns, rows), reach = counts.tolist(), math.ceil(_REACH_SD * sd)
+    if _PRODUCT_SPEEDUP * (2 * reach + 1) ** 2 > columns * rows:  # they are separable: one matrix product
+        return profiles(np.arange(rows)[:, None] - centers[:, 1]) @ profiles(
+            np.arange(columns) - centers[:, :1]
+        )
+    # In a wide view each covers few steps, and is added to those alone.
+    near = np.rint(centers).astype(np.intp).T[..., None] + np.arange(-reach, reach + 1)
+    inside = (near >= 0) & (near < counts[:, None, None])
+    along_x, along_y = profiles(near - centers.T[..., None]) * inside
+    at_x, at_y = near * inside
+    grid = np.zeros(rows * columns, np.float32)
+    np.add.at(
+        grid,
+        (columns * at_y[:, :, None] + at_x[:, None]).ravel(),
+        (along_y[:, :, None] * along_x[:, None]).ravel(),
+    )
+    return grid.reshape(rows, columns)
 
 
 @dataclass(frozen=True, kw_only=True)
