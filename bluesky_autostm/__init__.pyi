@@ -5,8 +5,11 @@ from .callbacks import QualityCallback as QualityCallback
 from .catalog import StoredRun as StoredRun
 from .catalog import catalog_writer as catalog_writer
 from .catalog import open_catalog as open_catalog
+from .model import Sweep as Sweep
+from .plans import bias_series as bias_series
 from .plans import condition_tip as condition_tip
 from .plans import find_area as find_area
+from .plans import measure_spectra as measure_spectra
 from .plans import stm_run_wrapper as stm_run_wrapper
 from .plans import track as track
 from .plans import tune as tune
@@ -14,4 +17,5 @@ from .stubs import AreaHistory as AreaHistory
 from .stubs import Budget as Budget
 from .stubs import Conditioning as Conditioning
 from .stubs import Drift as Drift
+from .stubs import SpectraHistory as SpectraHistory
 from .stubs import TipHistory as TipHistory

@@ -46,6 +46,10 @@ class Follower:
         elapsed_s = 0.0 if self._time_s is None else time_s - self._time_s
         return self._position_nm + self.velocity_nm_per_s * elapsed_s
 
+    def put(self, position_nm: complex, velocity_nm_per_s: complex, time_s: float) -> None:
+        """Take the area's place and velocity from something that knows them better."""
+        self._position_nm, self.velocity_nm_per_s, self._time_s = position_nm, velocity_nm_per_s, time_s
+
     def places_to_search(self) -> list[complex]:
         """Return offsets from the prediction at which to look, if an area that was in sight has just gone."""
         if self.misses != _MISSES_UNTIL_SEARCH or not self.velocity_nm_per_s:

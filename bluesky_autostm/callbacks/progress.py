@@ -7,7 +7,19 @@ from typing import Any
 from event_model import DocumentRouter
 from tqdm import tqdm
 
-from bluesky_autostm.model import NOTICES, RESULT, TRIALS, Notice, Result, Trial
+from bluesky_autostm.model import (
+    NOTICES,
+    RESULT,
+    SURVEY,
+    TRIALS,
+    VERDICTS,
+    Notice,
+    Result,
+    Survey,
+    Trial,
+    Verdict,
+)
+from bluesky_autostm.views.spectra_words import survey_line, verdict_line
 from bluesky_autostm.views.words import duration, headline, summary, trial_line
 
 
@@ -43,6 +55,12 @@ class ProgressCallback(DocumentRouter):
             trial = Trial.from_data(doc["data"])
             tqdm.write(trial_line(trial))
             self._advance(trial.microscope_time_s)
+        elif stream == VERDICTS:
+            verdict = Verdict.from_data(doc["data"])
+            tqdm.write(verdict_line(verdict))
+            self._advance(verdict.microscope_time_s)
+        elif stream and stream.startswith(SURVEY):
+            tqdm.write(f"     {survey_line(Survey.from_data(doc['data']))}")
         elif stream == NOTICES:
             tqdm.write(f"     {Notice.from_data(doc['data']).message}")
         elif stream == RESULT:

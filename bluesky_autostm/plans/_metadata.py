@@ -6,7 +6,8 @@ from importlib.metadata import version
 from typing import Any
 
 from bluesky_autostm.model import FORMAT_VERSION
-from bluesky_autostm.stubs import Conditioning, Run, SearchOptions
+from bluesky_autostm.objectives import Objective, make_objective
+from bluesky_autostm.stubs import Conditioning, Run, SearchOptions, TipHistory
 
 NAMES = ("sample", "material", "tip")
 
@@ -57,6 +58,12 @@ def plan_metadata(
     """Return the metadata of any plan, with the sample, material and tip among `names`."""
     own = {"plan_name": plan_name, "plan_args": dict(plan_args)}
     return _merged(md, own) | {key: names[key] for key in NAMES if names[key] is not None}
+
+
+def imaging_objective(history: TipHistory | None, material: str | None) -> Objective:
+    """Return what scores the images of a plan that does not tune: if it can, what earlier plans used."""
+    name = history.objective if isinstance(history, TipHistory) else ""
+    return make_objective(name if name in ("features", "bragg_pm") else "score", material=material)
 
 
 def _merged(md: Mapping[str, Any] | None, own: dict[str, Any]) -> dict[str, Any]:

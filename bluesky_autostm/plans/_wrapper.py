@@ -18,7 +18,7 @@ from bluesky_autostm.analysis.repeats import error_of, relative_scatter
 from bluesky_autostm.callbacks import ProgressCallback
 from bluesky_autostm.model import RESULT, Frame, Outcome, Result, Setting, Trial, atoms_stream, setting_of
 from bluesky_autostm.stubs import Ending, Run
-from bluesky_autostm.stubs.budget import OutOfTime
+from bluesky_autostm.stubs.budget import CannotFinish
 from bluesky_autostm.stubs.frames import PreviewEnds
 from bluesky_autostm.stubs.messages import Record, cause_of, compute, is_preview, read_value
 from bluesky_autostm.stubs.run import read_clock
@@ -109,7 +109,7 @@ class _Supervisor:
             ending = yield from self._body
             if (survey := (yield from read_value(run.stm.survey))) and survey.unusual:
                 yield from run.log.notice("info", survey.words)
-        except OutOfTime as error:
+        except CannotFinish as error:
             ending = Ending("inconclusive", str(error), doubt="the run did not finish")
         except PreviewEnds:
             ending = Ending("inconclusive", "a preview ends at the first image")

@@ -9,8 +9,12 @@ from .arguments import require_positive
 _ASSUMED_OVERHEAD_S = 3.0  # ramp, settling and the trip to the frame, until a trial has shown more
 
 
-class OutOfTime(Exception):
-    """The budget has no room to repeat a lost frame."""
+class CannotFinish(Exception):
+    """The run has to end as inconclusive, though nothing has failed."""
+
+
+class OutOfTime(CannotFinish):
+    """The budget has no room for a step that the run cannot do without."""
 
 
 class Budget:
@@ -46,6 +50,10 @@ class Budget:
     @property
     def left_s(self) -> float:
         return min(self.time_s - self.spent_s, self._within.left_s if self._within else math.inf)
+
+    @property
+    def cost_of_ramp_s(self) -> float:
+        return self._overhead_s
 
     def cost_s(self, *scans: ScanSettings) -> float:
         """Estimate what these scans take, with their ramps."""

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 from bluesky import plan_stubs as bps
-from bluesky.protocols import Triggerable
-from bluesky.utils import FailedStatus, MsgGenerator, short_uid
+from bluesky.utils import FailedStatus, MsgGenerator
 
 from bluesky_autostm.model import CHANNELS, PRIMARY, Frame, Role, Setting, Trial, scan_stream
 from bluesky_autostm.optimization import Decision
 from ophyd_devices.stm import STM, FrameLost, ScanSettings, TipCrash, WriteRefused, ZDive
 
 from .budget import OutOfTime
-from .messages import cause_of, compute, is_preview, save_event
+from .messages import cause_of, compute, is_preview, trigger_and_save
 from .run import Run, read_clock
 
 CHECK_EFFORT = 1 / 8  # of a scan that checks the tip
@@ -57,14 +56,7 @@ def take_frame(stm: STM, *, detectors: Sequence[Any] = (), stream: str = PRIMARY
     >>> frame.z_pm.shape  # doctest: +SKIP
     (256, 256)
     """
-    devices, group = list(dict.fromkeys([stm, *detectors])), short_uid("frame")
-    yield from bps.checkpoint()
-    for device in devices:
-        if isinstance(device, Triggerable):
-            yield from bps.trigger(device, group=group)
-    yield from bps.wait(group)
-    yield from bps.checkpoint()  # a pause from here on does not scan again, so what is returned is stored
-    data = yield from save_event(stream, devices)
+    data = yield from trigger_and_save(stream, [stm, *detectors])
     own = {key: value for key, value in data.items() if key.startswith(f"{stm.name}_")}
     return Frame.from_data(own) or _blank_frame(stm)
 

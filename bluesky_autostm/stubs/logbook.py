@@ -39,6 +39,7 @@ class Logbook(DocumentRouter):
         self.finders: list[Callable[[], Findings]] = []
         self._budget = budget
         self._streams: dict[str, str] = {}
+        self._records: dict[str, Record] = {}
         self._trial_record = Record(TRIALS, hinted=("score",))
         self._notice_record = Record(NOTICES)
         self._map_record = Record(SURROGATE)
@@ -52,6 +53,10 @@ class Logbook(DocumentRouter):
         self.notices[kind] += 1
         row = Notice(kind=kind, message=message, microscope_time_s=self._budget.spent_s)
         yield from self._notice_record.emit(row.to_data())
+
+    def add_row(self, stream: str, row: Any) -> MsgGenerator[None]:
+        """Emit anything that has `to_data`, such as a `Verdict`."""
+        yield from self._records.setdefault(stream, Record(stream)).emit(row.to_data())
 
     def add_map(self, surface: SurrogateMap) -> MsgGenerator[None]:
         layers = np.array([surface.mean, surface.sd, surface.allowed], np.float32)

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 from bluesky import plan_stubs as bps
-from bluesky.utils import FailedStatus, Msg, MsgGenerator
+from bluesky.protocols import Triggerable
+from bluesky.utils import FailedStatus, Msg, MsgGenerator, short_uid
 
 T = TypeVar("T")
 
@@ -58,6 +59,18 @@ def save_event(stream: str, readables: Sequence[Any]) -> MsgGenerator[dict[str, 
             reading = yield from bps.read(readable)
         data |= {key: each["value"] for key, each in (reading or {}).items()}
     return data
+
+
+def trigger_and_save(stream: str, readables: Sequence[Any]) -> MsgGenerator[dict[str, Any]]:
+    """Like `bps.trigger_and_read`, but what it returns is stored, whenever a pause comes."""
+    devices, group = list(dict.fromkeys(readables)), short_uid("trigger")
+    yield from bps.checkpoint()
+    for device in devices:
+        if isinstance(device, Triggerable):
+            yield from bps.trigger(device, group=group)
+    yield from bps.wait(group)
+    yield from bps.checkpoint()  # a pause from here on does not measure again
+    return (yield from save_event(stream, devices))
 
 
 def cause_of(error: Exception) -> Exception:

@@ -1,0 +1,140 @@
+"""What is known of a sample's defects and their spectra."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bluesky_autostm.analysis import DefectKind
+from bluesky_autostm.analysis.landing.sites import find_kind
+from bluesky_autostm.analysis.spectra import (
+    Conductance,
+    KindSpectrum,
+    compare_spectra,
+    compare_with_clean,
+    mean_didv,
+)
+from bluesky_autostm.model import UNKNOWN_TIP, Spectrum
+
+CLEAN = -1  # stands for the clean surface among the kinds
+
+_MOST_KEPT = 200  # spectra of one kind and one tip; the stored runs have them all
+_REFERENCES = 8  # the latest clean spectra, with which a new one is compared
+
+Curve = NDArray[np.float64]  # two rows: the bias, and the mean current of both directions
+
+
+@dataclass(kw_only=True, eq=False)
+class SpectraHistory:
+    """What plans have learned of one sample's defects. Pass the same one to each plan of a night.
+
+    A kind of defect then keeps its number from area to area, and a change of the tip between plans is seen.
+
+    Attributes
+    ----------
+    kinds
+        Each kind as it was seen best. Its index is its number in every `Survey` and `Verdict`.
+    counts, area_nm2
+        How many of each kind were found, and in what area.
+    good
+        How many good spectra each kind has, of those whose tip is known.
+    tip_epoch
+        Spectra compare only within an epoch. It rises when the clean surface's spectrum changes, after
+        pulses, and with another setting or sweep.
+
+    Examples
+    --------
+    >>> history = SpectraHistory()
+    >>> RE(measure_spectra(stm, sweep, goal=20, spectra_history=history))  # doctest: +SKIP
+    >>> history.good, history.compared(0).peak  # doctest: +SKIP
+    """
+
+    kinds: list[DefectKind] = field(default_factory=list)
+    counts: Counter[int] = field(default_factory=Counter)
+    area_nm2: float = 0.0
+    good: Counter[int] = field(default_factory=Counter)
+    tip_epoch: int = 0
+    conditions: tuple[float, ...] = ()  # the setting and the sweep of the present epoch
+    _pulses: int = 0
+    _is_suspect: bool = False  # the latest clean spectrum differed, and has not been repeated yet
+    _curves: dict[tuple[int, int], deque[Curve]] = field(  # by epoch and kind
+        default_factory=lambda: defaultdict(partial(deque, maxlen=_MOST_KEPT)), repr=False
+    )
+
+    def means(self, tip_epoch: int | None = None) -> dict[int, Conductance]:
+        """Return each kind's mean dI/dV with one tip, by default the present one. The clean surface is -1."""
+        epoch = self.tip_epoch if tip_epoch is None else tip_epoch
+        return {
+            kind: mean_didv(*_on_one_axis(curves))
+            for (own_epoch, kind), curves in self._curves.items()
+            if own_epoch == epoch and curves
+        }
+
+    def compared(self, kind: int, tip_epoch: int | None = None) -> KindSpectrum | None:
+        """Compare a kind with the clean surface; by default, with the tip that took most spectra of it."""
+        if tip_epoch is None:
+            tip_epoch = max(
+                range(self.tip_epoch, -1, -1), key=lambda at: len(self._curves.get((at, kind), ()))
+            )
+        own, clean = (self._curves.get((tip_epoch, each)) for each in (kind, CLEAN))
+        if not (own and clean):
+            return None
+        bias_mV, currents_pA = _on_one_axis([*own, *clean])
+        return compare_with_clean(bias_mV, currents_pA[: len(own)], currents_pA[len(own) :])
+
+    def number_kinds(self, kinds: Sequence[DefectKind]) -> list[int]:
+        """Return the lasting number of each of one image's kinds, and remember those that are new."""
+        known, numbers = list(self.kinds), []
+        for kind in kinds:
+            if (number := find_kind(kind, known)) is None:
+                number = len(self.kinds)
+                self.kinds.append(kind)
+            elif kind.count > self.kinds[number].count:
+                self.kinds[number] = kind
+            numbers.append(number)
+        return numbers
+
+    def begin(self, conditions: Sequence[float], pulses: int | None = None) -> None:
+        """Start a new epoch if spectra taken under these conditions cannot be compared with the last."""
+        is_same = not self.conditions or np.allclose(conditions, self.conditions, rtol=0.01)
+        if (self.tip_epoch, CLEAN) in self._curves and not (is_same and pulses in (None, self._pulses)):
+            self.tip_epoch += 1
+        self.conditions, self._is_suspect = tuple(conditions), False
+        self._pulses = self._pulses if pulses is None else pulses
+
+    def judge_tip(self, clean: Spectrum) -> int:
+        """Return the epoch of a good spectrum of the clean surface, and keep it.
+
+        One that differs from the earlier ones has no epoch. If the next differs too, it begins a new one.
+        """
+        references = list(self._curves.get((self.tip_epoch, CLEAN), ()))[-_REFERENCES:]
+        if references:
+            bias_mV, currents_pA = _on_one_axis([curve_of(clean), *references])
+            if compare_spectra(bias_mV, currents_pA[0], currents_pA[1:]).differs:
+                if not self._is_suspect:
+                    self._is_suspect = True
+                    return UNKNOWN_TIP
+                self.tip_epoch += 1
+        self._is_suspect = False
+        self.keep(CLEAN, curve_of(clean))
+        return self.tip_epoch
+
+    def keep(self, kind: int, curve: Curve) -> None:
+        """Add a good spectrum that the present tip is known to have taken."""
+        self._curves[self.tip_epoch, kind].append(curve)
+        if kind != CLEAN:
+            self.good[kind] += 1
+
+
+def curve_of(spectrum: Spectrum) -> Curve:
+    return np.array([spectrum.bias_mV, (spectrum.current_pA + spectrum.current_back_pA) / 2])
+
+
+def _on_one_axis(curves: Sequence[Curve]) -> tuple[NDArray, NDArray]:
+    """Return the biases of the narrowest sweep, and every current at those."""
+    bias_mV = min((curve[0] for curve in curves), key=np.ptp)
+    rising = (curve[:, np.argsort(curve[0])] for curve in curves)
+    return bias_mV, np.array([np.interp(bias_mV, *curve) for curve in rising])
