@@ -15,17 +15,17 @@ from typing import Any
 
 from event_model import DocumentRouter
 
-from bluesky_autostm.model import NOTICES, RESULT, SURROGATE, TRIALS, Frame, Notice, Result, Trial
 from bluesky_autostm.views.moment import Moment
+
+from ._watching import Watcher
 
 logger = logging.getLogger(__name__)
 
-_SHOWN_METADATA = ("plan_name", "sample", "map_axes", "autostm_format")
 _QT_BINDINGS = ("PySide6", "PyQt6", "PyQt5", "PySide2")
 
 
 class LiveView(DocumentRouter):
-    """Shows the latest image, its spectrum, the model's map and the score during a run.
+    """Shows a run as it goes: the latest image, and its scores, spectra, maps or places.
 
     In Jupyter the picture appears under the running cell; on a desktop, in a Qt window; with no display,
     nowhere. Another process draws it and skips ahead when it falls behind, so neither a slow plot nor a crash
@@ -46,9 +46,11 @@ class LiveView(DocumentRouter):
         self._path = Path(path).expanduser().absolute() if path else None
         self._in_notebook = _in_notebook()
         self._has_window = not self._in_notebook and _can_open_window()
-        self._streams: dict[str, str] = {}
-        self._moment = Moment(start={})
-        self._frame: Frame | None = None  # waiting for its trial
+        self._open: dict[str, Watcher] = {}  # by the run's uid
+        self._streams: dict[str, tuple[Watcher, str]] = {}  # by the descriptor's uid
+        self._run = Watcher({})
+        self._step: Watcher | None = None
+        self._moment = self._run.moment
         self._output: Any = None
         self._painter: subprocess.Popen[bytes] | None = None
         self._changed = threading.Condition()
@@ -80,34 +82,31 @@ class LiveView(DocumentRouter):
             painter.wait()
 
     def start(self, doc: Any) -> None:
-        self._streams, self._frame, self._complaint = {}, None, ""
+        self._open[doc["uid"]] = watcher = Watcher(doc)
+        if doc.get("parent_uid") in self._open:  # a step of a night goes on in the night's picture
+            self._step = watcher
+            return
+        self._run, self._step, self._complaint = watcher, None, ""
         if self._in_notebook:
             from IPython.display import display
 
             self._output = display({"text/plain": "Starting the live view..."}, raw=True, display_id=True)
         if self._painter is None or self._painter.poll() is not None:
             self._start_painter()
-        self._show(Moment(start={key: doc[key] for key in _SHOWN_METADATA if key in doc}))
+        self._show(watcher.moment)
 
     def descriptor(self, doc: Any) -> None:
-        self._streams[doc["uid"]] = doc["name"]
+        if watcher := self._open.get(doc["run_start"]):
+            self._streams[doc["uid"]] = watcher, doc["name"]
 
     def event(self, doc: Any) -> Any:
-        stream, data, now = self._streams.get(doc["descriptor"]), doc["data"], self._moment
-        if frame := Frame.from_data(data):
-            self._frame = frame
-            if "autostm_format" not in now.start:  # no trial will follow
-                self._show(replace(now, frame=frame))
-        elif stream == TRIALS:
-            trial = Trial.from_data(data)
-            now = replace(now, frame=self._frame, trial=trial) if trial.index >= 0 else now
-            self._show(replace(now, trials=(*now.trials, trial)))
-        elif stream == NOTICES:
-            self._show(replace(now, notices=(*now.notices, Notice.from_data(data))))
-        elif stream == SURROGATE:
-            self._show(replace(now, layers=data["map"]))
-        elif stream == RESULT:
-            self._show(replace(now, result=Result.from_data(data)))
+        watcher, stream = self._streams.get(doc["descriptor"], (None, ""))
+        if watcher and watcher.see(stream, doc["data"]):
+            self._show(replace(self._run.moment, step=self._step and self._step.moment))
+
+    def stop(self, doc: Any) -> None:
+        ended = self._open.pop(doc["run_start"], None)
+        self._streams = {uid: source for uid, source in self._streams.items() if source[0] is not ended}
 
     def _show(self, moment: Moment) -> None:
         with self._changed:

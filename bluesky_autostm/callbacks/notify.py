@@ -38,28 +38,31 @@ class Notifier(DocumentRouter):
         super().__init__()
         self._deliver = target if callable(target) else _by_apprise(target)
         self._deliveries: list[threading.Thread] = []
-        self._start: Mapping[str, Any] = {}
-        self._result_descriptor = ""
-        self._result: Result | None = None
+        self._starts: dict[str, Mapping[str, Any]] = {}  # of the open runs, by uid
+        self._result_descriptors: dict[str, str] = {}  # the run of each
+        self._results: dict[str, Result] = {}
 
     def start(self, doc: Any) -> None:
-        self._start, self._result = doc, None
+        if doc.get("parent_uid") not in self._starts:  # a night sends one message, and its steps none
+            self._starts[doc["uid"]] = doc
 
     def descriptor(self, doc: Any) -> None:
-        if doc["name"] == RESULT and "autostm_format" in self._start:
-            self._result_descriptor = doc["uid"]
+        if doc["name"] == RESULT and "autostm_format" in self._starts.get(doc["run_start"], ()):
+            self._result_descriptors[doc["uid"]] = doc["run_start"]
 
     def event(self, doc: Any) -> Any:
-        if doc["descriptor"] == self._result_descriptor:
-            self._result = Result.from_data(doc["data"])
+        if uid := self._result_descriptors.pop(doc["descriptor"], None):
+            self._results[uid] = Result.from_data(doc["data"])
 
     def stop(self, doc: Any) -> None:
-        result, status = self._result, doc["exit_status"]
+        if (start := self._starts.pop(doc["run_start"], None)) is None:
+            return
+        result, status = self._results.pop(doc["run_start"], None), doc["exit_status"]
         # A run can still fail after its result, as when storing that fails.
         if result and (status == "success" or result.outcome != "success"):
-            self.tell(self._start, result)
+            self.tell(start, result)
         else:
-            self.send(self._start, f"ended with status {status}", doc.get("reason", ""))
+            self.send(start, f"ended with status {status}", doc.get("reason", ""))
 
     def tell(self, start: Mapping[str, Any], result: Result) -> None:
         """Send the result of the run with this start document."""

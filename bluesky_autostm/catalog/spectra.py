@@ -7,22 +7,13 @@ import pandas as pd
 import xarray as xr
 
 from bluesky_autostm.model import Verdict
+from bluesky_autostm.model.verdicts import UNJUDGED
 
 from .run import StoredRun
 from .surveys import read_verdicts
 
 _RENAMED = {"x_nm": "target_x_nm", "y_nm": "target_y_nm"}  # a spectrum's own are where the tip was sent
 _LEFT_OUT = ("stream", "index")
-_UNJUDGED = Verdict(
-    number=-1,
-    role="point",
-    target=-1,
-    x_nm=np.nan,
-    y_nm=np.nan,
-    faults="unjudged",
-    tip_epoch=-1,
-    microscope_time_s=np.nan,
-)
 
 
 def spectra_dataset(run: StoredRun, stream: str) -> xr.Dataset:
@@ -44,7 +35,7 @@ def spectra_dataset(run: StoredRun, stream: str) -> xr.Dataset:
     scalars["time"] = pd.to_datetime(rows["time"], unit="s").to_numpy()
 
     judged = {verdict.index: verdict for verdict in read_verdicts(run) if verdict.stream == stream}
-    verdicts = [judged.get(index, _UNJUDGED) for index in range(len(rows))]
+    verdicts = [judged.get(index, UNJUDGED) for index in range(len(rows))]
     for name in (item.name for item in fields(Verdict) if item.name not in _LEFT_OUT):
         scalars[_RENAMED.get(name, name)] = np.array([getattr(verdict, name) for verdict in verdicts])
 

@@ -10,8 +10,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "run",
         nargs="?",
-        default="-1",
-        help="a uid or its first 5 or more characters, a scan_id, or -N for the Nth latest (default: -1)",
+        help="a uid or its first 5 or more characters, a scan_id, or -N for the Nth latest "
+        "(default: the latest, or the night that it is a step of)",
     )
     parser.add_argument("-o", "--out", help="the file to write (default: report-UID.html)")
 
@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
         gc.freeze()
     finally:
         gc.enable()
-    name = args.run.strip().lower()
+    name = ("-1" if args.run is None else args.run).strip().lower()
     keys = [name] if len(name) >= 5 and not name.startswith("-") else []  # a uid may begin with digits
     keys += [int(name)] if name.lstrip("-").isdecimal() and int(name) else []
     for key in keys:
@@ -36,11 +36,13 @@ def run(args: argparse.Namespace) -> int:
             found = catalog[key]
         except (KeyError, IndexError):
             continue
+        if args.run is None and found.start.get("parent_uid"):  # the latest run is a night's last step
+            found = catalog[found.start["parent_uid"]]
         print(write_report(found, args.out or f"report-{found.start['uid'][:8]}.html"))
         return 0
     latest = ", ".join(uid[:8] for uid in catalog.keys().tail(3))
     raise ValueError(
-        f"The catalog has no run {args.run}. " + (f"Its latest are {latest}." if latest else "It is empty.")
+        f"The catalog has no run {name}. " + (f"Its latest are {latest}." if latest else "It is empty.")
     )
 
 

@@ -40,6 +40,19 @@ class Verdict(Row):
     microscope_time_s: float  # since the run began, at the end of this attempt
 
 
+# Stands in where a spectrum has no verdict, as in a stock plan.
+UNJUDGED = Verdict(
+    number=-1,
+    role="point",
+    target=-1,
+    x_nm=nan,
+    y_nm=nan,
+    faults="unjudged",
+    tip_epoch=UNKNOWN_TIP,
+    microscope_time_s=nan,
+)
+
+
 def with_known_tips(verdicts: Sequence[Verdict]) -> list[Verdict]:
     """Set `tip_epoch` to -1 wherever it is not known which tip took a spectrum.
 

@@ -15,6 +15,7 @@ from bluesky_autostm.analysis.defects import DefectKind, Defects
 from bluesky_autostm.model import Frame
 from bluesky_autostm.views.image import draw_image, draw_on_frame, image_colors
 from bluesky_autostm.views.style import COLORED_KINDS, Sheet, kind_color
+from bluesky_autostm.views.words import density
 
 _NOT_SEARCHED = ListedColormap([(0.35, 0.45, 0.75, 0.55), (0, 0, 0, 0)])
 
@@ -72,11 +73,5 @@ def _draw_kind(ax: Axes, number: int, kind: DefectKind, unit: str) -> None:
     ax.set(xticks=[], yticks=[])
     ax.spines[:].set(color=kind_color(number), linewidth=3)
     ax.set_title(f"Kind {number}: {kind}", fontsize=9)
-    density = density_words(kind.density_per_nm2, kind.density_sd_per_nm2)
-    ax.set_xlabel(f"{kind.height_pm:+.3g} {unit}; picture {kind.image_size_nm:.2g} nm\n{density}", fontsize=8)
-
-
-def density_words(per_nm2: float, sd_per_nm2: float) -> str:
-    """Give a density and its error, to two digits of the error."""
-    digits = max(0, 1 - math.floor(math.log10(100 * sd_per_nm2))) if sd_per_nm2 > 0 else 2
-    return f"{100 * per_nm2:.{digits}f} ± {100 * sd_per_nm2:.{digits}f} per 100 nm²"
+    words = density(kind.density_per_nm2, kind.density_sd_per_nm2)
+    ax.set_xlabel(f"{kind.height_pm:+.3g} {unit}; picture {kind.image_size_nm:.2g} nm\n{words}", fontsize=8)

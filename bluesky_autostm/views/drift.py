@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from statistics import mode
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,8 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from bluesky_autostm.catalog import StoredRun
-from bluesky_autostm.views.style import BLUE, INK, ORANGE, label, legend, time_unit
+from bluesky_autostm.catalog.surveys import read_sightings
+from bluesky_autostm.views.style import BLUE, INK, ORANGE, label, label_places, legend, time_unit
 
 # Clockwise from +x, since y runs down the rows.
 _SIDES = ("right", "lower right", "bottom", "lower left", "left", "upper left", "top", "upper right")
@@ -25,7 +27,25 @@ class DriftPath:
 
     @classmethod
     def of(cls, run: StoredRun) -> Self | None:
-        """Return the centers of the frames that followed an area; None if they never moved."""
+        """Return where a run saw a landmark, or else where its frames lay; None if neither ever moved."""
+        return cls._of_sightings(run) or cls._of_frames(run)
+
+    @classmethod
+    def _of_sightings(cls, run: StoredRun) -> Self | None:
+        seen = [sighting for sighting in read_sightings(run) if sighting.is_found]
+        if not seen:
+            return None
+        # Each survey counts the drift from its own start, so take the one that was followed most.
+        survey = mode(sighting.survey for sighting in seen)
+        if len(seen := [sighting for sighting in seen if sighting.survey == survey]) < 2:
+            return None
+        scan = run.read_backs(seen[0].stream, seen[0].index)
+        places_nm = np.array([complex(sighting.x_nm, sighting.y_nm) for sighting in seen])
+        places_nm += complex(scan["scan_center_x"], scan["scan_center_y"]) - places_nm[0]
+        return cls(np.array([sighting.microscope_time_s for sighting in seen]), places_nm, scan["scan_angle"])
+
+    @classmethod
+    def _of_frames(cls, run: StoredRun) -> Self | None:
         trials = [trial for trial in run.trials if trial.role == "track" and trial.index >= 0]
         scans = [run.read_backs(trial.stream, trial.index) for trial in trials]
         places_nm = np.array([complex(scan["scan_center_x"], scan["scan_center_y"]) for scan in scans])
@@ -68,14 +88,9 @@ def draw_drift_path(ax: Axes, path: DriftPath) -> None:
     """Draw the area's path in the scanner's coordinates, with y downward as in an image."""
     x_nm, y_nm = path.places_nm.real, path.places_nm.imag
     ax.plot(x_nm, y_nm, ".-", color=BLUE, linewidth=1, markersize=4)
-    ax.plot(x_nm[0], y_nm[0], "o", color=INK, mfc="white", label="first frame")
-    ax.plot(x_nm[-1], y_nm[-1], "o", color=INK, label="last frame")
+    ax.plot(x_nm[0], y_nm[0], "o", color=INK, mfc="white", label="first seen")
+    ax.plot(x_nm[-1], y_nm[-1], "o", color=INK, label="last seen")
     arrow = {"arrowstyle": "-|>", "color": INK, "linewidth": 0.8, "shrinkA": 5, "shrinkB": 5}
     ax.annotate("", (x_nm[-1], y_nm[-1]), (x_nm[0], y_nm[0]), arrowprops=arrow)
-    ax.margins(0.1)
-    ax.set_aspect("equal", adjustable="datalim")
-    ax.invert_yaxis()
-    ax.locator_params(nbins=5)
-    ax.ticklabel_format(useOffset=False)
-    label(ax, f"The area's path, {path.direction}", "x (nm)", "y (nm)")
+    label_places(ax, f"The area's path, {path.direction}")
     legend(ax)

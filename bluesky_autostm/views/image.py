@@ -88,11 +88,15 @@ def draw_on_frame(ax: Axes, values: ArrayLike, frame: Frame, **style: Any) -> Ax
     """Draw any values that cover `frame`. `style` is as for `draw_image`."""
     corner_nm = top_left_nm(frame.size_nm, frame.center_nm, frame.angle_deg)
     artist = draw_image(ax, values, frame.size_nm, corner_nm=corner_nm, **style)
+    name_turned_axes(ax, frame)
+    return artist
+
+
+def name_turned_axes(ax: Axes, frame: Frame) -> None:
     if frame.angle_deg:
         x_nm, y_nm = frame.center_nm
         ax.set_xlabel(f"nm from the center, ({x_nm:.1f}, {y_nm:.1f})")
         ax.set_ylabel(f"nm; turned by {frame.angle_deg:g}°")
-    return artist
 
 
 def top_left_nm(size_nm: ArrayLike, center_nm: ArrayLike, angle_deg: float) -> NDArray[np.float64]:

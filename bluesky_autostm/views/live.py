@@ -1,9 +1,8 @@
-"""The live view's picture, and the process that draws it: `python -m bluesky_autostm.views.live [--window]`.
+"""The process that draws the live view: `python -m bluesky_autostm.views.live [--window]`.
 
 The process reads pickled `Moment`s from its parent and answers each with a PNG.
 """
 
-import json
 import os
 import pickle
 import sys
@@ -18,44 +17,9 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from bluesky_autostm.analysis.frames import assess_frame, picture
-from bluesky_autostm.catalog.run import map_dataset
-from bluesky_autostm.views import words
-from bluesky_autostm.views.figures import caption
-from bluesky_autostm.views.image import draw_frame
+from bluesky_autostm.views.live_panels import draw_moment
 from bluesky_autostm.views.moment import Moment
-from bluesky_autostm.views.quality import draw_spectrum
-from bluesky_autostm.views.style import INK, say, spacious
-from bluesky_autostm.views.surrogate import draw_map
-from bluesky_autostm.views.trials import draw_progress
-
-
-def draw_moment(figure: Figure, moment: Moment) -> None:
-    """Draw the latest image and its spectrum and, for a plan that scores, the GP map and the scores."""
-    figure.clear()
-    scores = "autostm_format" in moment.start
-    image_ax, spectrum_ax, *lower = figure.subplots(1 + scores, 2, squeeze=False).flat
-    subject = " on ".join(str(word) for key in ("plan_name", "sample") if (word := moment.start.get(key)))
-    state = f": {words.headline(moment.result)}" if moment.result else ""
-    figure.suptitle(subject[:80] + state, x=0.01, ha="left", fontweight="bold", color=INK, parse_math=False)
-    if frame := moment.frame:
-        image, unit = picture(frame)
-        if trial := moment.trial:
-            title, peaks = f"Trial {trial.number}: {caption(trial)}", json.loads(trial.peaks_per_nm)
-        else:
-            quality = assess_frame(frame)
-            title = f"{frame.bias_mV:.4g} mV, {frame.setpoint_pA:.4g} pA, score {quality.score:.2f}"
-            peaks = quality.peaks_per_nm
-        draw_frame(image_ax, frame, title)
-        draw_spectrum(spectrum_ax, image, frame.size_nm, peaks, unit=unit, title="Fourier transform")
-    else:
-        say(image_ax, "Image", "Waiting for the first frame.")
-        say(spectrum_ax, "Fourier transform", "")
-    if scores:
-        map_ax, progress_ax = lower
-        surface = None if moment.layers is None else map_dataset(moment.layers, moment.start["map_axes"])
-        draw_map(map_ax, surface, moment.trials, moment.result)
-        draw_progress(progress_ax, moment.trials, moment.notices)
+from bluesky_autostm.views.style import spacious
 
 
 def _answer(canvas: FigureCanvasAgg, moment: Moment, parent: BinaryIO) -> None:

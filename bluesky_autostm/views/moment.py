@@ -2,11 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
-from bluesky_autostm.model import Frame, Notice, Result, Trial
+from bluesky_autostm.model import Frame, Notice, Result, Spectrum, Trial, Verdict
+from bluesky_autostm.model.night import Place, Step
+
+
+class Judged(NamedTuple):
+    """A spectrum with the verdict on it."""
+
+    verdict: Verdict
+    spectrum: Spectrum
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,4 +27,10 @@ class Moment:
     frame: Frame | None = None  # the latest
     trial: Trial | None = None  # of `frame`
     layers: ArrayLike | None = None  # the latest event of the surrogate stream
+    survey_frame: Frame | None = None  # in which the latest spectra were placed
+    verdicts: tuple[Verdict, ...] = ()
+    judged: tuple[Judged, ...] = ()  # the latest few
+    places: tuple[Place, ...] = ()
+    steps: tuple[Step, ...] = ()  # of a night
+    step: "Moment | None" = None  # the latest run within a night
     result: Result | None = None

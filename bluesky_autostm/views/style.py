@@ -60,7 +60,17 @@ def label(ax: Axes, title: str, x: str, y: str, *, grid: bool = True) -> None:
         ax.set_axisbelow(True)
 
 
-def legend(ax: Axes, handles: Sequence[Any] = ()) -> None:
+def label_places(ax: Axes, title: str) -> None:
+    """Ready a plot for places in the scanner's coordinates, with y downward as in an image."""
+    ax.set_aspect("equal", adjustable="datalim")
+    ax.invert_yaxis()
+    ax.margins(0.08)
+    ax.locator_params(nbins=5)
+    ax.ticklabel_format(useOffset=False)
+    label(ax, title, "x (nm)", "y (nm)", grid=False)
+
+
+def legend(ax: Axes, handles: Sequence[Any] = (), markerscale: float = 1.0) -> None:
     """Put the legend under the plot, where it hides nothing."""
     entries: list[Any] = [*ax.get_legend_handles_labels()[0], *handles]
     if not entries:
@@ -76,6 +86,7 @@ def legend(ax: Axes, handles: Sequence[Any] = ()) -> None:
         borderaxespad=3.9,
         ncols=columns,
         fontsize=8,
+        markerscale=markerscale,
         frameon=False,
         handlelength=1.4,
         handletextpad=0.5,

@@ -48,15 +48,20 @@ def draw_progress(ax: Axes, trials: Sequence[Trial], notices: Sequence[Notice] =
             times, scores, column(trials, "objective_sd"), fmt="none", ecolor=BLUE, elinewidth=0.8, alpha=0.5
         )
     _draw_points(ax, trials, times, scores)
-    for kind, (name, color) in _EVENTS.items():
-        if moments := [notice.microscope_time_s / unit_s for notice in notices if notice.kind == kind]:
-            style: dict[str, Any] = {"colors": color, "linewidths": 0.9, "linestyles": "dashed", "zorder": 1}
-            ax.vlines(moments, 0, 1, transform=ax.get_xaxis_transform(), label=name, **style)
+    draw_events(ax, notices, unit_s)
     ax.set_xlim(left=0)
     from_zero(ax)
     label(ax, title, f"microscope time ({unit})", "score")
     legend(ax)
     return None
+
+
+def draw_events(ax: Axes, notices: Sequence[Notice], unit_s: float) -> None:
+    """Draw a line at each change of the tip, pulse and re-tuning."""
+    for kind, (name, color) in _EVENTS.items():
+        if moments := [notice.microscope_time_s / unit_s for notice in notices if notice.kind == kind]:
+            style: dict[str, Any] = {"colors": color, "linewidths": 0.9, "linestyles": "dashed", "zorder": 1}
+            ax.vlines(moments, 0, 1, transform=ax.get_xaxis_transform(), label=name, **style)
 
 
 def draw_objective(ax: Axes, trials: Sequence[Trial]) -> None:

@@ -1,7 +1,7 @@
 """Trials and results in plain words, for the terminal and for notifications."""
 
 from collections.abc import Mapping
-from math import isfinite
+from math import floor, inf, isfinite, log10
 
 from bluesky_autostm.model import Result, Trial
 
@@ -28,6 +28,18 @@ def duration(time_s: float) -> str:
     if time_s < 120:
         return f"{time_s:.0f} s"
     return f"{time_s / 60:.1f} min" if time_s < 7200 else f"{time_s / 3600:.1f} h"
+
+
+def with_error(value: float, error: float) -> str:
+    """Give a value and its standard error, to two digits of the error."""
+    if not 0 < error < inf:
+        return f"{value:.3g}"
+    digits = max(0, 1 - floor(log10(error)))
+    return f"{value:.{digits}f} ± {error:.{digits}f}"
+
+
+def density(per_nm2: float, error_per_nm2: float) -> str:
+    return f"{with_error(100 * per_nm2, 100 * error_per_nm2)} per 100 nm²"
 
 
 def chance(probability: float) -> str:

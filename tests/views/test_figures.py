@@ -146,7 +146,9 @@ def test_drift_has_its_rate_and_its_direction_in_the_image(run, angle_deg, side)
     trials = [
         replace(run.trials[0], role="track", index=n, microscope_time_s=t) for n, t in enumerate(times_s)
     ]
-    path = DriftPath.of(SimpleNamespace(trials=trials, read_backs=lambda _, index: scans[index]))
+    path = DriftPath.of(
+        SimpleNamespace(trials=trials, rows=lambda _: [], read_backs=lambda _, index: scans[index])
+    )
     _, (ax,) = new_figure()
     draw_drift(ax, path)
     assert (ax.get_title("left"), path.direction) == ("Drift: 0.5 nm/min", f"toward the image's {side}")

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from bluesky_autostm import LiveView
-from bluesky_autostm.views.live import draw_moment
+from bluesky_autostm.views.live_panels import draw_moment
 from bluesky_autostm.views.style import Sheet
 from harness.documents import Run
 

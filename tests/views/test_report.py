@@ -93,13 +93,13 @@ def test_a_long_run_pictures_a_spread_with_its_hazards_and_sums_up_the_rest(repo
         for n in range(10_000)
     ]
     run.notices = [Notice(kind="info", message=f"No. {n}.", microscope_time_s=n) for n in range(5000)]
-    section = gallery.trials(run)
-    assert [card.title for card in section.cards] == [f"Trial {n}" for n in (1, 77, 5001, 10_000)]
+    (section,) = gallery.trials(run)
+    assert [card.title for card in section.panels] == [f"Trial {n}" for n in (1, 77, 5001, 10_000)]
     spans = [[int(end) for end in row[0].split(" to ")] for row in section.tables[0].rows]
     assert [number for first, last in spans for number in range(first, last + 1)] == list(range(1, 10_001))
     assert 7001 in dict(spans)
     assert section.tables[0].rows[0][-1] == "1 unstable"
-    text = text_of(report.render(run, [section, record.record(run)]))
+    text = text_of(report.render(run, [section, *record.record(run)]))
     assert "4,970 more notices" in text
     assert len(text) < 10_000
 
@@ -115,7 +115,7 @@ def test_a_section_that_fails_is_named_at_the_top_and_the_rest_is_written(report
 
 def test_the_command_finds_a_run_or_says_what_there_is(simulated, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(report, "sections", lambda run: [record.record(run)])
+    monkeypatch.setattr(report, "sections", lambda run: [*record.record(run)])
     uid = simulated[4].start["uid"]
     assert main(["report", str(simulated.folder), "-2"]) == 0
     assert uid in (tmp_path / f"report-{uid[:8]}.html").read_text()

@@ -1,7 +1,7 @@
 """A run as one HTML file that needs no network and runs no script.
 
-A report is a list of sections. Each is a function that takes the run, and returns None if the run holds
-nothing for it. So a user's own plan gets the sections for whatever its stubs stored.
+A report is a list of sections. Each comes from a function that takes the run, and yields nothing if the run
+holds nothing for it. So a user's own plan gets the sections for whatever its stubs stored.
 """
 
 import logging
@@ -16,17 +16,29 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.views.figures import Run
 
-from . import course, gallery, images, optimizer, outcome, phrases, record
+from . import areas, course, gallery, images, night, optimizer, outcome, phrases, record, spectra
 from .parts import Section
 from .terms import terms
 
 logger = logging.getLogger(__name__)
 
-MakeSection = Callable[[StoredRun], Section | None]
+MakeSection = Callable[[StoredRun], Iterator[Section]]
 
-# What a run was for leads its report. A run that holds none of that was for its images.
-FINDINGS: Sequence[MakeSection] = ()
-IMAGES: Sequence[MakeSection] = (images.images, course.over_time, images.defects)
+# What a run was for leads its report. A run that holds none of the findings was for its images.
+FINDINGS: Sequence[MakeSection] = (
+    night.night,
+    spectra.spectra,
+    spectra.barriers,
+    areas.bias_series,
+    areas.areas,
+)
+AFTER_FINDINGS: Sequence[MakeSection] = (outcome.tuned_setting, course.drift)
+IMAGES: Sequence[MakeSection] = (
+    outcome.final_setting,
+    images.images,
+    course.drift_and_scores,
+    images.defects,
+)
 DETAILS: Sequence[MakeSection] = (
     course.tip,
     images.atoms,
@@ -69,8 +81,9 @@ def write_report(run: Run, path: str | PathLike[str]) -> Path:
 
 def sections(run: StoredRun) -> list[Section]:
     """Return the sections for what `run` holds, in the order of the page."""
-    leading = list(_made(run, FINDINGS)) or list(_made(run, IMAGES))
-    return [*leading, *_made(run, DETAILS)]
+    found = list(_made(run, FINDINGS))
+    rest = _made(run, [*(AFTER_FINDINGS if found else IMAGES), *DETAILS])
+    return [*outcome.crash(run), *found, *rest]
 
 
 def render(run: StoredRun, parts: Sequence[Section]) -> str:
@@ -84,8 +97,7 @@ def render(run: StoredRun, parts: Sequence[Section]) -> str:
     )
     templates.filters["sentence"] = phrases.sentence
     templates.filters["unbroken"] = lambda text: _NUMBER_AND_UNIT.sub("\N{NO-BREAK SPACE}", text)
-    facts = [*outcome.setting_facts(run), *(fact for part in parts for fact in part.facts)]
-    facts.append(outcome.time_fact(run))
+    facts = [*(fact for part in parts for fact in part.facts), outcome.time_fact(run)]
     return templates.get_template("page.html").render(
         run=run,
         began=datetime.fromtimestamp(run.start["time"]).astimezone(),
@@ -100,8 +112,7 @@ def render(run: StoredRun, parts: Sequence[Section]) -> str:
 def _made(run: StoredRun, makers: Sequence[MakeSection]) -> Iterator[Section]:
     for make in makers:
         try:
-            if section := make(run):
-                yield section
+            yield from make(run)
         except Exception as error:  # one odd stream must not cost the whole report
             name = make.__name__.replace("_", " ")
             logger.warning("The section %r could not be made", name, exc_info=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -23,20 +23,20 @@ _MOST_STRETCHES = 24
 _PIXELS = 16 * 512**2  # of all the images together, which keeps them under about 2 MB
 
 
-def trials(run: StoredRun) -> Section | None:
+def trials(run: StoredRun) -> Iterator[Section]:
     if not (every := run.scored):
-        return None
+        return
     shown = _chosen(every, list(before_and_after(run).values()))
     text = "Each image is leveled and has its own color scale."
     if not run.trials:
         text += " The plan recorded no scores; these were computed for this report."
     if is_partial := len(shown) < len(every):
         text += f" {len(shown)} of the {len(every):,} are pictured: hazards, and a spread over the run."
-    return Section(
+    yield Section(
         name="trials",
         title=words.counted(len(every), "trial" if run.trials else "frame"),
         text=text,
-        cards=trial_cards(run, shown),
+        panels=trial_cards(run, shown),
         tables=[_stretches(every)] if is_partial else [],
     )
 
@@ -47,7 +47,7 @@ def trial_cards(run: StoredRun, shown: Sequence[Trial]) -> list[Card]:
     return [
         Card(
             title=f"Trial {trial.number}",
-            value=score(trial.objective, trial.objective_sd),
+            value="" if trial.role == "survey" else score(trial.objective, trial.objective_sd),
             lines=[setting(trial)],
             tags=_tags(trial) if run.trials else (),
             alarm=trial.hazard.replace("_", " "),

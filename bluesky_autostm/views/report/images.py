@@ -1,6 +1,7 @@
 """The sections that show the surface: the telling frames, their defects and their atoms."""
 
 import json
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -12,21 +13,23 @@ from bluesky_autostm.analysis.frames import picture
 from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.model import Frame, Trial
 from bluesky_autostm.views.atoms import AtomPanels
-from bluesky_autostm.views.defects import density_words, draw_defects
+from bluesky_autostm.views.defects import draw_defects
 from bluesky_autostm.views.figures import before_and_after, caption
 from bluesky_autostm.views.image import draw_frame, draw_on_frame
 from bluesky_autostm.views.quality import draw_spectrum
 from bluesky_autostm.views.style import COLORED_KINDS, kind_color
+from bluesky_autostm.views.words import density
 
 from .parts import Card, Section
 from .phrases import sentence
 from .pictures import plot, thumbnail
 
 
-def images(run: StoredRun) -> Section:
+def images(run: StoredRun) -> Iterator[Section]:
     """The first frame and the last or best, with the Fourier transform of that."""
     if not (pair := before_and_after(run)):
-        return Section(name="images", title="Images", text="No image is stored.")
+        yield Section(name="images", title="Images", text="No image is stored.")
+        return
     pictures = []
     for name, trial in pair.items():
         frame = run.frame(trial.stream, trial.index)
@@ -34,22 +37,23 @@ def images(run: StoredRun) -> Section:
         pictures.append(plot(draw_frame, frame, f"{name}: {caption(trial)}", note=sentence(note)))
     note = "Rings mark the lattice's Bragg peaks." if trial.has_lattice else ""
     pictures.append(plot(_draw_transform, frame, trial, note=note))
-    return Section(name="images", title="Images", pictures=pictures)
+    yield Section(name="images", title="Images", panels=pictures)
 
 
-def defects(run: StoredRun) -> Section | None:
+def defects(run: StoredRun) -> Iterator[Section]:
     """The defects of the full frame with which the run ended, and the mean image of each common kind."""
     trial = next(reversed(before_and_after(run).values()), None)
     if trial is None or trial.effort < 0.9 or np.isnan(trial.score):
-        return None
+        return
     frame = run.frame(trial.stream, trial.index)
     found, unit = frame_defects(frame), picture(frame)[1]
     title = f"Defects in trial {trial.number}"
     if not found.area_nm2:
-        return None
+        return
     if not found:
         text = f"No defect was found in the {found.area_nm2:.3g} nm² that could be searched."
-        return Section(name="defects", title=title, text=text)
+        yield Section(name="defects", title=title, text=text)
+        return
     cards = [
         kind_card(
             number,
@@ -58,7 +62,7 @@ def defects(run: StoredRun) -> Section | None:
             [
                 f"{kind.count} found",
                 f"{kind.height_pm:+.3g} {unit}, {kind.extent_nm:.2g} nm across",
-                density_words(kind.density_per_nm2, kind.density_sd_per_nm2),
+                density(kind.density_per_nm2, kind.density_sd_per_nm2),
             ],
             unit,
         )
@@ -66,7 +70,7 @@ def defects(run: StoredRun) -> Section | None:
     ]
     note = "Each kind has its color. Step edges are tinted, and not searched."
     overview = plot(draw_defects, found, unit, frame, note=note)
-    return Section(name="defects", title=title, pictures=[overview], cards=cards)
+    yield Section(name="defects", title=title, panels=[overview, *cards])
 
 
 def kind_card(number: int, mean_image: ArrayLike, side_nm: float, lines: list[str], unit: str = "pm") -> Card:
@@ -75,11 +79,11 @@ def kind_card(number: int, mean_image: ArrayLike, side_nm: float, lines: list[st
     return Card(title=f"Kind {number}", lines=lines, image=image, color=kind_color(number))
 
 
-def atoms(run: StoredRun) -> Section | None:
+def atoms(run: StoredRun) -> Iterator[Section]:
     """The last frame that has its atoms stored."""
     trial = next((t for t in reversed(run.scored) if run.has_atoms(t.stream, t.index)), None)
     if trial is None or (found := run.atoms(trial.stream, trial.index)) is None:
-        return None
+        return
     frame = run.frame(trial.stream, trial.index)
     image, unit = picture(frame)
     panels = AtomPanels(image, found, unit, partial(draw_on_frame, frame=frame))
@@ -93,7 +97,7 @@ def atoms(run: StoredRun) -> Section | None:
         plot(panels.draw_strain, note="Red is stretched. Drift and creep strain an image too."),
         plot(panels.draw_residual, note="The image less the fitted atoms."),
     ]
-    return Section(name="atoms", title=f"Atoms in trial {trial.number}", pictures=pictures)
+    yield Section(name="atoms", title=f"Atoms in trial {trial.number}", panels=pictures)
 
 
 def _draw_transform(ax: Axes, frame: Frame, trial: Trial) -> None:

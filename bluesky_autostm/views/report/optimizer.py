@@ -22,11 +22,11 @@ _PUBLISHED_RULES = ("ei", "pi", "ucb")  # whose paper has histograms
 _LEAST_FOR_HISTOGRAMS = 10  # trials; fewer can be counted in the plots by trial
 
 
-def optimizer(run: StoredRun) -> Section | None:
+def optimizer(run: StoredRun) -> Iterator[Section]:
     if not has_searched(run):
-        return None
+        return
     cautions = list(edges(run.result, run.start)) if run.result else []
-    return Section(name="optimizer", title="The search", cautions=cautions, pictures=list(_plots(run)))
+    yield Section(name="optimizer", title="The search", cautions=cautions, panels=list(_plots(run)))
 
 
 def edges(result: Result, start: Mapping[str, Any]) -> Iterator[str]:

@@ -1,15 +1,17 @@
 """How the run ended, and the figures that every run has."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import isfinite
 from typing import Literal
 
 from bluesky_autostm.catalog import StoredRun
-from bluesky_autostm.model import Trial
+from bluesky_autostm.model import VERDICTS, Trial
+from bluesky_autostm.model.night import STEPS
 from bluesky_autostm.views import words
 
-from .parts import Fact
+from .parts import Fact, Section
 from .phrases import score, setting
 
 _ROLES = {
@@ -62,12 +64,25 @@ def has_searched(run: StoredRun) -> bool:
     return any(trial.acquisition or trial.role == "confirm" for trial in run.trials)
 
 
-def setting_facts(run: StoredRun) -> list[Fact]:
-    """Name the trial that crashed, or else the setting that the run ended at, or else its best so far."""
-    if crashed := [trial for trial in run.trials if trial.hazard == "crash"]:
-        trial = crashed[-1]
+def crash(run: StoredRun) -> Iterator[Section]:
+    """The trial in which the tip crashed."""
+    for trial in (trial for trial in run.trials if trial.hazard == "crash"):
         notes = [f"{trial.resistance_MOhm:.4g} MΩ, after {words.duration(trial.microscope_time_s)}"]
-        return [Fact(f"Crashed in trial {trial.number}", setting(trial), notes)]
+        yield Section(facts=[Fact(f"Crashed in trial {trial.number}", setting(trial), notes)])
+
+
+def final_setting(run: StoredRun) -> Iterator[Section]:
+    """The setting that the run ended at, or else its best so far. After a crash neither is to be trusted."""
+    if not any(crash(run)) and not (run.result and run.result.outcome == "crash"):
+        yield Section(facts=_setting_facts(run))
+
+
+def tuned_setting(run: StoredRun) -> Iterator[Section]:
+    if has_searched(run):
+        yield from final_setting(run)
+
+
+def _setting_facts(run: StoredRun) -> list[Fact]:
     if (result := run.result) and isfinite(result.bias_mV):
         is_best = has_searched(run) and not any(trial.role == "track" for trial in run.trials)
         start = f"{result.start_bias_mV:.4g} mV, {result.start_setpoint_pA:.4g} pA"
@@ -92,6 +107,7 @@ def setting_facts(run: StoredRun) -> list[Fact]:
 def time_fact(run: StoredRun) -> Fact:
     """Give the microscope's time, and what the trials were for. Other counts on the page are among these."""
     ends_s = [row.microscope_time_s for row in (*run.scored[-1:], *run.notices[-1:], run.result) if row]
+    ends_s += [row["microscope_time_s"] for stream in (VERDICTS, STEPS) for row in run.rows(stream)[-1:]]
     roles = Counter(trial.role for trial in run.scored)
     parts = ", ".join(f"{count:,} {_ROLES.get(role, role)}" for role, count in roles.items())
     total = words.counted(len(run.scored), "trial" if run.trials else "frame")

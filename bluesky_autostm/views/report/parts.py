@@ -65,16 +65,15 @@ class Table:
 class Section:
     """One topic. Its `cautions` and `facts` go to the top of the page, and the rest under its title."""
 
-    name: str  # its anchor in the page
-    title: str
+    name: str = ""  # its anchor in the page
+    title: str = ""
     cautions: Sequence[str] = ()
     facts: Sequence[Fact] = ()
     text: str = ""
-    pictures: Sequence[Picture] = ()
-    cards: Sequence[Card] = ()
+    panels: Sequence[Picture | Card] = ()
     tables: Sequence[Table] = ()
     lists: Mapping[str, Sequence[tuple[str, str]]] = field(default_factory=dict)  # names and values, by title
 
     @property
     def has_body(self) -> bool:
-        return any((self.text, self.pictures, self.cards, self.tables, self.lists))
+        return any((self.text, self.panels, self.tables, self.lists))

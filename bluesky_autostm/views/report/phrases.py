@@ -29,3 +29,11 @@ def sentence(text: str) -> str:
 def spread(items: Sequence[Item], most: int) -> list[Item]:
     """Return at most `most` items, evenly from the first to the last."""
     return [items[round(place)] for place in np.linspace(0, len(items) - 1, min(most, len(items)))]
+
+
+def abridged(rows: list[list[str]], plural: str, most: int = 30) -> list[list[str]]:
+    """Return a table's rows or, of too many, the first and the last with a word on the rest."""
+    if (between := len(rows) - most) < 2:
+        return rows
+    gap = [""] * (len(rows[0]) - 1) + [f"{between:,} more {plural} lie between these, in the stored run."]
+    return [*rows[: most // 3], gap, *rows[most // 3 + between :]]

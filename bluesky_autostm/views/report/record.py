@@ -1,7 +1,7 @@
 """The section with the run's notices, arguments and limits."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from bluesky_autostm.catalog import StoredRun
@@ -9,10 +9,10 @@ from bluesky_autostm.model import Notice
 from bluesky_autostm.views import words
 
 from .parts import Section, Table
+from .phrases import abridged
 
 TIP_NOTICES = ("tip_change", "hazard", "pulse")  # these have a section of their own
 
-_FIRST_NOTICES, _LAST_NOTICES = 10, 20
 _MOST_ITEMS = 24  # of a list
 _INTERNAL = ("time", "hints", "map_axes", "plan_type")
 _TITLES = {"plan_args": "Arguments", "limits": "Limits", "full_scan": "Full frame"}
@@ -21,11 +21,11 @@ _NAME_AND_UNIT = re.compile(rf"(.+?)_({'|'.join(_UNITS)})(?:_per_(s|min))?")
 _RANGES = ("bias", "setpoint", "excluded_bias", "gain", "height")  # two numbers are from and to
 
 
-def record(run: StoredRun) -> Section:
+def record(run: StoredRun) -> Iterator[Section]:
     start = {key: value for key, value in run.start.items() if key not in _INTERNAL and value != ""}
     lists = {title: _entries(start.pop(key)) for key, title in _TITLES.items() if _is_group(start.get(key))}
     others = [notice for notice in run.notices if notice.kind not in TIP_NOTICES]
-    return Section(
+    yield Section(
         name="record",
         title="Record",
         tables=[notices_table(others)] if others else [],
@@ -34,12 +34,8 @@ def record(run: StoredRun) -> Section:
 
 
 def notices_table(notices: Sequence[Notice]) -> Table:
-    """List notices in order: all, or the first and last of many."""
     rows = [[words.duration(n.microscope_time_s), n.kind.replace("_", " "), n.message] for n in notices]
-    if (between := len(rows) - _FIRST_NOTICES - _LAST_NOTICES) > 1:
-        gap = f"{between:,} more notices lie between these. StoredRun(run).notices has them all."
-        rows[_FIRST_NOTICES:-_LAST_NOTICES] = [["", "", gap]]
-    return Table(("After", "Kind", "Notice"), rows)
+    return Table(("After", "Kind", "Notice"), abridged(rows, "notices"))
 
 
 def _is_group(value: Any) -> bool:

@@ -35,6 +35,15 @@ _TERMS = (
         r"Kind \d+|kind \d+",
         "Defects that look alike. The picture of a kind is the mean of its members.",
     ),
+    ("dI/dV", r"dI/dV", "The slope of current against bias. It follows the density of states under the tip."),
+    ("Clean surface", r"clean surface", "A place far from all defects. Its spectrum is the reference."),
+    (
+        "Tip state",
+        r"tip state|tip in doubt|another tip",
+        "The number rises when the clean surface's spectrum shows that the tip has changed. Spectra taken "
+        "since the last check may be of either tip, and are in doubt.",
+    ),
+    ("Overview", r"[Oo]verviews?", "A wide, quick and gentle scan, in which flat squares are sought."),
     ("RMS", r"RMS", "Root mean square."),
     (
         "GP",

@@ -1,0 +1,70 @@
+"""One run's events, gathered into what the live view shows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from bluesky_autostm.model import (
+    NOTICES,
+    RESULT,
+    SURROGATE,
+    SURVEY,
+    TRIALS,
+    VERDICTS,
+    Frame,
+    Notice,
+    Result,
+    Spectrum,
+    Trial,
+    Verdict,
+)
+from bluesky_autostm.model.night import PLACES, STEPS, Place, Step
+from bluesky_autostm.model.verdicts import UNJUDGED
+from bluesky_autostm.views.moment import Judged, Moment
+
+_SHOWN_METADATA = ("plan_name", "sample", "map_axes", "autostm_format")
+_KEPT_SPECTRA = 200
+_ROWS = {NOTICES: ("notices", Notice), PLACES: ("places", Place), STEPS: ("steps", Step)}
+
+
+class Watcher:
+    """Keeps the `moment` of one run. It is replaced, never changed, so that another thread may send it."""
+
+    def __init__(self, start: Mapping[str, Any]) -> None:
+        self.moment = Moment(start={key: start[key] for key in _SHOWN_METADATA if key in start})
+        self._frame: Frame | None = None  # waiting for its trial
+        self._spectrum: Spectrum | None = None  # waiting for its verdict
+
+    def see(self, stream: str, data: Mapping[str, Any]) -> bool:
+        """Take in one event, and say whether the picture has changed."""
+        if changes := self._changes(stream, data):
+            self.moment = replace(self.moment, **changes)
+        return bool(changes)
+
+    def _changes(self, stream: str, data: Mapping[str, Any]) -> dict[str, Any]:
+        now = self.moment
+        is_stock_plan = "autostm_format" not in now.start  # no trial or verdict will follow
+        if frame := Frame.from_data(data):
+            self._frame = frame
+            return {"frame": frame} if is_stock_plan else {}
+        if spectrum := Spectrum.from_data(data):
+            self._spectrum = spectrum
+            return {"judged": (Judged(UNJUDGED, spectrum),)} if is_stock_plan else {}
+        if is_stock_plan:
+            return {}
+        if stream == TRIALS:
+            trial = Trial.from_data(data)
+            image = {"frame": self._frame, "trial": trial} if trial.index >= 0 else {}
+            return {"trials": (*now.trials, trial), **image}
+        if stream == VERDICTS:
+            verdict = Verdict.from_data(data)
+            new = [Judged(verdict, self._spectrum)] if self._spectrum and verdict.index >= 0 else []
+            return {"verdicts": (*now.verdicts, verdict), "judged": (*now.judged, *new)[-_KEPT_SPECTRA:]}
+        if stream.startswith(SURVEY):
+            return {"survey_frame": now.frame}
+        if stream in _ROWS:
+            name, row = _ROWS[stream]
+            return {name: (*getattr(now, name), row.from_data(data))}
+        if stream == SURROGATE:
+            return {"layers": data["map"]}
+        return {"result": Result.from_data(data)} if stream == RESULT else {}
