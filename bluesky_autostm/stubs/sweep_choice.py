@@ -19,6 +19,7 @@ _HEADROOM = 0.9  # of the most current, and of the biases that stayed under it
 _LEAST_SPAN = 0.1  # of the one that was asked for
 _AIMED_DRIFT = 0.035  # of the current, out and back: half of what counts as a fault
 _SHORTEST_POINT_S, _SHORTEST_LOCKIN_POINT_S = 5e-4, 0.01
+_FAULTS_OF_DRIFT = {"drifting", "not_repeatable", "off_setpoint"}
 _ASSUMED_LEAD_S = 0.2
 
 
@@ -84,7 +85,8 @@ class SweepChoice:
                 _HEADROOM * low_mV if low_mV > ends_mV[0] + step_mV / 2 else -math.inf,
                 _HEADROOM * high_mV if high_mV < ends_mV[1] - step_mV / 2 else math.inf,
             )
-        return self._hasten(abs(quality.drift) / _AIMED_DRIFT) if "drifting" in faults else ""
+        is_drift = faults & _FAULTS_OF_DRIFT and abs(quality.drift) > _AIMED_DRIFT
+        return self._hasten(abs(quality.drift) / _AIMED_DRIFT) if is_drift else ""
 
     def cure_excess(self) -> str:
         """Narrow a sweep that was stopped for its current, at some bias that is not known."""
