@@ -9,6 +9,8 @@ COMMANDS = {
     "demo": "tune a simulated microscope, and write a catalog and a report",
     "sim": "serve a simulated microscope over Channel Access or the Nanonis protocol",
     "tune": "find the best bias and setpoint on an instrument",
+    "spectra": "take spectra on defects, or at points, along a line or on a grid",
+    "bias-series": "image one area at a list of biases",
     "analyze": "score scan files, and locate their atoms",
     "report": "write a stored run as one HTML file",
     "check": "inspect an instrument without changing anything",
@@ -26,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary)
         if words[:1] == [name]:  # importing only the chosen command keeps start-up short
-            command = import_module(f"{__name__}.{name}")
+            command = import_module(f"{__name__}.{name.replace('-', '_')}")
             command.add_arguments(subparser)
     args = parser.parse_args(words)
     if args.version:

@@ -146,6 +146,7 @@ def measure_spectra(
     plan_args |= {"sweep": asdict(spectra.choice.asked), "at": points.stated if points else "defects"}
     metadata = plan_metadata("measure_spectra", plan_args | {"budget_s": budget_s}, chosen, md)
     metadata["resumed_from"] = resumed[-1].uid if resumed else ""
+    metadata |= {"first_sweep_mV": list(spectra.sweep.bias_mV), "expected_time_s": expected_s}
 
     def body() -> MsgGenerator[Ending]:
         yield from progress.go_back(run)
@@ -169,11 +170,7 @@ def measure_spectra(
             yield from measure_defects(spectra, wanted, skip=(yield from progress.done_defects(run, site)))
         )
 
-    return (
-        yield from stm_run_wrapper(
-            run, body(), md=metadata | {"expected_time_s": expected_s}, verbose=verbose
-        )
-    )
+    return (yield from stm_run_wrapper(run, body(), md=metadata, verbose=verbose))
 
 
 def _check_choices(stm: STM, points: Points | None, chosen: dict[str, Any]) -> None:

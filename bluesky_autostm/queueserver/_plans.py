@@ -26,7 +26,16 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
     "detectors": {"annotation": "list[__READABLE__]"},
     "conditioning": {"annotation": "bool | dict"},
     "resume": {"annotation": "str | int | None"},
-    **{name: {"min": 1} for name in ("budget_s", "duration_s", "frames", "max_trials")},
+    "sweep": {"annotation": "dict | None"},
+    "at": {"annotation": "typing.Literal['defects'] | list | dict | None"},
+    "per_kind": {"annotation": "int | dict[str, int] | None"},
+    **{name: {"min": 1} for name in ("budget_s", "duration_s", "frames", "max_trials", "goal")},
+}
+_OWN_PARAMETERS: dict[str, dict[str, dict[str, Any]]] = {  # where a plan means something else by a name
+    "bias_series": {
+        "bias_mV": {"annotation": "list[float] | None"},
+        "setpoint_pA": {"annotation": "float | list[float] | None", "min": 0.001},
+    },
 }
 
 
@@ -48,4 +57,5 @@ def queued(plan: Plan, **fixed: Any) -> Plan:
 
     item.__signature__ = signature.replace(parameters=list(offered.values()))  # type: ignore[attr-defined]
     described = {name: _PARAMETERS[name] for name in offered if name in _PARAMETERS}
+    described |= _OWN_PARAMETERS.get(plan.__name__, {})
     return parameter_annotation_decorator({"parameters": described})(item)

@@ -43,9 +43,11 @@ _fixed = {
     "catalog": catalog,
     "notify": Notifier(_settings.notify.split()) if _settings.notify else None,
     **dict.fromkeys(
-        ("optimizer", "budget", "tip_history", "drift")
+        ("optimizer", "budget", "tip_history", "spectra_history", "drift")
     ),  # Python objects, which JSON cannot carry
 }
 tune = queued(plans.tune, **_fixed)
 track = queued(plans.track, **_fixed)
 condition_tip = queued(plans.condition_tip, **_fixed)
+measure_spectra = queued(plans.measure_spectra, **_fixed)
+bias_series = queued(plans.bias_series, **_fixed)

@@ -35,9 +35,9 @@ def setting(queue):
     return now.bias_mV, now.setpoint_pA
 
 
-def test_the_three_plans_and_the_microscope_are_listed(queue):
+def test_the_plans_and_the_microscope_are_listed(queue):
     listed = queue.do("plans_allowed", user_group="primary")["plans_allowed"]
-    assert set(listed) == {"tune", "track", "condition_tip"}
+    assert set(listed) == {"tune", "track", "condition_tip", "measure_spectra", "bias_series"}
     assert all(parameter["description"] for plan in listed.values() for parameter in plan["parameters"])
     assert set(queue.do("devices_allowed", user_group="primary")["devices_allowed"]) == {"stm"}
 
@@ -50,6 +50,10 @@ def test_the_three_plans_and_the_microscope_are_listed(queue):
         ("tune", {"objective": "features", "spacing_nm": 1.2, "detectors": ["stm.bias"]}),
         ("track", {"bias_mV": [-510, -10], "duration_s": 3600, "conditioning": True, "resume": "a1b2"}),
         ("condition_tip", {"conditioning": {"max_pulses": 3, "max_mV": 4000.0}}),
+        ("measure_spectra", {"sweep": {"bias_mV": [-500, 500]}, "at": "defects", "per_kind": {"0": 2}}),
+        ("measure_spectra", {"sweep": {"bias_mV": [-500, 500]}, "at": [[0, 1.5]], "image": False}),
+        ("measure_spectra", {"sweep": {"bias_mV": [-500, 500]}, "at": {"grid": [4, 4]}}),
+        ("bias_series", {"bias_mV": [300, 100.5, -300], "setpoint_pA": 50}),
     ],
 )
 def test_good_arguments_are_accepted(queue, plan, arguments):
@@ -73,6 +77,8 @@ def test_good_arguments_are_accepted(queue, plan, arguments):
         ("track", "notify", "mailto://someone"),
         ("condition_tip", "conditioning", "no"),
         ("condition_tip", "sample", 7),
+        ("measure_spectra", "at", "vacancies"),
+        ("bias_series", "bias_mV", 300),
     ],
 )
 def test_a_bad_argument_is_refused_by_name_as_it_is_added(queue, plan, name, value):
