@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import compress
 from statistics import mode
 from typing import Self
 
@@ -37,12 +38,18 @@ class DriftPath:
             return None
         # Each survey counts the drift from its own start, so take the one that was followed most.
         survey = mode(sighting.survey for sighting in seen)
-        if len(seen := [sighting for sighting in seen if sighting.survey == survey]) < 2:
+        seen = [sighting for sighting in seen if sighting.survey == survey]
+        # Scans in a row close in on the landmark, and only the last of them is to be believed.
+        ends_s = np.array([sighting.microscope_time_s for sighting in seen])
+        is_last = np.diff(ends_s, append=np.inf) > [
+            2 * sighting.duration_s for sighting in (*seen[1:], seen[-1])
+        ]
+        if len(seen := list(compress(seen, is_last))) < 2:
             return None
         scan = run.read_backs(seen[0].stream, seen[0].index)
         places_nm = np.array([complex(sighting.x_nm, sighting.y_nm) for sighting in seen])
         places_nm += complex(scan["scan_center_x"], scan["scan_center_y"]) - places_nm[0]
-        return cls(np.array([sighting.microscope_time_s for sighting in seen]), places_nm, scan["scan_angle"])
+        return cls(ends_s[is_last], places_nm, scan["scan_angle"])
 
     @classmethod
     def _of_frames(cls, run: StoredRun) -> Self | None:
@@ -79,7 +86,6 @@ def draw_drift(ax: Axes, path: DriftPath) -> None:
     ):
         words = f"{name}: {rate:+.2g} nm/min"
         ax.plot(path.times_s / unit_s, values, ".-", color=color, linewidth=1, markersize=4, label=words)
-    ax.set_xlim(left=0)
     label(ax, f"Drift: {abs(velocity):.2g} nm/min", f"microscope time ({unit})", "moved (nm)")
     legend(ax)
 
@@ -92,5 +98,5 @@ def draw_drift_path(ax: Axes, path: DriftPath) -> None:
     ax.plot(x_nm[-1], y_nm[-1], "o", color=INK, label="last seen")
     arrow = {"arrowstyle": "-|>", "color": INK, "linewidth": 0.8, "shrinkA": 5, "shrinkB": 5}
     ax.annotate("", (x_nm[-1], y_nm[-1]), (x_nm[0], y_nm[0]), arrowprops=arrow)
-    label_places(ax, f"The area's path, {path.direction}")
+    label_places(ax, f"Its path, {path.direction}")
     legend(ax)

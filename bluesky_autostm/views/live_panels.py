@@ -33,6 +33,8 @@ def draw_moment(figure: Figure, moment: Moment) -> None:
     columns = 3 if len(panels) == 6 else 2
     for ax, panel in zip(figure.subplots(len(panels) // columns, columns).flat, panels, strict=True):
         panel(ax)
+        if len(panels) == 2 and not ax.images:
+            ax.set_box_aspect(1)
         if columns == 3:
             ax.set_title(textwrap.fill(ax.get_title("left"), 32), loc="left", fontsize=9, parse_math=False)
     subject = " on ".join(str(word) for key in ("plan_name", "sample") if (word := moment.start.get(key)))

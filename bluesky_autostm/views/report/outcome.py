@@ -43,7 +43,7 @@ def ending(run: StoredRun) -> Ending:
             tone="bad" if grave else "good" if sound else "warning",
             reason=result.reason,
             doubt=result.doubt,
-            findings=result.findings,
+            findings=result.findings.replace("nm^2", "nm²"),
             left_as=result.left_as,
         )
     left_as = "not recorded. Check it." if "autostm_format" in run.start else ""
@@ -111,7 +111,7 @@ def time_fact(run: StoredRun) -> Fact:
     roles = Counter(trial.role for trial in run.scored)
     parts = ", ".join(f"{count:,} {_ROLES.get(role, role)}" for role, count in roles.items())
     total = words.counted(len(run.scored), "trial" if run.trials else "frame")
-    if set(roles) == {"track"}:
+    if set(roles) == {"track"} and roles.total() > 1:
         total += ", a full frame each"
     notes = [f"{total}: {parts}" if len(roles) > 1 else total] * bool(roles)
     return Fact("Microscope time", words.duration(max(ends_s, default=0)), notes)

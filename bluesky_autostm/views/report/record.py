@@ -24,6 +24,8 @@ _RANGES = ("bias", "setpoint", "excluded_bias", "gain", "height")  # two numbers
 def record(run: StoredRun) -> Iterator[Section]:
     start = {key: value for key, value in run.start.items() if key not in _INTERNAL and value != ""}
     lists = {title: _entries(start.pop(key)) for key, title in _TITLES.items() if _is_group(start.get(key))}
+    if run.start.get("plan_name") == "bias_series":  # whose two biases are no range
+        lists["Arguments"] = _entries(run.start.get("plan_args", {}), ranges=())
     others = [notice for notice in run.notices if notice.kind not in TIP_NOTICES]
     yield Section(
         name="record",
@@ -42,14 +44,14 @@ def _is_group(value: Any) -> bool:
     return isinstance(value, Mapping) and bool(value)
 
 
-def _entries(values: Mapping[str, Any]) -> list[tuple[str, str]]:
+def _entries(values: Mapping[str, Any], ranges: Sequence[str] = _RANGES) -> list[tuple[str, str]]:
     """Put stored values in words: `"ramp_mV_per_s": 1000.0` becomes "ramp", "1000 mV/s"."""
     entries = []
     for key, value in values.items():
         name, unit = str(key), ""
         if parts := _NAME_AND_UNIT.fullmatch(name):
             name, unit = parts[1], _UNITS[parts[2]] + (f"/{parts[3]}" if parts[3] else "")
-        entries.append((name.replace("_", " "), _in_words(value, unit, name in _RANGES)))
+        entries.append((name.replace("_", " "), _in_words(value, unit, name in ranges)))
     return entries
 
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
+from math import isfinite
 
-import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
@@ -84,12 +84,7 @@ def _facts(verdicts: Sequence[Verdict]) -> list[Fact]:
     notes = [", ".join(f"{roles[role]:,} {where}" for role, where in places.items() if roles[role])]
     if in_doubt := sum(verdict.tip_epoch < 0 for verdict in good):
         notes.append(f"{in_doubt:,} of them with a tip in doubt, and not averaged")
-    facts = [Fact("Good spectra", f"{len(good):,} of {len(verdicts):,}", notes)]
-    errors_nm = [v.position_error_nm for v in good if v.role != "clean" and np.isfinite(v.position_error_nm)]
-    if errors_nm:
-        notes = [f"the median, as estimated; at most {max(errors_nm):.2g} nm"]
-        facts.append(Fact("Off target by", f"{np.median(errors_nm):.2g} nm", notes))
-    return facts
+    return [Fact("Good spectra", f"{len(good):,} of {len(verdicts):,}", notes)]
 
 
 def _pictured(surveys: Sequence[Survey], verdicts: Sequence[Verdict]) -> list[tuple[int, Survey]]:
@@ -104,6 +99,8 @@ def _places(frames: dict[int, Frame], verdicts: Sequence[Verdict]) -> Iterator[P
         own = [verdict for verdict in verdicts if verdict.survey == number]
         title = f"The places of {counted(len(own), 'spectrum')}" if own else "No spectrum was taken here"
         note = f"Imaged at {frame.bias_mV:.4g} mV, {frame.setpoint_pA:.4g} pA."
+        if errors_nm := [v.position_error_nm for v in own if v.is_good and isfinite(v.position_error_nm)]:
+            note += f" The worst probable miss is {max(errors_nm):.2g} nm."
         yield plot(draw_targets, frame, own, title, note=note)
     if verdicts and not frames:
         yield plot(draw_targets, None, verdicts, "The places of the spectra", note="No image was taken.")
@@ -131,7 +128,7 @@ def _all_kinds(judged: Sequence[Judged], means: Sequence[sweeps.KindMean]) -> It
         yield plot(sweeps.draw_kinds, means, note="Bands are one standard error.")
     if defects := [each for each in judged if each.verdict.role == "defect" and each.verdict.is_good]:
         by_kind = sorted(defects, key=lambda each: (each.verdict.kind, each.verdict.tip_epoch))
-        note = "One row each. A kind that is truly one has rows that are alike."
+        note = "A row each. Rows that differ show that a kind is mixed."
         yield plot(sweeps.draw_side_by_side, by_kind, "Each defect's spectrum, by kind", note=note)
 
 
