@@ -68,7 +68,7 @@ def createc(path, planes=(Z, CURRENT, Z_BACK, CURRENT_BACK), *, version="Paramco
         "CHMode / CHMode": 0,
         "Channels / Channels": len(planes),
         "Channelselectval / Channelselectval": 3,
-        "FBLogIset": SETPOINT_PA,
+        "FBLogIset": SETPOINT_PA * 1e3 / counts_per_volt,  # in mV from the preamplifier
         "Length x[A]": SIZE_NM[0] * 10,
         "Length y[A]": SIZE_NM[1] * 10,
         "ZPiezoconst": counts_per_volt / 300,

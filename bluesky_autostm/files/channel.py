@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from bluesky_autostm.files.limits import check_shape
+from bluesky_autostm.files.scan import CUT_SHORT, Image
 
 Raw = NDArray[Any]
 
@@ -43,6 +44,20 @@ class Channel:
     offset: float = 0.0
     zero_filled: bool = False
     """Whether the instrument leaves zeros in the rows that it did not reach."""
+    damage: str = CUT_SHORT
+    """What happened to the file, if `raw` is None."""
+
+    def image(self) -> Image:
+        """The values in `unit`, as a new array with NaN where there are none."""
+        assert self.raw is not None
+        with np.errstate(invalid="ignore", over="ignore"):  # files hold signalling NaNs and infinities
+            image = self.raw.astype(np.float64, order="C")
+            if self.zero_filled and (reached := np.flatnonzero(image.any(axis=1))).size:
+                image[: reached[0]] = image[reached[-1] + 1 :] = np.nan
+            image *= self.scale
+            image += self.offset
+        image[np.isinf(image)] = np.nan
+        return image
 
     @property
     def label(self) -> str:

@@ -4,6 +4,8 @@ from bluesky_autostm.files.scan import ScanFileError
 
 MAX_SIDE_PX = 8192
 MAX_FILE_BYTES = 2 * 2**30
+MAX_SPECTRA, MAX_SWEEP_POINTS = 2048**2, 2**20
+MAX_SPECTRA_VALUES = 2**28  # of one signal: a grid of 512 x 512 x 1024
 MAX_INFLATED_BYTES = 2**30 + 2**20  # two float64 images of the largest size, and their headers
 
 
@@ -24,4 +26,15 @@ def check_inflated(size_bytes: int) -> None:
         raise ScanFileError(
             f"claims to unpack to {size_bytes / 2**30:.1f} GiB; the limit is "
             f"{MAX_INFLATED_BYTES / 2**30:.0f} GiB. Save the image in a file of its own."
+        )
+
+
+def check_spectra(count: int, points: int, grid: tuple[int, int] | None = None) -> None:
+    """Refuse spectra that are empty or past the limit."""
+    if min(count, points, *(grid or ())) < 1:
+        raise ScanFileError(f"claims {count} spectra of {points} points, so it holds none.")
+    if points > MAX_SWEEP_POINTS or count * points > MAX_SPECTRA_VALUES or count > MAX_SPECTRA:
+        raise ScanFileError(
+            f"claims {count} spectra of {points} points; the limit is {MAX_SPECTRA} spectra, "
+            f"{MAX_SWEEP_POINTS} points and {MAX_SPECTRA_VALUES} values. Split it, if the header is right."
         )

@@ -1,75 +1,33 @@
-"""Opening a scan file of any format."""
+"""Opening a file of any format, for its image or its spectra."""
 
 import math
 import os
-import re
-import struct
 import warnings
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from bluesky_autostm.files.channel import Channel
-from bluesky_autostm.files.formats import (
-    aarhus,
-    arrays,
-    createc,
-    gwyddion,
-    iso28600,
-    matlab,
-    nanonis,
-    nanosurf,
-    omicron,
-    omicron_flat,
-    rhk,
-    text,
-    wsxm,
+from bluesky_autostm.files.damage import screen
+from bluesky_autostm.files.recording import Recording
+from bluesky_autostm.files.registry import DAMAGE, Format, parsing
+from bluesky_autostm.files.scan import (
+    USE_READ_SPECTRA,
+    HoldsSpectraError,
+    NotAnImageError,
+    Scan,
+    ScanFileError,
+    TruncatedFileWarning,
 )
-from bluesky_autostm.files.limits import MAX_FILE_BYTES
-from bluesky_autostm.files.scan import Scan, ScanFileError, TruncatedFileWarning
-from bluesky_autostm.files.selection import CURRENT, HEIGHT, select
+from bluesky_autostm.files.selection import CURRENT, HEIGHT, select, topography_of
+from bluesky_autostm.files.spectra import Spectra
+from bluesky_autostm.files.spectra_selection import is_lockin, map_recording, select_spectra
 from bluesky_autostm.files.units import to_si
 
-
-class Format(NamedTuple):
-    name: str
-    signature: bytes | None
-    """A pattern for the file's first bytes. A format that has none is known by its suffix."""
-    suffixes: tuple[str, ...]
-    read: Callable[[Path], Iterable[Channel]]
-
-
-FORMATS = (
-    Format("Nanonis", rb"\s*:NANONIS_VERSION:", (".sxm",), nanonis.read),
-    Format("Omicron MATRIX", b"ONTMATRX0101", (".z_mtrx", ".i_mtrx"), omicron.read),
-    Format("Omicron Flat", omicron_flat.SIGNATURE, (".z_flat", ".i_flat", ".flat"), omicron_flat.read),
-    Format("RHK", b".." + "STiMage".encode("utf-16-le"), (".sm4",), rhk.read),
-    Format("Createc", rb"\[Param(eter|et32|co32)\]", (".dat",), createc.read),
-    Format("Nanosurf", rb"\[DataSet\]", (".nid",), nanosurf.read),
-    Format("WSxM", rb"(WSxM.*)?SxM Image file", (".stp", ".top"), wsxm.read),
-    Format("ISO 28600", rb".{0,3}ISO/TC 201 SPM", (".spm",), iso28600.read),
-    Format("Gwyddion", b"GWYP", (".gwy",), gwyddion.read_gwy),
-    Format("Gwyddion simple field", b"Gwyddion Simple Field", (".gsf",), gwyddion.read_gsf),
-    Format("NumPy", b"\x93NUMPY", (".npy",), arrays.read_npy),
-    Format("NumPy archive", b"PK\x03\x04", (".npz",), arrays.read_npz),
-    Format("MATLAB", b".{124}\0[\1\2]IM|.{124}[\1\2]\0MI", (".mat",), matlab.read),
-    Format("Aarhus", None, (".mul", ".flm"), aarhus.read),
-    Format("text", None, (".txt", ".csv", ".tsv", ".asc", ".dat"), text.read),
-)
-SUFFIXES = tuple(dict.fromkeys(suffix for known in FORMATS for suffix in known.suffixes))
-
-_LOOKALIKES = {
-    b"Experiment\t": "is a Nanonis spectrum, not an image.",
-    b"[ParVERT": "is a Createc spectrum, not an image.",
-    b"\\*File list": "is a Bruker file, which is not supported. Save it as .gwy from Gwyddion.",
-    b"GWYO": "is in the format of Gwyddion 1. Save it again from a newer Gwyddion.",
-}
-# What parsing raises when a header's fields are missing, garbled or cut off.
-_DAMAGE = (ValueError, LookupError, ArithmeticError, EOFError, struct.error, zlib.error)
+_USE_READ_SCAN = "Open it with read_scan."
 
 
 def read_scan(
@@ -95,7 +53,7 @@ def read_scan(
     Returns
     -------
     Scan
-        A file that is cut short gives its whole channels, with a `TruncatedFileWarning`.
+        A file that is cut short or damaged gives its whole channels, with a `TruncatedFileWarning`.
 
     Raises
     ------
@@ -110,42 +68,58 @@ def read_scan(
     size = None if size_nm is None else frame_size(size_nm)
     if unit is not None:
         value_unit(unit)
-    try:
-        scan = select(_channels(path), index, unit)
-    except ScanFileError as error:
-        raise ScanFileError(f"{path} {error}") from error.__cause__
-    if scan.lost:
-        warnings.warn(f"{path} is cut short; lost: {', '.join(scan.lost)}.", TruncatedFileWarning, 2)
+    with parsing(path) as file_format:
+        try:
+            scan = select(_channels(path, file_format), index, unit)
+        except ScanFileError as error:
+            if not _holds_spectra(path, file_format, if_unreadable=isinstance(error, NotAnImageError)):
+                raise
+            what = f"is a {file_format.name}" if file_format.read is None else "holds spectra"
+            raise HoldsSpectraError(f"{what}, not an image. {USE_READ_SPECTRA}") from error.__cause__
+    _warn_of_loss(path, scan)
     return replace(scan, size_nm=size) if size else scan
 
 
-def find_scans(folder: Path) -> Iterator[Path]:
-    """List the scan files in and below a folder, by name. Hidden and companion files are left out.
+def read_spectra(path: str | os.PathLike[str], *, lockin: str | None = None) -> Spectra:
+    """Read the bias sweeps or I-z curves in a file: one, several, or a grid.
 
     Parameters
     ----------
-    folder
-        A `pathlib.Path`.
+    path
+        A Nanonis `.dat` or `.3ds`, Createc `.VERT`, Omicron MATRIX, RHK `.sm4` or sidpy `.hf5` file, or a
+        text table whose columns have names and units. A Createc or RHK scan with a lock-in gives a grid of
+        one bias.
+    lockin
+        The signal to take as dI/dV, from `Spectra.signal_names`. By default a lock-in's in-phase output. With
+        it, a scan of any format gives a grid of one bias.
 
     Returns
     -------
-    iterator of pathlib.Path
-        A folder that cannot be listed is given itself, so that reading it reports the cause.
+    Spectra
+        A file that is cut short gives the points that it has, with a `TruncatedFileWarning`.
+
+    Raises
+    ------
+    ScanFileError
+        If the file gives no spectrum.
 
     Examples
     --------
-    >>> scans = [read_scan(path) for path in find_scans(Path("scans"))]  # doctest: +SKIP
+    >>> spectra = read_spectra("Bias-Spectroscopy001.dat")  # doctest: +SKIP
+    >>> assess_spectrum(spectra.bias_mV, spectra.current_pA).is_good  # doctest: +SKIP
     """
-    if not os.access(folder, os.R_OK | os.X_OK):
-        yield folder
-        return
-    for entry in sorted(folder.iterdir()):
-        if entry.name.startswith("."):
-            continue
-        if entry.is_dir():
-            yield from () if entry.is_symlink() else find_scans(entry)
-        elif entry.suffix.lower() in SUFFIXES and not omicron.is_read_with_height(entry):
-            yield entry
+    path = Path(path)
+    with parsing(path) as file_format:
+        recording = file_format.read_sweeps and file_format.read_sweeps(path)
+        spectra = select_spectra(recording or _lockin_map(path, file_format, lockin), lockin)
+    _warn_of_loss(path, spectra)
+    return spectra
+
+
+def has_spectra_beside_images(path: Path) -> bool:
+    """Whether a file that holds an image holds spectra too, as RHK's do."""
+    with parsing(path) as file_format:
+        return file_format.name == "RHK" and _holds_spectra(path, file_format, if_unreadable=True)
 
 
 def frame_size(size_nm: float | Sequence[float]) -> tuple[float, float]:
@@ -163,34 +137,43 @@ def value_unit(unit: str) -> str:
     return unit
 
 
-def _channels(path: Path) -> list[Channel]:
-    file_format = _identify(path)
+def _channels(path: Path, file_format: Format) -> list[Channel]:
+    if file_format.read is None:
+        raise NotAnImageError("holds no image.")
+    channels = list(file_format.read(path))
+    return screen(channels) if file_format.is_raw else channels
+
+
+def _holds_spectra(path: Path, file_format: Format, *, if_unreadable: bool) -> bool:
+    if file_format.read is None:
+        return True
+    with suppress(*DAMAGE):
+        return file_format.read_sweeps is not None and file_format.read_sweeps(path) is not None
+    return if_unreadable
+
+
+def _lockin_map(path: Path, file_format: Format, lockin: str | None) -> Recording:
+    """The lock-in's image in a file that holds no sweeps."""
     try:
-        return list(file_format.read(path))
-    except ScanFileError:
-        raise
-    except _DAMAGE as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
-        raise ScanFileError(f"is a damaged or cut-short {file_format.name} file ({cause:.100}).") from error
+        channels = _channels(path, file_format)
+    except NotAnImageError:
+        if file_format.name == "text":
+            raise ScanFileError(
+                'has no columns named like "Bias (V)" and "Current (A)". '
+                "Put a line of such names, with the bias or the height first, above its numbers."
+            ) from None
+        raise ScanFileError(
+            f"holds no image, and the spectra of {file_format.name} files are not read."
+        ) from None
+    names = [channel.name for channel in channels if channel.raw is not None]
+    found = next(filter(is_lockin, names), None)
+    if names and (lockin or (found and file_format.read_sweeps)):
+        return map_recording(channels, topography_of(channels)[0])
+    as_map = f" For its lock-in's image as a grid, give lockin={found!r:.40}." if found else ""
+    raise ScanFileError(f"holds an image, not spectra. {_USE_READ_SCAN}{as_map}")
 
 
-def _identify(path: Path) -> Format:
-    size_bytes = path.stat().st_size
-    if size_bytes == 0:
-        raise ScanFileError("is empty.")
-    if size_bytes > MAX_FILE_BYTES:
-        raise ScanFileError(f"has {size_bytes / 2**30:.1f} GiB; the limit is {MAX_FILE_BYTES >> 30} GiB.")
-    with path.open("rb") as file:
-        start = file.read(128)
-    for known in FORMATS:
-        if known.signature and re.match(known.signature, start, re.DOTALL):
-            return known
-    for signature, cause in _LOOKALIKES.items():
-        if start.startswith(signature):
-            raise ScanFileError(cause)
-    by_suffix = [known for known in FORMATS if path.suffix.lower() in known.suffixes]
-    if not by_suffix:
-        raise ScanFileError(f"is in no supported format ({' '.join(SUFFIXES)}).")
-    if by_suffix[-1].signature:
-        raise ScanFileError(f"does not begin as {by_suffix[-1].name} files do: it is damaged or misnamed.")
-    return by_suffix[-1]
+def _warn_of_loss(path: Path, read: Scan | Spectra) -> None:
+    if read.lost:
+        loss = next(note for note in read.notes if "; lost: " in note)
+        warnings.warn(f"{path} {loss.removeprefix('The file ')}", TruncatedFileWarning, 3)

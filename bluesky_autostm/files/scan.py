@@ -7,15 +7,26 @@ from numpy.typing import NDArray
 
 Image = NDArray[np.float64]
 
-NO_WHOLE_IMAGE = "is cut short, and no whole image is left. Copy it again from its source."
+CUT_SHORT = "is cut short"
+NOTHING_LEFT = ", and no whole image is left. Copy it again from its source."
+NO_WHOLE_IMAGE = CUT_SHORT + NOTHING_LEFT
+USE_READ_SPECTRA = "Open it with read_spectra."
 
 
 class ScanFileError(ValueError):
-    """A file gives no usable image. The message names the file and the cause."""
+    """A file gives no usable image or spectrum. The message names the file and the cause."""
+
+
+class NotAnImageError(ScanFileError):
+    """A file holds no image, and may hold spectra."""
+
+
+class HoldsSpectraError(ScanFileError):
+    """A file gives no image, but holds spectra."""
 
 
 class TruncatedFileWarning(UserWarning):
-    """A file is cut short, and only its whole channels were read."""
+    """A file is cut short or damaged, and only its whole channels or spectra were read."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bluesky_autostm.files.channel import Channel
-from bluesky_autostm.files.scan import NO_WHOLE_IMAGE, Image, Scan, ScanFileError
+from bluesky_autostm.files.channel import Channel, Settings
+from bluesky_autostm.files.scan import NOTHING_LEFT, Image, NotAnImageError, Scan, ScanFileError
 from bluesky_autostm.files.units import to_si
 
 HEIGHT, CURRENT = "m", "A"
 
-_USUAL_NAME = {
+USUAL_NAME = {
     HEIGHT: re.compile(r"(?<![a-z])z(?![a-z])|topo|height", re.IGNORECASE),
     CURRENT: re.compile(r"current|(?<![a-z])it?(?![a-z])", re.IGNORECASE),
 }
 # In a MATLAB struct, `map` is the result, and a `topo` beside it a raw copy for reference.
 _MAIN_NAME = re.compile(r"(^|\.)(z|map)$", re.IGNORECASE)
 # Lock-in outputs are in amperes, and oscillation amplitudes and lateral positions in meters.
-_OTHER_SIGNAL = re.compile(
+OTHER_SIGNAL = re.compile(
     r"(?<![a-z])li[axy]?(?![a-z])|lock.?in|demod|di.?d[vz]|amplitude|deflection|fft|^[xy](-axis.*)?$",
     re.IGNORECASE,
 )
@@ -43,14 +43,18 @@ def select(channels: Sequence[Channel], index: int, unit: str | None) -> Scan:
     )
     pairs = heights or currents
     lost = tuple(channel.label for channel in channels if channel.raw is None)
+    damage = next((channel.damage for channel in channels if channel.raw is None), "")
     if lost and not pairs:
-        raise ScanFileError(NO_WHOLE_IMAGE)
+        raise ScanFileError(damage + NOTHING_LEFT)
     if not pairs:
         found = ", ".join(dict.fromkeys(f"{c.name} [{c.unit}]" for c in channels[:12]))
-        raise ScanFileError(
-            f"holds no height or current image, only {found}." if found else "holds no image, only spectra."
+        raise NotAnImageError(
+            f"holds no height or current image, only {found}." if found else "holds no image."
         )
-    names = tuple(pair.trace.name for pair in pairs)
+    traces = {pair.trace.name for pair in pairs if not pair.trace.backward}
+    names = tuple(
+        trace.label if trace.backward and trace.name in traces else trace.name for trace, _ in pairs
+    )
     if not 0 <= index < len(pairs):
         raise ScanFileError(f"has no image {index}: it holds {len(pairs)}, counted from 0.")
 
@@ -64,27 +68,37 @@ def select(channels: Sequence[Channel], index: int, unit: str | None) -> Scan:
 
     if z is None and current is None:
         raise ScanFileError(
-            NO_WHOLE_IMAGE if lost else "holds an image with no scanned pixel: every value is NaN."
+            damage + NOTHING_LEFT if lost else "holds an image with no scanned pixel: every value is NaN."
         )
     if lost:
-        notes.append(f"The file is cut short; lost: {', '.join(lost)}.")
+        notes.append(f"The file {damage}; lost: {', '.join(lost)}.")
     settings = shown.settings
-    width_nm, height_nm = settings.width_nm or 0.0, settings.height_nm or 0.0
-    has_size = 0 < width_nm < math.inf and 0 < height_nm < math.inf
     return Scan(
         z_pm=z,
         retrace_pm=z_retrace,
         current_pA=current,
         current_retrace_pA=current_retrace,
-        size_nm=(width_nm, height_nm) if has_size else None,
-        bias_mV=_finite(settings.bias_mV),
-        setpoint_pA=_finite(settings.setpoint_pA and abs(settings.setpoint_pA)),
-        line_time_s=_finite(settings.line_time_s) or None,
+        size_nm=stated_size(settings),
+        bias_mV=finite(settings.bias_mV),
+        setpoint_pA=finite(settings.setpoint_pA and abs(settings.setpoint_pA)),
+        line_time_s=finite(settings.line_time_s) or None,
         feedback=settings.feedback,
         image_names=names,
         lost=lost,
         notes=tuple(dict.fromkeys(filter(None, [settings.note, *notes]))),
     )
+
+
+def topography_of(channels: Sequence[Channel]) -> tuple[Image | None, Settings | None]:
+    """The first whole height image among a file's channels, in pm, and how it was recorded."""
+    whole = [channel for channel in channels if channel.raw is not None and to_si(channel.unit)[1] == HEIGHT]
+    pairs = _pairs(whole, HEIGHT)
+    return (_in_pico(pairs[0].trace, None, []), pairs[0].trace.settings) if pairs else (None, None)
+
+
+def stated_size(settings: Settings) -> tuple[float, float] | None:
+    width_nm, height_nm = settings.width_nm or 0.0, settings.height_nm or 0.0
+    return (width_nm, height_nm) if 0 < width_nm < math.inf and 0 < height_nm < math.inf else None
 
 
 def _kind(channel: Channel, unit: str | None) -> str | None:
@@ -93,8 +107,8 @@ def _kind(channel: Channel, unit: str | None) -> str | None:
         return to_si(unit)[1]
     if base in (HEIGHT, CURRENT):
         return base
-    if not _OTHER_SIGNAL.search(channel.name):  # an uncalibrated scanner or preamplifier gives volts
-        for kind, usual_name in _USUAL_NAME.items():
+    if not OTHER_SIGNAL.search(channel.name):  # an uncalibrated scanner or preamplifier gives volts
+        for kind, usual_name in USUAL_NAME.items():
             if usual_name.search(channel.name):
                 return kind
     return HEIGHT if base in _NO_UNIT else None
@@ -103,7 +117,7 @@ def _kind(channel: Channel, unit: str | None) -> str | None:
 def _pairs(channels: list[Channel], kind: str) -> list[_Pair]:
     """Join traces to their retraces. Those with a calibration and the usual name come first."""
     if kind == CURRENT or len(channels) > 1:  # a lone height image may have any title
-        channels = [channel for channel in channels if not _OTHER_SIGNAL.search(channel.name)]
+        channels = [channel for channel in channels if not OTHER_SIGNAL.search(channel.name)]
     retraces: dict[str, deque[Channel]] = defaultdict(deque)
     for channel in channels:
         if channel.backward:
@@ -118,12 +132,17 @@ def _pairs(channels: list[Channel], kind: str) -> list[_Pair]:
 
 def _rank(channel: Channel, kind: str) -> tuple[bool, bool, bool]:
     is_calibrated = to_si(channel.unit)[1] == kind
-    return not is_calibrated, not _MAIN_NAME.search(channel.name), not _USUAL_NAME[kind].search(channel.name)
+    return not is_calibrated, not _MAIN_NAME.search(channel.name), not USUAL_NAME[kind].search(channel.name)
 
 
 def _same_frame(one: Channel, other: Channel) -> bool:
     same_shape = one.raw is None or other.raw is None or one.raw.shape == other.raw.shape
-    return same_shape and one.settings.width_nm == other.settings.width_nm
+    # Some scans take each direction or pass at a setting of its own. Those are no trace and retrace.
+    stated = [(s.bias_mV, s.setpoint_pA, s.feedback) for s in (one.settings, other.settings)]
+    differs = any(
+        a is not None and b is not None and abs(a - b) > 0.01 * abs(a) for a, b in zip(*stated, strict=True)
+    )
+    return same_shape and one.settings.width_nm == other.settings.width_nm and not differs
 
 
 def _images(pair: _Pair, unit: str | None, notes: list[str]) -> tuple[Image | None, Image | None]:
@@ -136,13 +155,8 @@ def _in_pico(channel: Channel, unit: str | None, notes: list[str]) -> Image | No
     """A channel's values in pm or pA, or None if it has none."""
     if channel.raw is None:
         return None
-    with np.errstate(invalid="ignore", over="ignore"):  # files hold signalling NaNs and infinities
-        image = channel.raw.astype(np.float64, order="C")
-        if channel.zero_filled and (reached := np.flatnonzero(image.any(axis=1))).size:
-            image[: reached[0]] = image[reached[-1] + 1 :] = np.nan
-        image *= channel.scale
-        image += channel.offset
-        image[np.isinf(image)] = np.nan
+    image = channel.image()
+    with np.errstate(over="ignore"):
         if np.isnan(image).all():
             return None
         factor, base = to_si(unit if unit and channel.unit in _NO_UNIT else channel.unit)
@@ -155,5 +169,5 @@ def _in_pico(channel: Channel, unit: str | None, notes: list[str]) -> Image | No
     return image
 
 
-def _finite(value: float | None) -> float | None:
+def finite(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None

@@ -9,12 +9,18 @@ _ANGSTROM = ("\u00c5", "\u212b", "\u00c3\u0085", "\u00c3", "\ufffd", "Ang", "ang
 _PREFIXES = {"": 1.0, "m": 1e-3, "n": 1e-9, "p": 1e-12, "f": 1e-15} | dict.fromkeys(_MICRO, 1e-6)
 _UNITS = {prefix + base: (factor, base) for prefix, factor in _PREFIXES.items() for base in "mAVs"}
 _UNITS |= dict.fromkeys(_ANGSTROM, (1e-10, "m"))
+_BY_LOWER_CASE = {unit.lower(): unit for unit in _UNITS}
 _QUANTITY = re.compile(r"\s*([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?)\s*(\S*)")
 
 
 def to_si(unit: str) -> tuple[float, str]:
     """Split a unit into a factor and an SI unit: "nm" is (1e-9, "m"). Others pass unchanged."""
     return _UNITS.get(unit.strip(), (1.0, unit.strip()))
+
+
+def standard_unit(unit: str) -> str:
+    """Restore the letter case of a unit of bias, current or length that was typed or saved in another."""
+    return unit if unit in _UNITS else _BY_LOWER_CASE.get(unit.strip().lower(), unit.strip())
 
 
 def number(text: str) -> float:

@@ -209,7 +209,7 @@ def test_spectra_and_other_signals_are_named(tmp_path):
     assert "Nanonis spectrum" in refusal(tmp_path / "a.dat")
     (tmp_path / "a.spm").write_text("\\*File list\r\n\\Version: 0x09200000\r\n")
     assert "Bruker" in refusal(tmp_path / "a.spm")
-    assert "spectra" in refusal(writers.sm4(tmp_path / "a.sm4", [("Current", "A", None, Z)]))
+    assert "read_spectra" in refusal(writers.sm4(tmp_path / "a.sm4", [("Current", "A", None, Z)]))
     assert "spectra" in refusal(writers.iso(tmp_path / "a.spm", mode="SPEC_SC"))
     assert "spectra" in refusal(writers.matrix(tmp_path / "day--1_1.I(V)_mtrx"))
     assert "only Frequency shift [Hz]" in refusal(

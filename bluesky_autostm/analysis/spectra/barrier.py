@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import least_squares
 
-from .curves import Array, as_axis, as_both_directions, fold, rms
+from .curves import Array, as_axis, as_both_directions, both_ways, fold, rms
 from .noise import noise_of
 from .verdict import judge_sweeps
 
@@ -72,29 +72,26 @@ def fit_barrier(
     forward, backward = as_both_directions(axis, current_pA, current_back_pA)
     quality = judge_sweeps(axis, forward, backward, "pm", tolerance=_TOLERANCE)
     faults = dict.fromkeys(quality.faults, "")
-    record = forward[None] if backward is None else np.array([forward, backward])
-    axis, record, returned = fold(axis, record)
-    record = record if returned is None else np.concatenate([record, returned])
-    curves = record.reshape(-1, len(axis))
-    counts = np.isfinite(curves).sum(axis=0)
-    known = (counts > 0) & np.isfinite(axis)
-    is_swept = known.sum() >= 5 and "not_swept" not in faults
-    fit = _fit(axis[known], np.nansum(curves, axis=0)[known] / counts[known]) if is_swept else None
+    axis, curves, returned = fold(axis, both_ways(forward, backward))
+    curves = both_ways(curves, returned).reshape(-1, len(axis))
+    # Each curve is fitted alone, since those of a grid differ in size, and may have stopped at different
+    # heights.
+    known = np.isfinite(curves) & np.isfinite(axis) & ("not_swept" not in faults)
+    tried = [_fit(axis[at], curve[at]) for curve, at in zip(curves, known, strict=True) if at.sum() >= 5]
+    fits = [fit for fit in tried if fit]
 
     barrier_eV = error_eV = np.nan
-    if fit is None:
+    if len(fits) < len(tried) or not fits:
         faults["not_decaying"] = (
             "The current does not fall as the tip retracts. The tip is in contact or out of range, "
             "or the heights have the wrong sign."
         )
-    else:
-        decay, error, misfit, response = fit
-        whole = curves[:, known][np.isfinite(curves[:, known]).all(axis=1)]
-        if len(whole) > 1:
-            error = max(error, float(np.std(whole @ response, ddof=1) / np.sqrt(len(whole))))
-        barrier_eV = (decay / DECAY_PER_PM) ** 2
-        error_eV = 2 * barrier_eV * error / decay
-        if misfit > _MOST_MISFIT:
+    if fits:
+        decays, errors, biases, misfits = np.transpose(fits)
+        scatter = max(decays.std() / np.sqrt(max(len(fits) - 1, 1)), rms(errors) / np.sqrt(len(fits)))
+        barrier_eV = float(decays.mean() / DECAY_PER_PM) ** 2
+        error_eV = float(2 * barrier_eV * np.hypot(scatter, biases.mean()) / decays.mean())
+        if (misfit := np.median(misfits)) > _MOST_MISFIT:
             faults["not_exponential"] = (
                 f"The current departs from an exponential by {misfit:.0%}. "
                 "Something soft is in the junction, or the tip touches; condition the tip."
@@ -112,8 +109,8 @@ def fit_barrier(
     )
 
 
-def _fit(height: Array, current: Array) -> tuple[float, float, float, Array] | None:
-    """The decay per pm, its error, the relative misfit beyond noise, and its response to each point."""
+def _fit(height: Array, current: Array) -> tuple[float, float, float, float] | None:
+    """The decay per pm, its errors from noise and from the weighting, and the misfit beyond noise."""
     sign = np.sign(current[abs(current).argmax()])
     size, height = sign * current, height - height.min()
     noise = noise_of(height, size)
@@ -140,11 +137,10 @@ def _fit(height: Array, current: Array) -> tuple[float, float, float, Array] | N
     # No decay is a perfect exponential. The error includes how much it changes if all decades count alike.
     even = 1 / np.hypot(noise, 0.03 * abs(size) + 3e-4 * size.max())
     change = np.linalg.lstsq(found.jac * (even / weights)[:, None], residuals * even)[0][1] / height.max()
-    error = float(np.hypot(error, change))
     if not decay > 3 * error:
         return None
     clear = size > max(_SIGMAS * noise.min(), 0.01 * size.max())
     misfit = np.sqrt(
         max(rms(residuals[clear] / size[clear]) ** 2 - 2 * rms(noise[clear] / size[clear]) ** 2, 0)
     )
-    return float(decay), error, float(misfit), sign * response
+    return float(decay), error, float(change), float(misfit)

@@ -99,7 +99,7 @@ def mean_didv(bias_mV: ArrayLike, current_pA: ArrayLike, *, width_mV: float | No
     1.0 ± 0.1
     """
     axis = as_axis(bias_mV)
-    return _mean(differentiate(axis, _whole_spectra(current_pA, axis, "current_pA"), width_mV=width_mV))
+    return mean_of(differentiate(axis, _whole_spectra(current_pA, axis, "current_pA"), width_mV=width_mV))
 
 
 def _whole_spectra(spectra: ArrayLike, axis: Array, name: str) -> Array:
@@ -114,7 +114,8 @@ def _noise_of_mean(each: Conductance) -> Array:
     return np.linalg.norm(each.error_nS, axis=0) / len(each.error_nS)
 
 
-def _mean(each: Conductance) -> Conductance:
+def mean_of(each: Conductance) -> Conductance:
+    """The mean of a stack, `[spectrum, point]`."""
     count = len(each.didv_nS)
     scatter = each.didv_nS.std(axis=0) / np.sqrt(max(count - 1, 1))
     return replace(
@@ -164,7 +165,7 @@ def compare_with_clean(
 
 def _compare(axis: Array, spectra: Array, clean_spectra: Array, width_mV: float | None) -> KindSpectrum:
     each = differentiate(axis, spectra, width_mV=width_mV)
-    mean, clean = _mean(each), _mean(differentiate(axis, clean_spectra, width_mV=width_mV))
+    mean, clean = mean_of(each), mean_of(differentiate(axis, clean_spectra, width_mV=width_mV))
     scale = _setpoint_scale(mean, clean)
     excess = replace(
         mean,

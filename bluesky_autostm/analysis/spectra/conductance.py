@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.integrate import cumulative_trapezoid
 from scipy.sparse import csr_array
 
-from .curves import Array, as_axis, as_both_directions, as_curves, one_pass
+from .curves import Array, as_axis, as_both_directions, as_curves, both_ways, one_pass
 from .noise import noise_of
 
 USUAL_WIDTH = 0.025  # of the sweep's span
@@ -78,9 +78,7 @@ def differentiate(
     [0.5, 0.5, 0.5]
     """
     axis = as_axis(bias_mV)
-    current, back = as_both_directions(axis, current_pA, current_back_pA)
-    if back is not None:
-        current = np.where(np.isnan(back), current, (current + back) / 2)
+    current = both_ways(*as_both_directions(axis, current_pA, current_back_pA))
     kept = one_pass(axis)
     axis, current = axis[kept], current[..., kept]
     return _filter(axis, current, current, width_mV, derivative=1)
@@ -186,12 +184,14 @@ def calibrate_lockin(
         offset = np.average(y - gain * x, weights=weights)
     else:
         gain, offset = np.sum(weights * x * y) / np.sum(weights * x * x), 0.0
-    if np.sum(weights * (y - gain * x - offset) ** 2) > 0.25 * np.sum(weights * y**2):
+    calibrated = _filter(axis, gain * signal + offset, current, width_mV, derivative=0)
+    misfit = np.average((y - gain * x - offset) ** 2 + calibrated.error_nS[known] ** 2, weights=weights)
+    if misfit > 0.25 * np.average(y**2, weights=weights):
         raise ValueError(
             "The lock-in's signal does not follow the current's derivative. "
             "It was off, out of phase or overloaded: use differentiate instead."
         )
-    return _filter(axis, gain * signal + offset, current, width_mV, derivative=0)
+    return calibrated
 
 
 def normalize_didv(conductance: Conductance, *, floor: float = 0.02) -> Array:

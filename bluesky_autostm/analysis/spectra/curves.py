@@ -45,6 +45,14 @@ def as_both_directions(
     return out, back
 
 
+def both_ways(forward: Array, backward: Array | None) -> Array:
+    """The mean of the two directions; the forward one alone where the backward sweep ended sooner."""
+    if backward is None:
+        return forward
+    is_short = (np.isnan(backward) & ~np.isnan(forward)).any(axis=-1, keepdims=True)
+    return np.where(is_short, forward, (forward + backward) / 2)
+
+
 def _as_floats(values: ArrayLike, name: str) -> Array:
     if values is None:
         raise ValueError(f"{name} is None. Give an array with one number for each point of the sweep.")
@@ -71,7 +79,10 @@ def fold(axis: Array, curves: Array) -> tuple[Array, Array, Array | None]:
     """
     passes = split_passes(axis)
     spans = np.array([np.ptp(axis[one]) if len(one) else 0.0 for one in passes])
-    whole = [one for one, span in zip(passes, spans, strict=True) if span >= 0.95 * spans.max()]
+    widest = [one for one, span in zip(passes, spans, strict=True) if span >= 0.95 * spans.max()]
+    whole = [
+        one for one in widest if 4 * len(one) >= max(map(len, widest))
+    ]  # a leap back to the start is no pass
     if len(whole[0]) < MIN_POINTS:
         return axis, curves, None
     common = axis[whole[0]]

@@ -13,6 +13,7 @@ from .peaks import SIGMAS, find_peaks
 
 _DEEPEST_FLOOR = 0.25  # of the lower shoulder; a shallower dip is no gap
 _LEAST_RISE = 0.01  # of the lower shoulder; in a quiet spectrum, the edges are where dI/dV reaches this
+_WIDEST_STEP = 0.2  # of the sweep; a wider one cannot be told from a slope
 _LEAST_STEP = 0.1  # of dI/dV on the step's upper side
 _WIDEST_SUPERCONDUCTOR_MV = 100.0  # the cuprates stay under this
 
@@ -208,7 +209,7 @@ def _fit_step(
     if not 0.4 < lasting < 1.5 or abs(narrow.center_mV - center_mV) > width_mV / 2:
         return None
     error_mV = np.linalg.norm([narrow.center_error_mV, wide.center_mV - narrow.center_mV, 0.03 * width_mV])
-    if error_mV > width_mV / 2:
+    if error_mV > width_mV / 5 or narrow.width_mV > _WIDEST_STEP * np.ptp(bias):
         return None
     onset = Onset(
         bias_mV=narrow.center_mV, error_mV=float(error_mV), width_mV=narrow.width_mV, height_nS=height

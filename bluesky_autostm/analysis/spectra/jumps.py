@@ -113,7 +113,9 @@ def clipped_points(current: Array, noise: Array, range_pA: float | None) -> np.n
             if count == 2:
                 clipped[first:end] |= spread <= 1e-6 * top and approach > 0.04 * top
             else:
-                clipped[first:end] |= spread * (40 if count > 5 else 300) <= approach
+                clipped[first:end] |= spread <= (
+                    approach / 40 if count > 5 else min(approach / 300, 5e-5 * top)
+                )
     return clipped
 
 

@@ -1,4 +1,4 @@
-"""`autostm analyze`: score scan files, and locate their atoms and defects."""
+"""`autostm analyze`: score scan files, locate their atoms and defects, and judge spectra."""
 
 import argparse
 import os
@@ -13,7 +13,9 @@ _READER_LEFT = 141  # the status of a program that SIGPIPE ends
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="scan files, or folders to search")
+    parser.add_argument(
+        "paths", nargs="+", metavar="PATH", help="files of scans or spectra, or folders to search"
+    )
 
     reading = parser.add_argument_group("reading")
     add_size_argument(reading, "size of files that state none")
@@ -22,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_argument(
         "--index", type=int, default=0, metavar="N", help="which of a file's images or passes (default: 0)"
     )
+    reading.add_argument("--lockin", metavar="NAME", help="the signal that is dI/dV, in files of spectra")
     reading.add_argument("--material", help="the surface, such as graphite: helps to find a weak lattice")
     reading.add_argument("--spacing-nm", type=float, metavar="NM", help="accept only this lattice constant")
 
@@ -29,7 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     style = output.add_mutually_exclusive_group()
     style.add_argument("--json", action="store_true", help="print one JSON object a file, not a table")
     style.add_argument("--csv", action="store_true", help="print CSV, not a table")
-    output.add_argument("--pictures", action="store_true", help="draw each image with its spectrum and peaks")
+    output.add_argument(
+        "--pictures", action="store_true", help="draw each image with its peaks, and all spectra"
+    )
     output.add_argument("--atoms", action="store_true", help="locate every atom; write a CSV and a picture")
     output.add_argument(
         "--defects", action="store_true", help="count and sort the defects; write a CSV and a picture"
@@ -67,6 +72,7 @@ def run(args: argparse.Namespace) -> int:
         unit=args.unit,
         index=args.index,
         current=args.current,
+        lockin=args.lockin,
         material=args.material,
         spacing_nm=args.spacing_nm,
         pictures=args.pictures,

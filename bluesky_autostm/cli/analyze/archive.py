@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
@@ -10,19 +11,32 @@ from tqdm import tqdm
 
 from bluesky_autostm.cli.analyze.journal import JOURNAL_NAME, Journal
 from bluesky_autostm.cli.analyze.one_file import ERROR_KEYS, TAG_DIGITS, Options, Record
+from bluesky_autostm.cli.analyze.printing import printable
 from bluesky_autostm.cli.analyze.workers import on_cluster, on_this_machine
-from bluesky_autostm.files import find_scans
+from bluesky_autostm.files.folders import has_known_suffix, list_files
 
-_OUTPUT_NAME = re.compile(rf"-[0-9a-f]{{{TAG_DIGITS}}}\.(gwy|atoms\.csv)$")
+_OUTPUT_NAME = re.compile(rf"-[0-9a-f]{{{TAG_DIGITS}}}(\.[a-z]+)+$")
+_MOST_TYPES = 12
 
 
 def expand(arguments: Sequence[str]) -> list[str]:
-    """Replace each folder by its scan files. One that has none stays, and is reported in its turn."""
+    """Replace each folder by its files of known types, and count the others on stderr.
+
+    A folder that has none stays, and is reported in its turn.
+    """
     paths: dict[Path, str] = {}
+    skipped: set[Path] = set()
     for argument in arguments:
-        found = find_scans(Path(argument)) if Path(argument).is_dir() else ()
-        for path in [str(file) for file in found if not _is_output(file)] or [argument]:
+        listed = list_files(Path(argument)) if Path(argument).is_dir() else ()
+        files = [file for file in listed if not _is_output(file)]
+        known = [file for file in files if file.is_dir() or has_known_suffix(file)]
+        skipped |= {file.absolute() for file in files}
+        for path in list(map(str, known)) or [argument]:
             paths.setdefault(Path(path).absolute(), path)
+    if types := Counter(file.suffix.lower() or "without a suffix" for file in sorted(skipped - paths.keys())):
+        counts = [f"{count} {printable(suffix)}" for suffix, count in types.most_common(_MOST_TYPES)]
+        more = ", and others" if len(types) > _MOST_TYPES else ""
+        print(f"Skipped files of unknown types: {', '.join(counts)}{more}.", file=sys.stderr)
     return list(paths.values())
 
 
@@ -65,4 +79,7 @@ def _as_typed(record: Record, file: Path, path: str) -> Record:
 
 
 def _is_output(path: Path) -> bool:
-    return bool(_OUTPUT_NAME.search(path.name)) and path.with_name(JOURNAL_NAME).exists()
+    return (
+        bool(path.name == JOURNAL_NAME or _OUTPUT_NAME.search(path.name))
+        and path.with_name(JOURNAL_NAME).exists()
+    )

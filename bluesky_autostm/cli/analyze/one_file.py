@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,22 +21,25 @@ from bluesky_autostm.analysis import (
     lattice_constant_nm,
 )
 from bluesky_autostm.analysis.defects import find_defects
+from bluesky_autostm.cli.analyze.spectra import describe_spectra
 from bluesky_autostm.files import (
     Scan,
     ScanFileError,
     TruncatedFileWarning,
     frame_size,
     read_scan,
+    read_spectra,
     value_unit,
     write_csv,
     write_gwy,
 )
-from bluesky_autostm.files.scan import Image
+from bluesky_autostm.files.reading import has_spectra_beside_images
+from bluesky_autostm.files.scan import HoldsSpectraError, Image
 
 Record = dict[str, Any]
-"""What is printed for a file, as strict JSON: `error`, or the settings and `Quality`'s fields."""
+"""What is printed for a file, as strict JSON: `error`, or the settings, `Quality`'s fields and `spectra`."""
 
-ERROR_KEYS = ("error", "atoms_error")
+ERROR_KEYS = ("error", "atoms_error", "spectra_error")
 TAG_DIGITS = 10
 _KIND_FIELDS = ("count", "height_pm", "extent_nm", "density_per_nm2", "density_sd_per_nm2")
 
@@ -55,6 +59,7 @@ class Options:
     defects: bool
     gwy: bool
     out: Path | None
+    lockin: str | None = None
 
     def __post_init__(self) -> None:
         if self.size_nm is not None:
@@ -74,6 +79,7 @@ class Options:
             self.current,
             self.material,
             self.spacing_nm,
+            *filter(None, [self.lockin]),
         )
         tag = hashlib.sha256(os.fsencode("\0".join(map(str, reading)))).hexdigest()[:TAG_DIGITS]
         return f"{path.name[-60:]}-{tag}"
@@ -99,6 +105,52 @@ def has_failed(record: Record) -> bool:
 
 
 def _analyze(path: Path, options: Options) -> Record:
+    try:
+        record = _analyze_image(path, options)
+    except HoldsSpectraError:
+        return _analyze_spectra(path, options)
+    if has_spectra_beside_images(path):
+        try:
+            beside = _analyze_spectra(path, options)
+        except ScanFileError as error:
+            return record | {"spectra_error": str(error)}
+        record |= {
+            key: list(dict.fromkeys(record[key] + beside[key])) for key in ("lost", "notes", "outputs")
+        }
+        record["spectra"] = beside["spectra"]
+    return record
+
+
+def _analyze_spectra(path: Path, options: Options) -> Record:
+    spectra = read_spectra(path, lockin=options.lockin)
+    record: Record = {
+        "signal": "spectra",
+        "size_nm": spectra.size_nm and list(spectra.size_nm),
+        "bias_mV": spectra.held_bias_mV,
+        "setpoint_pA": spectra.setpoint_pA,
+        "lost": list(spectra.lost),
+        "notes": list(spectra.notes),
+        "outputs": [],
+    }
+    picture = partial(_output, path, options, record, "spectra.png") if options.pictures else None
+    found = describe_spectra(spectra, _title(path), picture)
+    return record | {"diagnosis": found["diagnosis"], "spectra": found}
+
+
+def _output(path: Path, options: Options, record: Record, suffix: str) -> Path:
+    """Where to write one of a file's outputs, which the record then lists."""
+    assert options.out is not None
+    record["outputs"].append(str(options.out / f"{options.output_name(path)}.{suffix}"))
+    return Path(record["outputs"][-1])
+
+
+def _title(path: Path) -> str:
+    """A file's name as text that can be drawn. One in a Windows code page is not valid UTF-8."""
+    name = os.fsencode(path.name).decode(errors="replace")
+    return "".join(character if character.isprintable() else "?" for character in name)
+
+
+def _analyze_image(path: Path, options: Options) -> Record:
     scan, size_nm = _read(path, options)
     image, retrace, unit = _signal(path, scan, options.current)
     quality = assess(
@@ -121,18 +173,13 @@ def _analyze(path: Path, options: Options) -> Record:
         "notes": list(scan.notes),
         "outputs": [],
     }
-
-    def output(suffix: str) -> Path:
-        assert options.out is not None
-        record["outputs"].append(str(options.out / f"{options.output_name(path)}.{suffix}"))
-        return Path(record["outputs"][-1])
-
+    output = partial(_output, path, options, record)
     if options.gwy:
         write_gwy(output("gwy"), scan)
     if options.pictures:
         from bluesky_autostm.views.quality import quality_figure
 
-        quality_figure(image, size_nm, quality, unit=unit, title=path.name).savefig(output("png"))
+        quality_figure(image, size_nm, quality, unit=unit, title=_title(path)).savefig(output("png"))
     if options.defects:
         from bluesky_autostm.views.defects import defects_figure
 
@@ -173,7 +220,7 @@ def _find_atoms(image: Image, size_nm: tuple[float, float], lattice: Lattice | N
 
 def _read(path: Path, options: Options) -> tuple[Scan, tuple[float, float]]:
     if path.is_dir() and os.access(path, os.R_OK):
-        raise ScanFileError(f"{path} is a folder with no scan file in it.")
+        raise ScanFileError(f"{path} is a folder with no scan file or spectrum in it.")
     warnings.simplefilter("ignore", TruncatedFileWarning)  # the scan's notes say the same
     scan = read_scan(path, unit=options.unit, index=options.index)
     given_nm = frame_size(options.size_nm) if options.size_nm else None

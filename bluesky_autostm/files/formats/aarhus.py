@@ -9,10 +9,18 @@ from bluesky_autostm.files.channel import Channel, Settings, image_at
 _BLOCK_BYTES = 128
 _INDEX_BLOCKS = 3
 # number, blocks, columns, rows, width and height [angstrom], Z range [V],
-# bias [counts], setpoint [10 pA], setpoint factor
-_LABEL = struct.Struct("<hHhh14xhh4xh4xhh48xh")
+# bias [counts], setpoint [10 pA], mode, the current's range [10 nA]
+_LABEL = struct.Struct("<hHhh14xhh4xh4xhh46xhh")
 _NM_PER_COUNT_AND_VOLT = -0.1 / 1.36 / 2000  # this and the next are mulfile's calibration
 _MV_PER_COUNT = -1 / 3.2768
+# Name, unit and scale. The other modes sweep the bias or the setpoint across the frame, and give no plain
+# image.
+_MODES = {
+    0: ("Z", "nm", _NM_PER_COUNT_AND_VOLT),
+    1: ("Current", "nA", 10 / 2**15),
+    7: ("Z", "nm", _NM_PER_COUNT_AND_VOLT),
+    8: ("Voltage", "mV", _MV_PER_COUNT),
+}
 
 
 def read(path: Path) -> Iterator[Channel]:
@@ -21,8 +29,8 @@ def read(path: Path) -> Iterator[Channel]:
     has_index = struct.unpack_from("<i", data, 2) == (_INDEX_BLOCKS,)
     start = first = _INDEX_BLOCKS * _BLOCK_BYTES if has_index else 0
     while start == first or start + _BLOCK_BYTES <= len(data):
-        number, blocks, columns, rows, width, height, z_range, bias, setpoint, factor = _LABEL.unpack_from(
-            data, start
+        number, blocks, columns, rows, width, height, z_range, bias, setpoint, mode, factor = (
+            _LABEL.unpack_from(data, start)
         )
         if blocks == 0 and start > first:  # padding
             return
@@ -35,6 +43,7 @@ def read(path: Path) -> Iterator[Channel]:
             bias_mV=bias * _MV_PER_COUNT,
             setpoint_pA=setpoint * factor * 10.0,
         )
-        scale = z_range * _NM_PER_COUNT_AND_VOLT
-        yield Channel(name=f"Z {number}", raw=raw, unit="nm", settings=settings, scale=scale)
+        name, unit, scale = _MODES.get(mode, (f"Mode {mode}", "other", 1.0))
+        scale *= {"Z": z_range, "Current": factor}.get(name, 1)
+        yield Channel(name=f"{name} {number}", raw=raw, unit=unit, settings=settings, scale=scale)
         start += blocks * _BLOCK_BYTES

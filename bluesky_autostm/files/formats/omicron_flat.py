@@ -31,7 +31,7 @@ def read(path: Path) -> Iterator[Channel]:
     cursor = Cursor(path.read_bytes(), len(SIGNATURE))
     axes = [_axis(cursor) for _ in range(cursor.take("<I"))]
     if len(axes) != 2:
-        raise ScanFileError("holds spectra, not an image.")
+        raise ScanFileError("holds spectra, not an image. Open its .I(V)_mtrx original with read_spectra.")
     x, y = axes
     check_shape(y.points, x.points)
     signal, function, unit = cursor.text(), cursor.text(), cursor.text()

@@ -1,5 +1,6 @@
 """MATRIX's `.mtrx` log: an experiment's first parameters, each change, and each file stored."""
 
+import re
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from bluesky_autostm.files.scan import ScanFileError
 
 _SIGNATURE_BYTES = 12
 _TIME_BYTES = 8
+_PLACE_MARK = "MTRX$STS_LOCATION".encode("utf-16-le")
+_PLACE = re.compile(r";([-+.\de]+),([-+.\de]+)")  # after the same in pixels
 _VALUE_FORMATS = {b"LOOB": "<I", b"GNOL": "<i", b"BUOD": "<d"}  # like block tags, spelled backward
 
 
@@ -22,7 +25,9 @@ class Experiment:
     units: dict[str, str] = field(default_factory=dict)
     signals: dict[str, int] = field(default_factory=dict)
     transfers: dict[int, tuple[str, str, dict[str, float]]] = field(default_factory=dict)
-    names_the_image: bool = False
+    names_the_file: bool = False
+    place_m: tuple[float, float] | None = None
+    """Where the last single spectrum was taken, from the center of the frame."""
 
     def calibration(self, signal: str) -> tuple[str, float, float]:
         """A signal's unit, and the scale and offset that turn its samples into that unit."""
@@ -31,16 +36,17 @@ class Experiment:
 
     def settings(self) -> Settings:
         """How the image was recorded, if the log knows."""
-        if not self.names_the_image:
+        if not self.names_the_file:
             return Settings(note="The companion .mtrx file ends before this image, so its size is unknown.")
         value = self.parameters
         bias_V = value.get("GapVoltageControl.Voltage")
         on_current = self.units.get("Regulator.Setpoint_1") == "Ampere"
         forth_s = value.get("XYScanner.Raster_Time", 0)
         back_s = forth_s if value["XYScanner.X_Retrace"] else value.get("XYScanner.Move_Raster_Time", forth_s)
+        zoom = value.get("XYScanner.Zoom") or 1
         return Settings(
-            width_nm=value["XYScanner.Width"] * 1e9,
-            height_nm=value["XYScanner.Height"] * 1e9,
+            width_nm=value["XYScanner.Width"] * 1e9 / zoom,
+            height_nm=value["XYScanner.Height"] * 1e9 / zoom,
             bias_mV=None if bias_V is None else bias_V * 1e3,
             setpoint_pA=value["Regulator.Setpoint_1"] * 1e12 if on_current else None,
             line_time_s=(forth_s + back_s) * value["XYScanner.Points"],
@@ -93,8 +99,11 @@ def replay(chain: Iterable[Path], image_name: str) -> Experiment:
         if position > len(data):  # the experiment is still running, or its log was cut short
             break
         if tag == b"FERB" and Cursor(data, start + 4).text().rpartition("--")[2].lower() == wanted:
-            experiment.names_the_image = True
+            experiment.names_the_file = True
             break
+        if tag == b"KRAM" and data.startswith(_PLACE_MARK, start + 4):
+            place = _PLACE.search(Cursor(data, start).text())
+            experiment.place_m = (float(place[1]), float(place[2])) if place else None
         if tag == b"APEE":  # a list of all parameters outdates the lists and changes before it
             blocks = [block for block in blocks if block[0] == b"YSCC"]
         if tag in _BLOCK_READERS:
