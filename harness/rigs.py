@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields, replace
+from functools import partial
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
 from bluesky_autostm.model import Sweep
+from harness.clock import InstrumentClock
 from ophyd_devices.stm import STM, EpicsSTM, Limits, LinkLost, ScanSettings, WriteRefused
 from ophyd_devices.stm.backend import Images, Ranges, State
 from ophyd_devices.stm.errors import FrameLost, SpectrumLost
@@ -29,17 +31,18 @@ class Rig:
     instrument: Instrument
     kill_link: Callable[[], None]
     restore_link: Callable[[], None]
+    spectroscopy_settings: Callable[[], object]  # the operator's, as the controller has them
 
 
 @contextmanager
-def rig(kind, sample="graphene", seed=0, limits=None, *, speedup=math.inf, **microscope):
+def rig(kind, sample="graphene", seed=0, limits=None, *, speedup=math.inf, quirks=None, **microscope):
     """The instrument's audit holds the device to the same limits that the device is given."""
     limits = limits or Limits()
     instrument = make_instrument(sample, seed, speedup, limits, **microscope)
-    with {"direct": _direct, "epics": _epics, "nanonis": _nanonis}[kind](instrument, limits) as parts:
-        stm, kill_link, restore_link = parts
+    serve = {"direct": _direct, "epics": _epics, "nanonis": partial(_nanonis, quirks=quirks)}[kind]
+    with serve(instrument, limits) as (stm, *parts):
         try:
-            yield Rig(stm, instrument, kill_link, restore_link)
+            yield Rig(stm, instrument, *parts)
         finally:
             stm.destroy()
 
@@ -47,19 +50,33 @@ def rig(kind, sample="graphene", seed=0, limits=None, *, speedup=math.inf, **mic
 @contextmanager
 def _direct(instrument, limits):
     backend = DirectBackend(instrument)
-    yield STM(backend, name="stm", limits=limits), backend.kill, backend.restore
+    yield (
+        STM(backend, name="stm", limits=limits),
+        backend.kill,
+        backend.restore,
+        partial(_settings, instrument),
+    )
 
 
 @contextmanager
 def _epics(instrument, limits):
     with SimulatedIOC(instrument) as ioc:
-        yield EpicsSTM(ioc.prefix, name="stm", limits=limits), ioc.kill, ioc.start
+        yield (
+            EpicsSTM(ioc.prefix, name="stm", limits=limits, clock=InstrumentClock(instrument)),
+            ioc.kill,
+            ioc.start,
+            partial(_settings, instrument),
+        )
 
 
-def _nanonis(instrument, limits):
+def _settings(instrument):
+    return instrument.lockin, instrument.move_speed_nm_per_s
+
+
+def _nanonis(instrument, limits, quirks):
     from harness.nanonis_rig import nanonis_rig
 
-    return nanonis_rig(instrument, limits)
+    return nanonis_rig(instrument, limits, quirks)
 
 
 class DirectBackend:
@@ -68,7 +85,8 @@ class DirectBackend:
     def __init__(self, instrument):
         self._instrument, self._linked = instrument, True
         self.source = _SOURCES.setdefault(instrument, f"direct://{uuid4().hex[:8]}")
-        self._count_before = self._sweeps_before = self._plan = self._operators_lockin = None
+        self._count_before = self._sweeps_before = self._plan = None
+        self._operators = {}  # by the command that restores each
         self.clock, self.speedup = self, instrument.speedup
 
     def kill(self):
@@ -174,16 +192,21 @@ class DirectBackend:
         return ""
 
     def hand_back_options(self):
-        if self._operators_lockin:
-            self._command("set_lockin", self._operators_lockin)
-            self._operators_lockin = None
+        for name, value in list(self._operators.items()):
+            self._command(name, value)
+            del self._operators[name]
+
+    def _borrow(self, name, present, value):
+        if value != present:
+            self._operators.setdefault(name, present)
+            self._command(name, value)
 
     def position_nm(self):
         now = self.instrument.status()
         return now.x_nm, now.y_nm
 
     def move_to(self, x_nm, y_nm, speed_nm_per_s):
-        self._command("set_move_speed", speed_nm_per_s)
+        self._borrow("set_move_speed", self.instrument.move_speed_nm_per_s, speed_nm_per_s)
         self._command("move_tip", x_nm, y_nm)
 
     def stop_move(self):
@@ -217,9 +240,8 @@ class DirectBackend:
         return Curves(**{item.name: getattr(spectrum, item.name) for item in fields(Curves)})
 
     def set_lockin(self, amplitude_mV, point_time_s, *, in_frames=False):
-        if (present := self.instrument.lockin).amplitude_mV != amplitude_mV:
-            self._operators_lockin = self._operators_lockin or present
-            self._command("set_lockin", replace(present, amplitude_mV=amplitude_mV))
+        present = self.instrument.lockin
+        self._borrow("set_lockin", present, replace(present, amplitude_mV=amplitude_mV))
 
     def set_z(self, z_pm):
         self._command("set_z", z_pm)

@@ -205,6 +205,14 @@ def _validated(curves: Curves, sweep: Sweep | ZSweep) -> NDArray[np.float64]:
             f"The sweep did not go evenly from {first:g} to {last:g}: its points lie from "
             f"{rows[0].min():.4g} to {rows[0].max():.4g}. Check the controller's own limits."
         )
-    if not rows[2, :3].any() and abs(rows[1, :3]).min() > _CLEAR_PA:
+    if _ends_in_zeros(rows[1], rows[2]):
         raise SpectrumLost("The way back ends in zeros, so the sweep was cut short. Sweep again.")
     return rows
+
+
+def _ends_in_zeros(out_pA: NDArray[np.float64], back_pA: NDArray[np.float64]) -> bool:
+    """Tell a fill value from a faint current that the converter rounds to 0, which it would do both ways."""
+    if not back_pA.any():
+        return True
+    zeros = int(np.flatnonzero(back_pA)[0])  # the way back ends at the first point
+    return zeros > 0 and bool(abs(out_pA[:zeros]).max() > _CLEAR_PA or (zeros > 2 and out_pA.all()))

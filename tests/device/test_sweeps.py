@@ -62,8 +62,11 @@ def test_a_spectrum_is_the_instruments_own_and_is_taken_where_the_tip_was_sent(r
     }
 
 
-def test_repeats_are_averaged_and_the_lock_in_measures_the_slope_and_is_put_back(r):
-    operators = LockIn(amplitude_mV=3)
+def test_repeats_are_averaged_and_the_lock_in_measures_the_slope_and_is_put_back(make):
+    r, operators = (
+        make(),
+        LockIn(amplitude_mV=0 if make.kind == "nanonis" else 3),
+    )  # that server keeps its own
     r.instrument.set_lockin(operators)
     sweeps = []
     start = r.instrument.start_sweep

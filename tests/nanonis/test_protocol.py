@@ -17,6 +17,7 @@ from ophyd_devices.stm.nanonis.protocol import (
 from sim_ioc.nanonis import wire
 
 TABLE = [item for item in vars(commands).values() if isinstance(item, commands.Command)]
+LAYOUTS = list({command.returns: command for command in TABLE}.values())  # one command for each kind of reply
 EXAMPLES = {
     "u16": ("H", 1),
     "u32": ("I", 1),
@@ -45,7 +46,7 @@ def test_the_manuals_example():
 @pytest.mark.parametrize("code", [b"", bytes(4), b"\0\0\0\7"], ids=["manual", "code 0", "code 7"])
 @pytest.mark.parametrize("with_values", [True, False])
 def test_a_refusal_never_passes_for_a_value(code, with_values):
-    for command in TABLE:
+    for command in LAYOUTS:
         for length in range(1, 40):
             trailer = b"\0\0\0\1" + code + struct.pack(">i", length) + b"x" * length
             with pytest.raises(Refused, match=f'"{"x" * length}"'):
@@ -53,7 +54,7 @@ def test_a_refusal_never_passes_for_a_value(code, with_values):
 
 
 def test_a_refusal_without_words_is_still_one():
-    for command in TABLE:
+    for command in LAYOUTS:
         for values in (b"", values_of(command)):
             with pytest.raises(Refused):
                 decode_reply(command, values + b"\0\0\0\1" + bytes(4))
@@ -61,7 +62,7 @@ def test_a_refusal_without_words_is_still_one():
 
 @pytest.mark.parametrize("trailer", [bytes(8), bytes(12)])
 def test_every_reply_decodes_with_either_trailer(trailer):
-    for command in TABLE:
+    for command in LAYOUTS:
         values = decode_reply(command, values_of(command) + trailer)
         for kind, value in zip(command.returns.split(), values, strict=True):
             assert kind == "tail" or np.array_equal(value, EXAMPLES[kind][1])
@@ -109,7 +110,7 @@ def test_fuzzed_replies_give_only_clean_errors_and_no_large_allocation():
     rng, outcomes = np.random.default_rng(0), set()
     tracemalloc.start()
     try:
-        for command in TABLE:
+        for command in LAYOUTS:
             for _ in range(500):
                 body = values_of(command) + wire.pack("Is", [(0, ""), (1, "No.")][rng.integers(2)])
                 for _ in range(rng.integers(1, 4)):

@@ -30,9 +30,37 @@ ARGUMENTS = {
     "Scan.WaitEndOfScan": (250,),
     "Scan.FrameDataGrab": (30, 1),
     "Signals.RangeGet": (7,),
+    "ZCtrl.ZPosSet": (2e-8,),
+    "FolMe.XYPosGet": (1,),
+    "FolMe.XYPosSet": (1e-9, -2e-9, 1),
+    "FolMe.SpeedSet": (5e-8, 1),
+    "AtomTrack.StatusGet": (1,),
+    "AtomTrack.CtrlSet": (1, 0),
+    **{f"{module}.Start": (1, "name") for module in ("BiasSpectr", "ZSpectr")},
+    **{f"{module}.ChsSet": ([0, 86],) for module in ("BiasSpectr", "ZSpectr")},
+    "BiasSpectr.PropsSet": (0, 3, 1, 201, 1e-10, 0, 2),
+    "BiasSpectr.AdvPropsSet": (1, 2, 0, 1),
+    "BiasSpectr.LimitsSet": (-0.5, 0.25),
+    "BiasSpectr.TimingSet": (0.1, 1e-10, 0.2, 1.0, 0.003, 0.004, 0.5, 0.6),
+    "BiasSpectr.AltZCtrlSet": (2, 1e-10, 0.1),
+    "BiasSpectr.MLSModeSet": ("Linear",),
+    "ZSpectr.PropsSet": (1, 61, 3, 0, 2, 0),
+    "ZSpectr.AdvPropsSet": (0.1, 1, 2, 1),
+    "ZSpectr.RangeSet": (1e-10, -3e-10),
+    "ZSpectr.TimingSet": (0.1, 0.2, 1e-7, 0.003, 0.004, 0.5, 0.6),
+    **{command.name: (1,) for command in TABLE if command.name.startswith("LockIn.")},
+    **{f"LockIn.{name}Set": (1, 24) for name in ("ModSignal", "DemodSignal", "DemodHarmonic")},
+    **{f"LockIn.{name}Set": (1, 0) for name in ("ModOnOff", "DemodRTSignals")},
+    "LockIn.ModAmpSet": (1, 0.01),
+    "LockIn.DemodLPFilterSet": (1, 2, 50.0),
 }
-# The vendor's client has dropped the first, which only old releases have; the others are the simulator's.
-NOT_THE_VENDORS = (commands.SLOTS_GET, commands.SIM_CLOCK_GET, commands.SIM_DWELL)
+# The vendor's client has dropped the first, which only old releases have, and lacks the safe conditions.
+NOT_THE_VENDORS = (
+    commands.SLOTS_GET,
+    *(each for each in TABLE if "SafeCond" in each.name),
+    commands.SIM_CLOCK_GET,
+    commands.SIM_DWELL,
+)
 SHARED = [command for command in TABLE if command not in NOT_THE_VENDORS]
 
 
@@ -120,12 +148,15 @@ def test_the_back_end_means_what_the_vendors_argument_names_say(bench):
     assert writes == [(request[:32].rstrip(b"\0").decode(), request[40:]) for request in expected]
 
 
-# Its decoder cannot read these two. The current is noisy, and has the layout of the bias.
-UNCOMPARED = (commands.VERSION_GET, commands.PROPS_GET, commands.CURRENT_GET)
+UNCOMPARED = (
+    *(commands.VERSION_GET, commands.PROPS_GET, commands.SWEEP_STATUS_GET),  # its decoder cannot read these
+    *(commands.SWEEP_PROPS_GET, commands.Z_SWEEP_PROPS_GET),  # it expects an older release's
+    *(commands.CURRENT_GET, commands.SWEEP_START, commands.Z_SWEEP_START),  # noisy
+)
 
 
 def test_both_clients_read_the_same_values_from_our_server(bench):
-    b = bench()
+    b = bench("atom_tracking")
     client = Client(b.server.host, b.server.ports[0])
     b.instrument.start_scan()
     with vendor_client(b.server) as vendor:

@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from ..backend import Finding
+from ..backend import Clock, Finding
 from ..checks import inspect_instrument, option_findings
 from ..device import STM
 from ..errors import STMError
@@ -34,6 +34,8 @@ class EpicsSTM(STM):
         Full PV names for roles in the contract, such as "Bias". None drops an optional role.
     timeout_s
         How long to wait for a search, a connection or an answer.
+    clock
+        Replaces the IOC's clock, which is the wall clock unless the IOC is simulated.
     **kwargs
         Passed to `STM`.
 
@@ -50,10 +52,11 @@ class EpicsSTM(STM):
         limits: Limits | None = None,
         pvs: Mapping[str, str | None] | None = None,
         timeout_s: float = 5.0,
+        clock: Clock | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            EpicsBackend(prefix, pvs, timeout_s), name=name, limits=limits, prefix=prefix, **kwargs
+            EpicsBackend(prefix, pvs, timeout_s, clock), name=name, limits=limits, prefix=prefix, **kwargs
         )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Finding, Images, Ranges, ScanSettings, State
+from ..backend import Clock, Finding, Images, Ranges, ScanSettings, State
 from ..errors import FrameLost, LinkLost, STMError, WriteRefused
 from ..limits import number
 from .clock import IocClock
@@ -45,7 +45,11 @@ class EpicsBackend(EpicsOptions):
     """Moves values to and from an IOC. The parameters are those of `EpicsSTM`."""
 
     def __init__(
-        self, prefix: str, pvs: Mapping[str, str | None] | None = None, timeout_s: float = 5.0
+        self,
+        prefix: str,
+        pvs: Mapping[str, str | None] | None = None,
+        timeout_s: float = 5.0,
+        clock: Clock | None = None,
     ) -> None:
         addressed = _ADDRESSED.fullmatch(prefix)
         address = (addressed["host"], int(addressed["port"])) if addressed else None
@@ -56,7 +60,7 @@ class EpicsBackend(EpicsOptions):
         names = pv_names(addressed["prefix"] if addressed else prefix, pvs or {})
         self.source = f"ca://{prefix}"
         link = Link(names, set(OPTIONAL) - set(pvs or {}), address, timeout_s)
-        self.clock = IocClock(link)
+        self.clock = clock or IocClock(link)
         super().__init__(link, self.clock, self.source)
         self._frames_before: float | None = None
         self._checked: dict[str, Record] = {}  # as `_check_records` last read them

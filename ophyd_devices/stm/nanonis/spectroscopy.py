@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +11,7 @@ from bluesky_autostm.model import Sweep, ZSweep
 
 from ..backend import Clock
 from ..borrowed import Borrowed
-from ..errors import LimitError, LinkLost, SpectrumLost, STMError
+from ..errors import LimitError, LinkLost, STMError
 from ..options import Curves, Option
 from . import commands
 from .client import Client
@@ -20,18 +19,17 @@ from .controller import BIAS_NAME, CURRENT_NAME, Channel, Controller
 from .conventions import Conventions
 from .settings import Settings
 from .sweeper import BIAS_MODULE, Z_MODULE, Module, Sweeper
+from .z_signs import ZSigns
 
 _AXIS_NAME = "Bias calc (V)"
 _LOCKIN_NAME = re.compile(r"LI Demod 1 X\b|LIX 1\b", re.IGNORECASE)
+_IF_EXTERNAL = "For an external lock-in, give its signal's name as lockin_signal."
 _SETTLING_SHARE = 0.25  # of a point's time
 _WAIT_S = 0.01  # for Z's average, for the preamplifier after the sweep, and for feedback after that
 _Z_SLEW_M_PER_S = 1e-7
 _LONGEST_ON_ONE_PORT_S = 15.0  # nothing can stop such a sweep, or watch it
 _LEAST_PERIODS, _TIME_CONSTANTS = 2, 3  # of the lock-in, in a point
 _STOP, _OR, _ABOVE, _BELOW = 2, 1, 0, 1  # of the safe conditions
-_PROBE_PM = 20.0
-_PROBE = ZSweep(height_pm=(0, _PROBE_PM), points=16, point_time_s=0.01)
-_PROBES, _SURE = 6, 4.0  # at most, until a change of the current is this many times its error
 
 
 class NanonisOptions:
@@ -43,10 +41,10 @@ class NanonisOptions:
         settings = Settings(self._client)
         self._borrowed = Borrowed(source, clock, settings.read, settings.write, settings.is_near)
         self._sweeper = Sweeper(self._client, clock)
-        self._sweep: Sweep | ZSweep = _PROBE
+        self._sweep: Sweep | ZSweep = ZSweep()
         self._offered: set[Option] = set()
         self._has_spare: bool | None = None
-        self._distance_sign = self._offset_sign = 0.0  # that lead away from the sample; 0 until probed
+        self._z_signs = ZSigns(self._sweeper, self._set_z_sweep)
         self.lockin_in_frames: Channel | None = None
         self.may_open_modules = True
 
@@ -100,8 +98,7 @@ class NanonisOptions:
 
     def start_sweep(self) -> None:
         if isinstance(sweep := self._sweep, ZSweep):
-            self._learn_signs(with_offset=sweep.height_pm[0] != 0)
-            self._set_z_sweep(sweep, self._offset_sign, self._distance_sign)
+            self._set_z_sweep(sweep, *self._z_signs.for_sweep(sweep))
         self._sweeper.start(BIAS_MODULE if isinstance(sweep, Sweep) else Z_MODULE, sweep.duration_s)
 
     def wait_for_sweep(self, duration_s: float) -> bool:
@@ -140,8 +137,10 @@ class NanonisOptions:
             self._open(BIAS_MODULE if option == "sweep" else Z_MODULE)
         elif option in ("lockin", "lockin_frames"):
             self._lockin_channel()
-            if not self._conventions.lockin_signal:
-                self._client.call(commands.MODULATION_GET, 1)
+            if not (
+                self._conventions.lockin_signal or self._client.call_optional(commands.MODULATION_GET, 1)
+            ):
+                raise STMError(f"The Lock-In module does not answer. Open it. {_IF_EXTERNAL}")
 
     def _open(self, module: Module) -> None:
         if self._client.call_optional(module.props) is None:
@@ -191,24 +190,6 @@ class NanonisOptions:
             }
         )
 
-    def _learn_signs(self, *, with_offset: bool) -> None:
-        """No manual gives the signs of a Z sweep's distance and offset, so each is tried over 20 pm."""
-
-        def probe(offset_pm: float, distance_sign: float) -> np.ndarray:
-            self._set_z_sweep(replace(_PROBE, height_pm=(offset_pm, offset_pm + _PROBE_PM)), 1, distance_sign)
-            self._sweeper.start(Z_MODULE, _PROBE.duration_s, wait=True)
-            return abs(self._sweeper.curve(CURRENT_NAME) + self._sweeper.curve(CURRENT_NAME, backward=True))
-
-        def along_distance() -> np.ndarray:
-            near, far = np.split(probe(0, -1), 2)
-            return near - far
-
-        if not self._distance_sign:  # in saved files, a negative distance and a positive offset retract
-            self._distance_sign = -_sign_of_mean(along_distance)
-        if with_offset and not self._offset_sign:
-            away = self._distance_sign
-            self._offset_sign = _sign_of_mean(lambda: probe(0, away) - probe(_PROBE_PM, away))
-
     def _set_own_lockin(self, amplitude_mV: float, point_time_s: float) -> None:
         """Frequency and phase stay the operator's: the phase has to be set with the tip retracted."""
         if not amplitude_mV:
@@ -248,7 +229,7 @@ class NanonisOptions:
     def _lockin_channel(self) -> Channel:
         own = (name for name in self._controller.signal_names if _LOCKIN_NAME.match(name))
         if not (name := self._conventions.lockin_signal or next(own, "")):
-            raise STMError("No signal is named LI Demod 1 X. For an external lock-in, give lockin_signal.")
+            raise STMError(f"No signal is named LI Demod 1 X. {_IF_EXTERNAL}")
         return self._controller.channel(name)
 
 
@@ -264,16 +245,3 @@ def _timing(sweep: Sweep | ZSweep, span: float, slew: float) -> list[float]:
     slew = max(slew, abs(span) / (sweep.points - 1) / settling_s)
     first_s = max(sweep.point_time_s, _WAIT_S)
     return [_WAIT_S, first_s, slew, settling_s, sweep.point_time_s - settling_s, _WAIT_S, _WAIT_S]
-
-
-def _sign_of_mean(measure: Callable[[], np.ndarray]) -> float:
-    """Measure until the mean of the values is clear of their noise, and return its sign."""
-    values = np.empty(0)
-    for _ in range(_PROBES):
-        values = np.append(values, measure())
-        if abs(values.mean()) > _SURE * values.std(ddof=1) / math.sqrt(values.size):
-            return float(np.sign(values.mean()))
-    raise SpectrumLost(
-        "Moving Z by 20 pm did not change the current clearly, so it is unknown which way a Z sweep would "
-        "go, and none was made. Raise the setpoint, or wait for a steadier tip."
-    )

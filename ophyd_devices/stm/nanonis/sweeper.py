@@ -53,14 +53,17 @@ class Sweeper:
         self._client, self._clock = client, clock
         self._module = BIAS_MODULE
         self._reply: futures.Future[list[Any]] | None = None
+        self._earlier_data: Any = None
         self._stopped_s = math.inf
 
-    def start(self, module: Module, duration_s: float, *, wait: bool = False) -> None:
-        """Start a sweep. With `wait`, or without a spare port, return only when it has ended."""
+    def start(self, module: Module, duration_s: float) -> None:
+        """Start a sweep. Without a spare port, return only when it has ended."""
+        if self._reply and self._reply.done() and not self._reply.exception():
+            self._earlier_data = self._reply.result()[1]
         reply: futures.Future[list[Any]] = futures.Future()
         self._module, self._reply, self._stopped_s = module, reply, math.inf
         takes_s = _PATIENCE * duration_s + _WAITS_S
-        link = None if wait else self._client.reserve_spare()
+        link = self._client.reserve_spare()
 
         def call() -> None:
             try:
@@ -102,6 +105,8 @@ class Sweeper:
             names, data, _ = self._reply.result()
         except LinkLost as error:
             raise SpectrumLost(f"The sweep's data were lost on their way. Sweep again. {error}") from error
+        if np.array_equal(data, self._earlier_data):  # there is no counter, but noise never repeats
+            raise SpectrumLost("The controller returned the previous sweep once more. Sweep again.")
         rows = data if len(data) == len(names) else data.T  # no manual says which way round
         for other, row in zip(names, rows if len(rows) == len(names) else (), strict=False):
             if same_name(_TAG.sub("", other), name) and ("[bwd]" in other.casefold()) == backward:
