@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import cycle
+from itertools import chain, cycle
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +25,11 @@ from sim_ioc.physics import (
     Microscope,
     Raster,
     SimulatedFrame,
+    SweepPlan,
     TrueQuality,
     make_sample,
+    true_area,
+    true_grid,
     true_peaks_per_nm,
 )
 from sim_ioc.physics.tip import make_tip
@@ -65,6 +68,50 @@ def speed() -> None:
     for first in range(0, 2000, 500):
         time_ms = _milliseconds(scope.scan, 500)
         print(f"| {first + 1} to {first + 500} | {time_ms:.1f} | {len(pickle.dumps(scope))} |")
+
+
+def nights() -> None:
+    """Print the cost of what a night of exploring asks for, each the median of five random laboratories."""
+    overview, frame = Raster(150, 150, pixels=128, lines=128, speed_nm_per_s=300), Raster(10, 10)
+    patch, plan = Raster(3, 3, pixels=32, lines=32), SweepPlan()
+    actions: dict[str, tuple[Callable[[Microscope], object], int]] = {
+        "Overview of 150 nm, 128 x 128": (lambda scope: scope.scan(overview), 3),
+        "Frame of 10 nm, 256 x 256": (lambda scope: scope.scan(frame), 3),
+        "Patch of 3 nm, 32 x 32": (lambda scope: scope.scan(patch), 20),
+        "Spectrum of 201 points, out and back": (lambda scope: scope.sweep(plan), 40),
+        "Noiseless grid, 64 x 64 x 201": (
+            lambda scope: true_grid(scope, Raster(20, 20, 0, 0, 0, 64, 64), plan.axis),
+            1,
+        ),
+    }
+    names = "metal", "dopants", "landscape"
+    print(f"\n| Time (ms) | {' | '.join(f'`{name}`' for name in names)} |\n|---|---|---|---|")
+    scopes = [
+        [Microscope(make_sample(name), seed, lab="random").clone() for seed in range(5)] for name in names
+    ]
+    for label, (action, repeats) in actions.items():
+        for scope in chain(*scopes):
+            action(scope)  # the first builds its tables
+        times_ms = [
+            np.median([_milliseconds(partial(action, one), repeats) for one in row]) for row in scopes
+        ]
+        print(f"| {label} | " + " | ".join(f"{time_ms:.1f}" for time_ms in times_ms) + " |", flush=True)
+
+
+def areas() -> None:
+    """Print how much of a random landscape is fit for a frame."""
+    rng = np.random.default_rng(0)
+    scopes = [Microscope(make_sample("landscape", rng), seed, lab="random") for seed in range(20)]
+    print(
+        "\n| Square (nm) | Without a step | Also under 5% dirt | Worst, best landscape |\n|---|---|---|---|"
+    )
+    for size_nm in (10, 20):
+        found = [
+            [true_area(scope, at, size_nm) for at in rng.uniform(-1000, 1000, (60, 2))] for scope in scopes
+        ]
+        flat = np.mean([area.steps == 0 for area in chain(*found)])
+        clean = np.mean([[area.is_clean for area in row] for row in found], axis=1)
+        print(f"| {size_nm} | {flat:.0%} | {clean.mean():.0%} | {clean.min():.0%}, {clean.max():.0%} |")
 
 
 def _scan_at(scope: Microscope, setting: tuple[float, float], raster: Raster) -> tuple[SimulatedFrame, float]:
@@ -206,7 +253,7 @@ def ranges() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, ramps, ranges, landscapes, drift)}
+    parts = {part.__name__: part for part in (speed, nights, areas, ramps, ranges, landscapes, drift)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,13 +87,14 @@ class Ground:
         covers = [cover for dirt in self.dirt if (cover := dirt.cover(points, probe))]
         if len(covers) < 2:
             return covers[0] if covers else None
-        hidden, heights_pm = zip(*covers, strict=True)
-        return np.max(hidden, axis=0), np.max(heights_pm, axis=0)
+        hidden, heights_pm = (reduce(np.maximum, parts) for parts in zip(*covers, strict=True))
+        return hidden, heights_pm
 
     def _through_apex(self, points: Points, probe: Probe, junction: Junction, reached: Reached) -> NDArray:
         """Return one apex's current, [point, bias], over its magnitude at the last bias."""
         cover = self.cover(points, probe)
-        local_mV = reached.sublattices.mean(0) * (1 + self._enhancement(reached, points, probe, cover))
+        more = self._enhancement(reached, points, probe, cover)
+        local_mV = reached.host * (np.ones((points.x_nm.size, 1)) if more is None else 1 + more)
         if len(probe.shares) > 1:  # the atoms' height follows the sublattices' shares of the current
             alone = (replace(probe, shares=one) for one in np.eye(len(probe.shares)))
             heights_pm = np.column_stack([self._height_pm(points, one, cover).ravel() for one in alone])
@@ -109,12 +111,10 @@ class Ground:
         cover = self.cover(points, probe)
         height_pm = self._height_pm(points, probe, cover)
         if self.states_lift_tip:
-            more = self._enhancement(
-                self.electrons.reached(np.array([junction.bias_mV])), points, probe, cover
-            )
-            height_pm += np.log1p(more.reshape(height_pm.shape), dtype=np.float32) * (
-                1e3 / junction.decay_per_nm
-            )
+            reached = self.electrons.reached(np.array([junction.bias_mV]))
+            if (more := self._enhancement(reached, points, probe, cover)) is not None:
+                lift = np.log1p(more.reshape(height_pm.shape), dtype=np.float32)
+                height_pm += lift * (1e3 / junction.decay_per_nm)
         return height_pm + marks_pm(self.marks, points, probe) if self.marks else height_pm
 
     def _height_pm(self, points: Points, probe: Probe, cover: tuple[NDArray, NDArray] | None) -> NDArray:
@@ -127,6 +127,6 @@ class Ground:
 
     def _enhancement(
         self, reached: Reached, points: Points, probe: Probe, cover: tuple[NDArray, NDArray] | None
-    ) -> NDArray:
+    ) -> NDArray | None:
         more = self.electrons.enhancement(reached, points, probe, self.surface)
-        return more * (1 - cover[0].reshape(-1, 1)) if cover else more
+        return more * (1 - cover[0].reshape(-1, 1)) if cover and more is not None else more

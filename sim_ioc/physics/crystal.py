@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 
 from .junction import decay_per_nm
 from .landscape import Landscape
-from .sites import TILE_CELLS, Sites
-from .surface import Points, Probe, Terraces, spots
+from .sites import TILE_CELLS, Sites, drawn_sites
+from .surface import Box, Points, Probe, Terraces, spots
 
 _ORDERS = np.array([(h, k) for h in range(4) for k in range(-3, 4) if (h, k) > (0, 0)])  # one of each pair
 _REFERENCE_DECAY_PER_NM = decay_per_nm(4.5)
 _FAINTEST = 0.005  # waves weaker than this share of the strongest are left out
-_MOST_CELLS = 500_000  # in a wider view a vacancy is far smaller than a pixel, and is not drawn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,8 +100,7 @@ class Crystal:
         seen = sizes_pm > _FAINTEST * sizes_pm.max()
         height_pm = points.waves(self._waves_per_nm[seen], sizes_pm[seen], np.angle(amplitudes_pm[seen]))
 
-        box_nm = points.low_nm - 5 * probe.blur_nm, points.high_nm + 5 * probe.blur_nm
-        if self.vacancy_share and self._is_drawn(*box_nm) and len(vacancies_nm := self.vacancies_nm(*box_nm)):
+        for vacancies_nm, _ in drawn_sites(self._vacancies, points.rough_box(5 * probe.blur_nm)).values():
             # A blunter or more distant tip spreads the same missing volume more widely.
             depth = min(self.wave_distance_nm / probe.distance_nm, 1.5)
             missing = spots(points, vacancies_nm, probe.blur_nm)
@@ -119,37 +117,18 @@ class Crystal:
         return ("vacancy",)
 
     @property
-    def defects_per_nm2_by_kind(self) -> NDArray:
-        return np.array([self._vacant.sum()]) / self._tile_nm2
-
-    @property
-    def _tile_nm2(self) -> float:
-        return TILE_CELLS**2 * abs(np.linalg.det(self.vectors_nm))
-
-    def defects(self, low_nm: NDArray, high_nm: NDArray) -> tuple[NDArray, NDArray]:
-        """Return the defects in a box: their centers, (n, 2), and their places in `kind_names`."""
-        centers_nm = self.vacancies_nm(low_nm, high_nm)
-        return centers_nm, np.zeros(len(centers_nm), int)
-
-    def drawn_defects(self, points: Points, margin_nm: float) -> tuple[NDArray, NDArray]:
-        """Return the `defects` within a margin of some points. A very wide view gets none."""
-        box_nm = points.low_nm - margin_nm, points.high_nm + margin_nm
-        return self.defects(*box_nm) if self._is_drawn(*box_nm) else (np.empty((0, 2)), np.empty(0, int))
+    def defects(self) -> Sites:
+        """Their kinds are places in `kind_names`."""
+        return self._vacancies
 
     def vacancies_nm(self, low_nm: NDArray, high_nm: NDArray) -> NDArray:
         """Return the vacancies in a box, (n, 2)."""
-        return self._vacancies.inside(low_nm, high_nm)[0]
+        return self._vacancies.inside(Box(*low_nm, *high_nm))[0]
 
     def atoms_nm(self, low_nm: NDArray, high_nm: NDArray) -> NDArray:
         """Return the visible atoms in a box, (n, 2)."""
-        first, counts = self._vacancies.cell_range(low_nm, high_nm)
-        cells = np.add(
-            first, np.indices(counts if self._is_drawn(low_nm, high_nm) else (0, 0)).reshape(2, -1).T
-        )
+        cells = self._vacancies.all_cells(box := Box(*low_nm, *high_nm))
         vacant = self._vacant[tuple(cells.T % TILE_CELLS)]
         others = [cells + site for site in self.sites[1 : self.visible_sites]]
         places_nm = np.vstack([cells[~vacant], *others]) @ self.vectors_nm
-        return places_nm[((places_nm >= low_nm) & (places_nm <= high_nm)).all(1)]
-
-    def _is_drawn(self, low_nm: NDArray, high_nm: NDArray) -> bool:
-        return math.prod(self._vacancies.cell_range(low_nm, high_nm)[1]) <= _MOST_CELLS
+        return places_nm[box.holds(places_nm)]

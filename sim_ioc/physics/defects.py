@@ -2,15 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from .crystal import Crystal
-from .sites import TILE_CELLS, Sites
-from .surface import Points, Probe, spots
+from .sites import TILE_CELLS, Sites, drawn_sites
+from .surface import Box, Points, Probe, spots
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,46 +42,26 @@ class DefectiveCrystal(Crystal):
     def kind_names(self) -> tuple[str, ...]:
         return tuple(kind.name for kind in self.kinds)
 
-    @property
-    def defects_per_nm2_by_kind(self) -> NDArray:
-        return np.bincount(self._tile[1], minlength=len(self.kinds)) / self._tile_nm2
-
-    def defects(self, low_nm: NDArray, high_nm: NDArray) -> tuple[NDArray, NDArray]:
-        sites, kinds, _ = self._tile
-        centers_nm, indices = sites.inside(low_nm, high_nm)
-        return centers_nm, kinds[indices]
-
     def defects_nm(self, low_nm: NDArray, high_nm: NDArray, kind: int) -> NDArray:
         """Return the centers, (n, 2), of the defects of `kinds[kind]` in a box."""
-        centers_nm, kinds = self.defects(low_nm, high_nm)
+        centers_nm, kinds, _ = self.defects.inside(Box(*low_nm, *high_nm))
         return centers_nm[kinds == kind]
 
     def _detail_pm(self, points: Points, probe: Probe) -> NDArray:
-        lattice_pm = super()._detail_pm(points, probe)
-        margin_nm = max(kind.radius_nm + 5 * (kind.lobe_sd_nm + probe.blur_nm) for kind in self.kinds)
-        box_nm = points.low_nm - margin_nm, points.high_nm + margin_nm
-        if not self._is_drawn(*box_nm):
-            return lattice_pm
-        sites, kinds, turns = self._tile
-        centers_nm, indices = sites.inside(*box_nm)
-        kinds, turns, height_pm = kinds[indices], turns[indices], lattice_pm.copy()
+        height_pm = lattice_pm = super()._detail_pm(points, probe)
+        blur_nm = probe.blur_nm
+        margin_nm = max(kind.radius_nm + 5 * (kind.lobe_sd_nm + blur_nm) for kind in self.kinds)
         # A blunter or more distant tip spreads the same volume more widely.
         strength = probe.contrast * min(self.wave_distance_nm / probe.distance_nm, 1.5)
-        for number in sorted(set(kinds.tolist())):
-            kind, chosen = self.kinds[number], kinds == number
-            lobes = np.exp(1j * (turns[chosen, None] + math.tau / kind.lobes * np.arange(kind.lobes)))
-            lobes_nm = centers_nm[chosen, None] + kind.radius_nm * lobes.view(float).reshape(
-                -1, kind.lobes, 2
-            )
-            shape = spots(points, lobes_nm.reshape(-1, 2), math.hypot(kind.lobe_sd_nm, probe.blur_nm))
-            height_pm += strength * kind.height_pm * shape
+        for kind, lobes_nm in _lobes(self.defects, self.kinds, points.rough_box(margin_nm)):
+            shape = spots(points, lobes_nm, math.hypot(kind.lobe_sd_nm, blur_nm))
+            height_pm = height_pm + strength * kind.height_pm * shape
             if kind.hides_lattice:
                 height_pm -= np.minimum(shape, 1) * lattice_pm
         return height_pm
 
     @cached_property
-    def _tile(self) -> tuple[Sites, NDArray, NDArray]:
-        """The defects of one tile: their sites, kinds, and angles in radians."""
+    def defects(self) -> Sites:
         rng, shape = np.random.default_rng([self.seed, 1]), (TILE_CELLS, TILE_CELLS)
         cells = np.argwhere(rng.random(shape) < self.defects_per_nm2 * abs(np.linalg.det(self.vectors_nm)))
         # The neighboring tiles count too, so that the least distance holds across the seams.
@@ -91,4 +71,16 @@ class DefectiveCrystal(Crystal):
         kinds = rng.integers(len(self.kinds), size=len(cells))
         rotations = rng.integers(round(360 / self.cell_angle_deg), size=shape)[tuple(cells.T)]
         turns = np.radians(self.rotation_deg + self.cell_angle_deg * rotations)
-        return Sites(cells, self.vectors_nm), kinds, turns
+        return Sites(cells, self.vectors_nm, kinds, turns)
+
+
+@lru_cache(maxsize=16)
+def _lobes(sites: Sites, kinds: tuple[DefectKind, ...], box: Box) -> list[tuple[DefectKind, NDArray]]:
+    """Return each kind that a box holds, with the places of all its lobes."""
+    found = []
+    for number, (centers_nm, turns) in drawn_sites(sites, box).items():
+        kind = kinds[number]
+        angles = turns[:, None] + math.tau * np.arange(kind.lobes) / kind.lobes
+        lobes_nm = centers_nm[:, None] + kind.radius_nm * np.dstack([np.cos(angles), np.sin(angles)])
+        found.append((kind, lobes_nm.reshape(-1, 2)))
+    return found

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .raster import Raster
-from .surface import Points, Probe, spots
+from .surface import Box, Points, Probe, spots
 
 _TILE_PATCHES = 1000  # the scattered patches repeat after this many
 _HALF_WIDTH = math.sqrt(2 * math.log(2))  # of a Gaussian at half its height, in standard deviations
@@ -48,8 +49,8 @@ class Patches:
         self._dirt = dirt
         self._middle_nm = np.array([[frame.center_x_nm, frame.center_y_nm]])
         self._middle_radius_nm = math.sqrt(dirt.middle_share * math.prod(frame.size_nm) / math.pi)
-        self._tile_nm = dirt.radius_nm * math.sqrt(math.pi * _TILE_PATCHES / (dirt.coverage or 1))
-        self._scattered_nm = rng.uniform(0, self._tile_nm, (_TILE_PATCHES if dirt.coverage else 0, 2))
+        self.tile_nm = dirt.radius_nm * math.sqrt(math.pi * _TILE_PATCHES / (dirt.coverage or 1))
+        self.scattered_nm = rng.uniform(0, self.tile_nm, (_TILE_PATCHES if dirt.coverage else 0, 2))
         angles, self._phases = rng.uniform(0, 2 * math.pi, (2, _LUMP_WAVES))
         self._lengths_per_nm = 2 * math.pi / np.geomspace(*_LUMP_PERIODS_NM, _LUMP_WAVES)
         self._waves_per_nm = self._lengths_per_nm[:, None] * np.column_stack([np.cos(angles), np.sin(angles)])
@@ -60,22 +61,27 @@ class Patches:
         for centers_nm, radius_nm in self._near(points):
             spot = spots(points, centers_nm, radius_nm / _HALF_WIDTH)
             nearness = spot if nearness is None else nearness + spot
-        if nearness is None:
+        if nearness is None or not (near := nearness > 0.1).any():  # further out no lump can reach
             return None
         sizes = np.exp(-probe.fading_per_nm(self._lengths_per_nm) * probe.distance_nm) / _LUMP_WAVES
-        lumps = 1 + points.waves(self._waves_per_nm, sizes, self._phases)
-        rise = np.clip(2 * nearness * lumps - 0.4, 0, 1)
-        hidden = rise**2 * (3 - 2 * rise)
-        return hidden, self._dirt.height_pm * hidden * lumps
+        on_dirt = Points(points.origin_nm, points.x_nm[near], points.y_nm[near])
+        lumps = 1 + on_dirt.waves(self._waves_per_nm, sizes, self._phases)
+        rise = np.clip(2 * nearness[near] * lumps - 0.4, 0, 1)
+        hidden, height_pm = points.zeros(), points.zeros()
+        hidden[near] = share = rise**2 * (3 - 2 * rise)
+        height_pm[near] = self._dirt.height_pm * share * lumps
+        return hidden, height_pm
 
     def _near(self, points: Points) -> list[tuple[NDArray, float]]:
         """Return the centers of the patches that reach these points, in groups of one radius."""
-        groups = []
-        for centers_nm, radius_nm in (
-            (self._middle_nm, self._middle_radius_nm),
-            (points.tiled(self._scattered_nm, self._tile_nm, 3 * self._dirt.radius_nm), self._dirt.radius_nm),
-        ):
-            near_nm = centers_nm[points.reaches(centers_nm, 3 * radius_nm)]
-            if radius_nm and len(near_nm):
-                groups.append((near_nm, radius_nm))
-        return groups
+        middle_nm, radius_nm = self._middle_nm, self._middle_radius_nm
+        groups = [(middle_nm[points.box(3 * radius_nm).holds(middle_nm)], radius_nm)] if radius_nm else []
+        radius_nm = self._dirt.radius_nm
+        if len(scattered_nm := _scattered_in(self, points.rough_box(3 * radius_nm))):
+            groups.append((scattered_nm[points.box(3 * radius_nm).holds(scattered_nm)], radius_nm))
+        return [group for group in groups if len(group[0])]
+
+
+@lru_cache(maxsize=16)
+def _scattered_in(patches: Patches, box: Box) -> NDArray:
+    return box.tiled(patches.scattered_nm, patches.tile_nm)[0]

@@ -1,7 +1,7 @@
 """A sample's electrons at one temperature: how many states a bias reaches, at any place."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -20,10 +20,11 @@ class Reached(NamedTuple):
     """The integral of rho dE up to each of some biases, in mV."""
 
     sublattices: NDArray  # [sublattice, bias]
+    host: NDArray  # their mean
     local: list[NDArray]  # for each of the local states, [row, bias]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Electrons:
     sublattices: tuple[DensityOfStates, ...]
     states: tuple[LocalStates, ...]
@@ -31,7 +32,13 @@ class Electrons:
     step_meV: float
 
     def reached(self, biases_mV: NDArray, tip: DensityOfStates = METAL, rise_per_eV: float = 0.0) -> Reached:
-        """Weigh each state by exp(rise (E - eV / 2)), since higher ones tunnel more easily."""
+        """Weigh each state by exp(rise (E - eV / 2)), since higher ones tunnel more easily.
+
+        One sweep or one bias is asked for again and again, so the answer is kept: do not change it.
+        """
+        return _remembered(self, np.asarray(biases_mV, float).tobytes(), tip, rise_per_eV)
+
+    def _interpolated(self, biases_mV: NDArray, tip: DensityOfStates, rise_per_eV: float) -> Reached:
         biases_mV, rise = np.where(abs(biases_mV) < _LEAST_MV, _LEAST_MV, biases_mV), rise_per_eV / 1e3
         steps = biases_mV / self.step_meV
         if rise:  # past the table's ends the density is constant, but its weight is not
@@ -39,16 +46,27 @@ class Electrons:
             steps = tabulated + np.expm1(rise * self.step_meV * (steps - tabulated)) / (rise * self.step_meV)
         table_mV, ends = _tabulated(self, tip, rise)
         rows = between_rows(table_mV, steps + STEPS_EACH_WAY).T * np.exp(-rise / 2 * biases_mV)
-        return Reached(rows[: ends[0]], [rows[start:end] for start, end in pairwise(ends)])
+        return Reached(
+            rows[: ends[0]], rows[: ends[0]].mean(0), [rows[start:end] for start, end in pairwise(ends)]
+        )
 
-    def enhancement(self, reached: Reached, points: Points, probe: Probe, surface: Surface) -> NDArray:
-        """Return by what share the local states raise the current, [point, bias]."""
-        added_mV = np.zeros((points.x_nm.size, reached.sublattices.shape[1]))
-        for states, rows in zip(self.states, reached.local, strict=True):
-            assert isinstance(surface, Crystal)
-            added_mV += states.mixed(rows, points, probe, surface)
+    def enhancement(self, reached: Reached, points: Points, probe: Probe, surface: Surface) -> NDArray | None:
+        """Return by what share the local states raise the current, [point, bias]; None if none is near."""
+        if not isinstance(surface, Crystal):
+            return None
+        pairs = zip(self.states, reached.local, strict=True)
+        added_mV = [
+            mix for states, rows in pairs if (mix := states.mixed(rows, points, probe, surface)) is not None
+        ]
+        if not added_mV:
+            return None
         # Where the waves of several scatterers add up, single scattering could take more than there is.
-        return np.maximum(added_mV / reached.sublattices.mean(0), -0.99)
+        return np.maximum(reduce(np.add, added_mV) / reached.host, -0.99)
+
+
+@lru_cache(maxsize=8)
+def _remembered(electrons: Electrons, biases: bytes, tip: DensityOfStates, rise_per_eV: float) -> Reached:
+    return electrons._interpolated(np.frombuffer(biases), tip, rise_per_eV)
 
 
 @lru_cache(maxsize=6)

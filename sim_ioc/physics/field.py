@@ -19,7 +19,7 @@ class Field:
     waves: int = 16
 
     def __call__(self, points: Points) -> NDArray:
-        return points.waves(*self.drawn)
+        return points.long_waves(*self.drawn)
 
     @cached_property
     def drawn(self) -> tuple[NDArray, NDArray, NDArray]:

@@ -183,7 +183,8 @@ class Head:
         )
         beyond_mV = abs(bias_mV) - _BREAKDOWN_MV
         stress = closeness**2 + (bias_mV / _FIELD_MV) ** 4 + (beyond_mV > 0) * (beyond_mV / 10) ** 2
-        per_hour = np.minimum(self.environment.tip_changes_per_hour * (1 + stress), _MOST_CHANGES_PER_HOUR)
+        least = min if isinstance(stress, float) else np.minimum  # numpy is slow on single numbers
+        per_hour = least(self.environment.tip_changes_per_hour * (1 + stress), _MOST_CHANGES_PER_HOUR)
         return per_hour * (not (self.withdrawn or self.crashed))
 
     def output_mV(self, bias_mV: Any) -> Any:

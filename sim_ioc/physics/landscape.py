@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .field import Field
-from .surface import Points, Probe
+from .surface import Box, Points, Probe
 
 _HALF_PERIOD_NM = 3000.0  # the steps repeat, mirrored, after this; their meanders never do
 _LOOKUP_NM = 0.5
 _MOST_LEVELS = 30  # up or down, so that the surface stays within the z range
 _MEANDERS = ((160.0, 45.0), (22.0, 3.0), (4.0, 0.4))  # of a step: over what length, and how far, in nm
+_WIDEST_LOOK_NM = 40.0  # a wider view is not searched for being one terrace
 _ISLAND_NM = 7.0
 _ISLAND_REGION_NM = 90.0
 
@@ -36,13 +37,18 @@ class Landscape:
     def height_pm(self, points: Points, probe: Probe) -> NDArray:
         # A round apex touches a step of height h from sqrt(2 R h) away, so a blunt one draws it wider.
         edge_nm = math.sqrt(2 * probe.distance_nm * self.step_pm / 1e3) / 2.2
-        levels = self._stairs(points, edge_nm) + self._islands(points, edge_nm)
-        return points.project(np.array(self.tilt_pm_per_nm)) + np.float32(self.step_pm) * levels
+        level = _only_level(self, points.rough_box(0), math.ceil(10 * edge_nm) / 10)
+        levels = self.levels(points, edge_nm) if level is None else level
+        return points.project(np.array(self.tilt_pm_per_nm)) + self.step_pm * levels
+
+    def levels(self, points: Points, edge_nm: float) -> NDArray:
+        """Return the height in steps."""
+        return self._stairs(points, edge_nm) + self._islands(points, edge_nm)
 
     def _stairs(self, points: Points, edge_nm: float) -> NDArray:
         edges_nm, levels, rises, terrace_at = self._steps
         across = np.array([math.cos(math.radians(self.angle_deg)), math.sin(math.radians(self.angle_deg))])
-        across_nm = points.project(across, _HALF_PERIOD_NM / 2) + points.waves(*self._meanders)
+        across_nm = points.project(across, _HALF_PERIOD_NM / 2) + points.long_waves(*self._meanders)
         across_nm = abs(across_nm - 2 * _HALF_PERIOD_NM * np.rint(across_nm / (2 * _HALF_PERIOD_NM)))
         terrace = terrace_at.take((across_nm / _LOOKUP_NM).astype(np.intp))
         behind = np.tanh((across_nm - edges_nm.take(terrace)) / edge_nm) - 1
@@ -52,7 +58,7 @@ class Landscape:
     def _islands(self, points: Points, edge_nm: float) -> NDArray | float:
         region, shapes = self._island_fields
         crowding = region(points) - self.island_threshold
-        if crowding.max() < -0.5:
+        if crowding.max() < -0.5:  # far from any
             return 0.0
         above = shapes(points) - 0.7 + 10 * np.minimum(crowding, 0)
         return 0.5 + 0.5 * np.tanh(above * (_ISLAND_NM / edge_nm))
@@ -90,3 +96,14 @@ class Landscape:
         terrace_at = np.minimum(np.searchsorted(edges_nm, places_nm, "right") - 1, len(widths_nm) - 1)
         risen = np.array([0, *rises[1:], 0], np.float32)  # there is no step at either mirror
         return edges_nm.astype(np.float32), np.cumsum(risen), risen, terrace_at
+
+
+@lru_cache(maxsize=64)
+def _only_level(landscape: Landscape, box: Box, edge_nm: float) -> float | None:
+    """Return the level of a box that is all one terrace. Most views are, and then need no meanders."""
+    width_nm, height_nm = box.right - box.left, box.bottom - box.top
+    if max(width_nm, height_nm) > _WIDEST_LOOK_NM:
+        return None
+    nodes_nm = np.mgrid[0 : width_nm + _LOOKUP_NM : _LOOKUP_NM, 0 : height_nm + _LOOKUP_NM : _LOOKUP_NM]
+    levels = landscape.levels(Points(np.array(box[:2], float), *nodes_nm), edge_nm)
+    return float(levels.flat[0].round()) if np.ptp(levels) < 1e-3 else None

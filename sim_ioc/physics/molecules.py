@@ -90,9 +90,7 @@ class Molecules:
 
     def _near(self, points: Points, margin_nm: float) -> tuple[NDArray, NDArray]:
         """Return the centers of the molecules near some points, and their indices."""
-        centers_nm = points.tiled(self.centers_nm, _TILE_NM, margin_nm)
-        near = np.flatnonzero(points.reaches(centers_nm, margin_nm))
-        return centers_nm[near], near % len(self.centers_nm)
+        return points.box(margin_nm).tiled(self.centers_nm, _TILE_NM)
 
 
 def deposit(tries_per_nm2: float, safe_MOhm: float, seed: int) -> tuple[NDArray, NDArray, NDArray]:

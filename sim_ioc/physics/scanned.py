@@ -10,7 +10,7 @@ from scipy.signal import fftconvolve
 
 from .raster import Raster
 from .sample import Sample
-from .surface import Points, Probe, interpolate
+from .surface import Points, Probe, Stencil
 
 _LEAST_PIXELS, _MOST_PIXELS = 16, 512  # of the scan, a side; the middle of a larger one is used
 _RMS_PM = 8.0
@@ -54,7 +54,8 @@ class ScannedSurface:
             points.project(axis, period=1) % 1 * count
             for axis, count in zip(self._to_periods, self._shape[::-1], strict=True)
         )
-        return probe.contrast * interpolate(self._tile_pm(probe), columns, rows)
+        tile_pm = self._tile_pm(probe)
+        return probe.contrast * Stencil(columns, rows, tile_pm.shape[1]).read(tile_pm)
 
     def _tile_pm(self, probe: Probe) -> NDArray:
         key, drawn = (probe.decay_per_nm, probe.distance_nm), self._drawn

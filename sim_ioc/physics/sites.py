@@ -2,54 +2,71 @@
 
 import itertools
 import math
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .surface import Box
+
 TILE_CELLS = 251  # the pattern repeats after this many cells
-_KEPT_MARGIN_NM = 3.0  # a tip at rest asks about nearly the same box again and again
+_MOST_CELLS = 500_000  # in a wider view a defect is far smaller than a pixel, and is not drawn
 
 
 class Sites:
-    """`cells`, (n, 2), are those of one tile, and `vectors_nm` the cell's edges, as rows."""
+    """The `cells`, (n, 2), of one tile, each with a kind and an angle. `vectors_nm` are the cell's edges."""
 
-    def __init__(self, cells: NDArray, vectors_nm: NDArray) -> None:
+    def __init__(
+        self, cells: NDArray, vectors_nm: NDArray, kinds: NDArray | None = None, turns: NDArray | None = None
+    ) -> None:
         self._cells, self._vectors_nm = cells, vectors_nm
+        self._kinds = np.zeros(len(cells), int) if kinds is None else kinds
+        self._turns = np.zeros(len(cells)) if turns is None else turns
         self._to_cells = np.linalg.inv(vectors_nm).T.tolist()
-        self._kept = [0.0, 0.0, -1.0, -1.0], np.empty((0, 2)), np.empty(0, int)  # a box, and what it holds
 
-    def cell_range(self, low_nm: NDArray, high_nm: NDArray) -> tuple[list[int], list[int]]:
-        """Return the first cell, and the numbers of cells each way, of a block that covers a box."""
-        (left, top), (right, bottom) = low_nm.tolist(), high_nm.tolist()
+    def per_nm2(self, kinds: int) -> NDArray:
+        """Return the density of each of so many kinds."""
+        return np.bincount(self._kinds, minlength=kinds) / (
+            TILE_CELLS**2 * abs(np.linalg.det(self._vectors_nm))
+        )
+
+    def inside(self, box: Box) -> tuple[NDArray, NDArray, NDArray]:
+        """Return the places, (n, 2), the kinds and the angles of the sites in a box."""
+        spans = (
+            range(first // TILE_CELLS, (first + count) // TILE_CELLS + 1)
+            for first, count in zip(*self._cell_range(box), strict=True)
+        )
+        tiles = np.array(list(itertools.product(*spans)))
+        places_nm = (TILE_CELLS * tiles[:, None] + self._cells).reshape(-1, 2) @ self._vectors_nm
+        chosen = np.flatnonzero(box.holds(places_nm))
+        which = chosen % max(len(self._cells), 1)
+        return places_nm[chosen], self._kinds[which], self._turns[which]
+
+    def all_cells(self, box: Box) -> NDArray:
+        """Return every cell of the lattice in a block that covers a box. A very wide view gets none."""
+        first, counts = self._cell_range(box)
+        return np.add(first, np.indices(counts if self.is_drawn(box) else (0, 0)).reshape(2, -1).T)
+
+    def is_drawn(self, box: Box) -> bool:
+        return math.prod(self._cell_range(box)[1]) <= _MOST_CELLS
+
+    def _cell_range(self, box: Box) -> tuple[list[int], list[int]]:
         first, counts = [], []
         for per_x, per_y in self._to_cells:
-            along_x, along_y = sorted((per_x * left, per_x * right)), sorted((per_y * top, per_y * bottom))
+            along_x = sorted((per_x * box.left, per_x * box.right))
+            along_y = sorted((per_y * box.top, per_y * box.bottom))
             first.append(math.floor(along_x[0] + along_y[0]) - 1)
             counts.append(math.ceil(along_x[1] + along_y[1]) + 1 - first[-1])
         return first, counts
 
-    def inside(self, low_nm: NDArray, high_nm: NDArray) -> tuple[NDArray, NDArray]:
-        """Return the places of the sites in a box, (n, 2), and the index of each in `cells`."""
-        (left, top, right, bottom), places_nm, indices = self._kept
-        if not (left <= low_nm[0] and top <= low_nm[1] and high_nm[0] <= right and high_nm[1] <= bottom):
-            wider_nm = low_nm - _KEPT_MARGIN_NM, high_nm + _KEPT_MARGIN_NM
-            places_nm, indices = _cropped(*self._around(*wider_nm), *wider_nm)
-            self._kept = np.ravel(wider_nm).tolist(), places_nm, indices
-        return _cropped(places_nm, indices, low_nm, high_nm)
 
-    def _around(self, low_nm: NDArray, high_nm: NDArray) -> tuple[NDArray, NDArray]:
-        spans = (
-            range(first // TILE_CELLS, (first + count) // TILE_CELLS + 1)
-            for first, count in zip(*self.cell_range(low_nm, high_nm), strict=True)
-        )
-        tiles = np.array(list(itertools.product(*spans)))
-        cells = (TILE_CELLS * tiles[:, None] + self._cells).reshape(-1, 2)
-        return cells @ self._vectors_nm, np.tile(np.arange(len(self._cells)), len(tiles))
+@lru_cache(maxsize=64)
+def drawn_sites(sites: Sites, box: Box) -> dict[int, tuple[NDArray, NDArray]]:
+    """Return the places and angles of each kind that a box holds. A very wide view gets none.
 
-
-def _cropped(
-    places_nm: NDArray, indices: NDArray, low_nm: NDArray, high_nm: NDArray
-) -> tuple[NDArray, NDArray]:
-    within = (places_nm >= low_nm) & (places_nm <= high_nm)
-    chosen = within[:, 0] & within[:, 1]
-    return places_nm[chosen], indices[chosen]
+    A tip at rest asks about the same box again and again, so the answer is kept: do not change it.
+    """
+    if not sites.is_drawn(box):
+        return {}
+    places_nm, kinds, turns = sites.inside(box)
+    return {kind: (places_nm[kinds == kind], turns[kinds == kind]) for kind in sorted(set(kinds.tolist()))}

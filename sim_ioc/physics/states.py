@@ -16,9 +16,11 @@ from scipy.special import expit, j0, y0
 from .crystal import Crystal
 from .density import DensityOfStates, Resonance
 from .field import Field
+from .sites import drawn_sites
 from .surface import Points, Probe, spots
 
 _SHARP_BLUR_NM = 0.19  # the blur at which a defect's state has its stated height
+_NO_STATES_MV = 1e-5  # a resonance that the bias reaches less of is left out
 _FREE_ELECTRON_MEV_NM2 = 38.1  # hbar^2 / 2m
 _WAVE_STEP_NM, _WAVE_STEPS = 0.08, 150  # the distances from a scatterer that are tabulated
 _MOST_SCATTERERS = 1000  # in a wider view the waves are far smaller than a pixel, and are not drawn
@@ -30,8 +32,8 @@ class LocalStates(Protocol):
     def densities(self, energy_meV: NDArray, temperature_K: float, host: DensityOfStates) -> NDArray:
         """Return what may be added to the host's density, [row, energy]."""
 
-    def mixed(self, rows: NDArray, points: Points, probe: Probe, crystal: Crystal) -> NDArray:
-        """Mix values of those densities, [row, bias], as each point has them, [point, bias]."""
+    def mixed(self, rows: NDArray, points: Points, probe: Probe, crystal: Crystal) -> NDArray | None:
+        """Mix integrals of those densities, [row, bias], for each point, [point, bias]. None is nothing."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,10 +54,14 @@ class DefectState:
         scaled = tuple((share * at, sd, share * height) for at, sd, height in self.resonances)
         return DensityOfStates(flat=0, resonances=scaled)(energy_meV)[None]
 
-    def mixed(self, rows: NDArray, points: Points, probe: Probe, crystal: Crystal) -> NDArray:
+    def mixed(self, rows: NDArray, points: Points, probe: Probe, crystal: Crystal) -> NDArray | None:
         sd_nm = math.hypot(self.sd_nm, probe.blur_nm)
-        centers_nm, kinds = crystal.drawn_defects(points, 4 * sd_nm)
-        near = spots(points, centers_nm[kinds == crystal.kind_names.index(self.kind)], sd_nm)
+        found = drawn_sites(crystal.defects, points.rough_box(5 * sd_nm)).get(
+            crystal.kind_names.index(self.kind)
+        )
+        if not found or abs(rows).max() < _NO_STATES_MV:
+            return None
+        near = spots(points, found[0], sd_nm)
         return near.reshape(-1, 1) * (rows * (math.hypot(self.sd_nm, _SHARP_BLUR_NM) / sd_nm) ** 2)
 
 
@@ -86,7 +92,8 @@ class SurfaceState:
         return np.vstack([step, step * waves * fading])
 
     def mixed(self, rows: NDArray, points: Points, probe: Probe, crystal: Crystal) -> NDArray:
-        centers_nm, _ = crystal.drawn_defects(points, _WAVE_STEP_NM * _WAVE_STEPS)
+        found = drawn_sites(crystal.defects, points.rough_box(_WAVE_STEP_NM * _WAVE_STEPS)).values()
+        centers_nm = np.vstack([np.empty((0, 2)), *(places_nm for places_nm, _ in found)])
         x_nm, y_nm = points.x_nm.reshape(-1, 1), points.y_nm.reshape(-1, 1)
         local_nm = (centers_nm if len(centers_nm) <= _MOST_SCATTERERS else centers_nm[:0]) - points.origin_nm
         total, batch = np.tile(rows[0], (len(x_nm), 1)), max(_MOST_PAIRS // len(x_nm), 1)

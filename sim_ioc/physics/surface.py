@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 FEW_POINTS = 32  # for these, summing spots directly is quicker than drawing them
+_BATCH = 4096  # points whose waves are summed at once: few enough to stay in the processor's cache
+_COARSE_NM = 0.125
 _GRID_STEPS_PER_SD = 5
 _MOST_GRID_STEPS = 512
 _REACH_SD = 5.0  # of a spot
@@ -37,17 +39,66 @@ class Probe:
         return math.sqrt(self.distance_nm / self.decay_per_nm)
 
 
+class Box(NamedTuple):
+    """A rectangle on the sample, in nm."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+    def holds(self, places_nm: NDArray) -> NDArray:
+        x_nm, y_nm = places_nm.T
+        return (x_nm >= self.left) & (x_nm <= self.right) & (y_nm >= self.top) & (y_nm <= self.bottom)
+
+    def tiled(self, places_nm: NDArray, tile_nm: float) -> tuple[NDArray, NDArray]:
+        """Repeat a square tile's places over the box: those inside, and the index of each in the tile.
+
+        A very wide view gets none.
+        """
+        left, top, right, bottom = (int(edge // tile_nm) for edge in self)
+        counts = right - left + 1, bottom - top + 1
+        tiles = np.indices(counts if math.prod(counts) <= _MOST_TILES else (0, 0)).reshape(2, -1).T
+        repeated_nm = (tile_nm * np.add(tiles, (left, top))[:, None] + places_nm).reshape(-1, 2)
+        inside = np.flatnonzero(self.holds(repeated_nm))
+        return repeated_nm[inside], inside % max(len(places_nm), 1)
+
+
 class Points:
     """Many places near one origin. Single precision is quick, and enough for distances from there."""
 
     def __init__(self, origin_nm: NDArray, x_nm: NDArray, y_nm: NDArray) -> None:
-        self.origin_nm = origin_nm
-        self.x_nm, self.y_nm = x_nm.astype(np.float32, copy=False), y_nm.astype(np.float32, copy=False)
-        if self.x_nm.size == 1:
-            self.low_nm = self.high_nm = origin_nm + np.array([self.x_nm.item(), self.y_nm.item()])
-        else:
-            self.low_nm = origin_nm + np.array([self.x_nm.min(), self.y_nm.min()])
-            self.high_nm = origin_nm + np.array([self.x_nm.max(), self.y_nm.max()])
+        self.origin_nm, self._xy_nm = origin_nm, np.array([x_nm, y_nm], np.float32).reshape(2, -1)
+        self.x_nm, self.y_nm = self._xy_nm.reshape(2, *x_nm.shape)
+        self.low_nm, self.high_nm = origin_nm + self._xy_nm.min(1), origin_nm + self._xy_nm.max(1)
+        self._box = Box(*self.low_nm.tolist(), *self.high_nm.tolist())
+        self._stencils: dict[float, tuple[NDArray, NDArray, Stencil]] = {}
+
+    def box(self, margin_nm: float) -> Box:
+        """Return the box around the points and a margin."""
+        left, top, right, bottom = self._box
+        return Box(left - margin_nm, top - margin_nm, right + margin_nm, bottom + margin_nm)
+
+    def rough_box(self, margin_nm: float) -> Box:
+        """Return that box, widened to whole nm, so that what was looked up in it serves for nearby points."""
+        left, top, right, bottom = self._box
+        return Box(
+            (left - margin_nm) // 1,
+            (top - margin_nm) // 1,
+            (right + margin_nm) // 1 + 1,
+            (bottom + margin_nm) // 1 + 1,
+        )
+
+    def on_grid(self, step_nm: float) -> tuple[NDArray, NDArray, "Stencil"]:
+        """Return the first node and the size of a grid that covers the points, and how to read it at them."""
+        if step_nm not in self._stencils:
+            first, last = np.floor(self.low_nm / step_nm) - 1, np.ceil(self.high_nm / step_nm) + 2
+            counts = (last - first).astype(int)
+            columns, rows = (
+                self.project(axis / step_nm, -a) for axis, a in zip(np.eye(2), first, strict=True)
+            )
+            self._stencils[step_nm] = first, counts, Stencil(columns, rows, int(counts[0]))
+        return self._stencils[step_nm]
 
     def shifted(self, offset_nm: tuple[float, float]) -> "Points":
         return Points(self.origin_nm + offset_nm, self.x_nm, self.y_nm)
@@ -61,25 +112,25 @@ class Points:
 
     def waves(self, waves_per_nm: NDArray, sizes: NDArray, phases: NDArray | float = 0.0) -> NDArray:
         """Return the sum of size cos(wave . r + phase) at each point."""
-        at_origin = (waves_per_nm @ self.origin_nm + phases) % math.tau
-        angles = waves_per_nm.astype(np.float32) @ np.array([self.x_nm.ravel(), self.y_nm.ravel()])
-        angles += at_origin.astype(np.float32)[:, None]
-        return (sizes.astype(np.float32) @ np.cos(angles, out=angles)).reshape(self.x_nm.shape)
+        at_origin = ((waves_per_nm @ self.origin_nm + phases) % math.tau).astype(np.float32)[:, None]
+        waves_per_nm, sizes = waves_per_nm.astype(np.float32), sizes.astype(np.float32)
+        total = np.empty(self.x_nm.size, np.float32)
+        for first in range(0, len(total), _BATCH):
+            angles = waves_per_nm @ self._xy_nm[:, first : first + _BATCH]
+            angles += at_origin
+            np.matmul(sizes, np.cos(angles, out=angles), out=total[first : first + _BATCH])
+        return total.reshape(self.x_nm.shape)
 
-    def reaches(self, places_nm: NDArray, margin_nm: float) -> NDArray:
-        """Say which places lie within a margin of the box around the points."""
-        inside = (places_nm >= self.low_nm - margin_nm) & (places_nm <= self.high_nm + margin_nm)
-        return inside[:, 0] & inside[:, 1]
-
-    def tiled(self, places_nm: NDArray, tile_nm: float, margin_nm: float) -> NDArray:
-        """Repeat a square tile's places over the points and a margin. A very wide view gets none."""
-        first, last = (self.low_nm - margin_nm) // tile_nm, (self.high_nm + margin_nm) // tile_nm
-        counts = (last - first + 1).astype(int)
-        tiles = first + np.indices(counts if counts.prod() <= _MOST_TILES else (0, 0)).reshape(2, -1).T
-        return (tile_nm * tiles[:, None] + places_nm).reshape(-1, 2)
+    def long_waves(self, waves_per_nm: NDArray, sizes: NDArray, phases: NDArray) -> NDArray:
+        """Return `waves` several nm long. Where the points are dense, they are read off a coarser grid."""
+        if 4 * math.prod((self.high_nm - self.low_nm) / _COARSE_NM + 4) > self.x_nm.size:
+            return self.waves(waves_per_nm, sizes, phases)
+        first, counts, stencil = self.on_grid(_COARSE_NM)
+        nodes = Points(first * _COARSE_NM, *np.indices(counts[::-1])[::-1] * _COARSE_NM)
+        return stencil.read(nodes.waves(waves_per_nm, sizes, phases))
 
     def zeros(self) -> NDArray:
-        return np.zeros_like(self.x_nm)
+        return np.zeros(self.x_nm.shape, np.float32)
 
 
 class Surface(Protocol):
@@ -89,16 +140,22 @@ class Surface(Protocol):
         """Return the contour of constant current, less the mean gap."""
 
 
-def interpolate(grid: NDArray, columns: NDArray, rows: NDArray) -> NDArray:
-    """Read a grid bilinearly, at indices from 0 to under its last. Quicker than map_coordinates."""
-    left, top = np.floor(columns), np.floor(rows)
-    across, down = columns - left, rows - top
-    width, flat = grid.shape[1], grid.ravel()
-    index = top.astype(np.intp) * width + left.astype(np.intp)
-    upper, lower = flat.take(index), flat[width:].take(index)
-    upper += across * (flat[1:].take(index) - upper)
-    lower += across * (flat[width + 1 :].take(index) - lower)
-    return upper + down * (lower - upper)
+class Stencil:
+    """Reads grids of one width bilinearly, at indices from 0 to under the last."""
+
+    def __init__(self, columns: NDArray, rows: NDArray, width: int) -> None:
+        left, top = np.floor(columns), np.floor(rows)
+        self._across, self._down = columns - left, rows - top
+        self._index = (top * width + left).astype(np.intp)  # exact in single precision, to 4096 x 4096
+
+    def read(self, grid: NDArray) -> NDArray:
+        width, flat = grid.shape[1], grid.ravel()
+        upper, right, lower, corner = (
+            flat[at:].take(self._index, mode="clip") for at in (0, 1, width, width + 1)
+        )
+        upper += self._across * (right - upper)
+        lower += self._across * (corner - lower)
+        return upper + self._down * (lower - upper)
 
 
 def spots(points: Points, centers_nm: NDArray, sd_nm: float) -> NDArray:
@@ -110,12 +167,10 @@ def spots(points: Points, centers_nm: NDArray, sd_nm: float) -> NDArray:
         squared = (points.x_nm[..., None] - x_nm) ** 2 + (points.y_nm[..., None] - y_nm) ** 2
         return np.exp(squared / (-2 * sd_nm**2)).sum(-1).astype(np.float32)
     step_nm = max(sd_nm / _GRID_STEPS_PER_SD, (points.high_nm - points.low_nm).max() / _MOST_GRID_STEPS)
-    first, last = np.floor(points.low_nm / step_nm) - 1, np.ceil(points.high_nm / step_nm) + 2
+    first, counts, stencil = points.on_grid(step_nm)
     drawn_sd_nm = max(sd_nm, step_nm / 2)  # a coarse grid widens a spot, and keeps its volume
-    grid = _drawn(centers_nm / step_nm - first, drawn_sd_nm / step_nm, (last - first).astype(int))
-    grid *= (sd_nm / drawn_sd_nm) ** 2
-    columns, rows = (points.project(axis / step_nm, -a) for axis, a in zip(np.eye(2), first, strict=True))
-    return interpolate(grid, columns, rows)
+    grid = _drawn(centers_nm / step_nm - first, float(drawn_sd_nm / step_nm), counts)
+    return stencil.read(grid) * float(sd_nm / drawn_sd_nm) ** 2
 
 
 def _drawn(centers: NDArray, sd: float, counts: NDArray) -> NDArray:
@@ -170,7 +225,7 @@ def debris(place_nm: NDArray, strength: float, rng: np.random.Generator) -> list
 
 def marks_pm(marks: list[Mark], points: Points, probe: Probe) -> NDArray:
     height_pm = points.zeros()
-    (left, top), (right, bottom) = points.low_nm.tolist(), points.high_nm.tolist()
+    left, top, right, bottom = points.box(0)
     blur_nm = probe.blur_nm
     for mark in marks:
         sd_nm = math.hypot(mark.sd_nm, blur_nm)

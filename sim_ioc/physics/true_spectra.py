@@ -14,7 +14,7 @@ from .crystal import Crystal
 from .microscope import Microscope
 from .raster import Raster
 from .states import DefectState
-from .surface import Points
+from .surface import Box, Points
 
 _PATCH_NM = 16.0  # places are computed in squares of this size, over which spots are drawn finely
 _MOST_VALUES = 1 << 21  # computed at once
@@ -67,15 +67,16 @@ def true_defects(scope: Microscope, center_nm: ArrayLike | None = None, size_nm:
     if not isinstance(crystal, Crystal):
         raise ValueError(f"The sample {scope.sample.name!r} has no known defects.")
     center = scope.position_nm if center_nm is None else np.asarray(center_nm, float)
-    xy_nm, kinds = crystal.defects(center - size_nm / 2, center + size_nm / 2)
+    xy_nm, kinds, _ = crystal.defects.inside(Box(*center - size_nm / 2, *center + size_nm / 2))
     order = np.argsort(np.hypot(*(xy_nm - center).T))
     share = scope.sample.sublattices[0].paired(scope.environment.temperature_K) or math.nan
     peaks = {one.kind: share * one.peak_meV for one in scope.sample.states if isinstance(one, DefectState)}
+    densities = crystal.defects.per_nm2(len(crystal.kind_names)).tolist()
     return TrueDefects(
         xy_nm=xy_nm[order],
         kind=np.array(crystal.kind_names)[kinds[order]],
         peak_meV=np.array([peaks.get(name, math.nan) for name in crystal.kind_names])[kinds[order]],
-        per_nm2=dict(zip(crystal.kind_names, crystal.defects_per_nm2_by_kind.tolist(), strict=True)),
+        per_nm2=dict(zip(crystal.kind_names, densities, strict=True)),
     )
 
 

@@ -161,7 +161,7 @@ def test_state_does_not_grow_with_moves_and_frames():
             scope.scan(Raster(center_x_nm=index % 7, pixels=8, lines=2))
         return len(pickle.dumps(scope))
 
-    assert size_after(2) == pytest.approx(size_after(200), abs=1000)
+    assert size_after(2) == pytest.approx(size_after(200), abs=100)
 
 
 @pytest.mark.parametrize("wrong", [{"width_nm": 0}, {"pixels": 2.5}, {"lines": 10**6}, {"angle_deg": np.nan}])
