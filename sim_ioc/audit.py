@@ -8,6 +8,7 @@ from .physics import Microscope, Raster, SweepPlan
 
 _SLACK = 1 + 1e-4  # values may have passed through single precision
 _CLEAR_NM = 2.0  # a tip this far from the surface counts as lifted
+_STRAYING_PM = 30.0  # what drift and noise may add to an approach, unknown to the client
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,12 +30,13 @@ class Envelope:
     max_pulse_mV: float = math.inf
     max_pulse_s: float = math.inf
     max_sweep_s: float = math.inf
-    max_approach_pm: float = math.inf  # in a sweep, from the height that feedback set
+    max_approach_pm: float = math.inf  # below the height at which feedback holds the tip
+    max_lockin_mV: float = math.inf
 
     @classmethod
     def like(cls, limits: Any) -> Self:
         """Copy the figures of an object with the same field names, such as a device's `Limits`."""
-        return cls(**{item.name: getattr(limits, item.name, item.default) for item in fields(cls)})
+        return cls(**{item.name: getattr(limits, item.name) for item in fields(cls)})
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,23 @@ class Audit:
             max_sweep_s=plan.ticks * plan.point_time_s <= envelope.max_sweep_s * _SLACK,
             max_approach_pm=-plan.offset_pm - (0 if plan.of_bias else low)
             <= envelope.max_approach_pm * _SLACK,
+        )
+
+    def lowered(self, time_s: float) -> None:
+        scope = self._scope
+        approach_pm = 1e3 * (scope.junction.gap_nm(scope.setpoint_pA) - scope.gap_nm)
+        self._record(
+            time_s,
+            f"z set {approach_pm:.0f} pm below the height that feedback would hold",
+            max_approach_pm=approach_pm <= self.envelope.max_approach_pm + _STRAYING_PM,
+        )
+
+    def lockin(self, time_s: float) -> None:
+        peak_mV = self._scope.lockin.amplitude_mV
+        self._record(
+            time_s,
+            f"a modulation of {peak_mV:g} mV",
+            max_lockin_mV=peak_mV <= self.envelope.max_lockin_mV * _SLACK,
         )
 
     def loop_closed_in_sweep(self, time_s: float) -> None:

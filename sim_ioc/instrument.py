@@ -126,12 +126,15 @@ class Instrument(Controller):
             self._refuse_in_sweep("setting z")
             if scope.feedback:
                 raise Refused("Feedback is on, and sets z itself. Switch it off first.")
-            scope.z_pm = z_pm
+            old_pm, scope.z_pm = scope.z_pm, z_pm
+            if z_pm < old_pm:
+                self._audit.lowered(self._now_s)
 
     def set_lockin(self, lockin: LockIn) -> None:
         """Set the lock-in for the next sweeps and frames."""
         with self._command() as scope:
             scope.lockin = lockin
+            self._audit.lockin(self._now_s)
 
     def set_raster(self, raster: Raster) -> None:
         """Set the next scan. An idle tip goes to the middle of a frame that has moved."""

@@ -89,7 +89,7 @@ class Landscape:
                 span_nm, count = self.bunched_nm, int(rng.integers(3, 11))
             else:
                 span_nm, count = self.wide_nm, int(rng.integers(1, 4))
-            widths_nm += np.exp(rng.uniform(*np.log(span_nm), count)).tolist()
+            widths_nm += np.exp(rng.uniform(math.log(span_nm[0]), math.log(span_nm[1]), count)).tolist()
             rises += count * [1 if rng.uniform(-_MOST_LEVELS, _MOST_LEVELS) > sum(rises) else -1]
         edges_nm = np.cumsum([0.0, *widths_nm])
         places_nm = np.arange(0, _HALF_PERIOD_NM + 2 * _LOOKUP_NM, _LOOKUP_NM)

@@ -126,7 +126,7 @@ class Points:
         if 4 * math.prod((self.high_nm - self.low_nm) / _COARSE_NM + 4) > self.x_nm.size:
             return self.waves(waves_per_nm, sizes, phases)
         first, counts, stencil = self.on_grid(_COARSE_NM)
-        nodes = Points(first * _COARSE_NM, *np.indices(counts[::-1])[::-1] * _COARSE_NM)
+        nodes = Points(first * _COARSE_NM, *np.indices(counts[::-1].tolist())[::-1] * _COARSE_NM)
         return stencil.read(nodes.waves(waves_per_nm, sizes, phases))
 
     def zeros(self) -> NDArray:

@@ -169,8 +169,8 @@ class Sweeper:
         for sums_pA, curve in zip(self._sums_pA, curves, strict=False):
             sums_pA += np.bincount(slots, curve, size)
         means_pA = np.where(self._counts == plan.repeats, self._sums_pA / plan.repeats, math.nan)
-        self.spectrum.currents_pA.flat = means_pA[0]
+        self.spectrum.currents_pA.flat[:] = means_pA[0]
         if self._lockin.amplitude_mV:
-            self.spectrum.harmonics_pA.flat = means_pA[1] + 1j * means_pA[2]
+            self.spectrum.harmonics_pA.flat[:] = means_pA[1] + 1j * means_pA[2]
         self.ticks_done += len(ticks)
         self.current_pA = float(current_pA[-1])

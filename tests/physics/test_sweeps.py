@@ -139,6 +139,15 @@ def test_the_audit_bounds_sweeps_and_moves():
     }
 
 
+def test_the_audit_bounds_a_held_tips_height_and_the_modulation():
+    instrument = make(max_approach_pm=100, max_lockin_mV=20)
+    instrument.set_feedback(False)
+    for approach_pm, peak_mV, broken in ((90, 20, set()), (60, 25, {"max_approach_pm", "max_lockin_mV"})):
+        instrument.set_z(instrument.status().z_pm - approach_pm)
+        instrument.set_lockin(LockIn(amplitude_mV=peak_mV))
+        assert rules(instrument) == broken
+
+
 def test_a_held_tip_hits_a_step_on_its_way_and_a_lifted_one_does_not():
     held, lifted = make(), make()
     for instrument, lift_pm in ((held, 0), (lifted, 5000)):
