@@ -28,11 +28,19 @@ Pulse = namedtuple("Pulse", "bias_mV distance_nm tip")
 
 
 class Documents(DocumentRouter):
-    """The latest run, as it was emitted. Images are left out."""
+    """The latest run, as it was emitted; for a night, its own. Images are left out."""
 
     def __init__(self):
         super().__init__()
         self.start({})
+
+    def __call__(self, name, doc, validate=False):
+        is_a_steps = (
+            "parent_uid" in doc
+            or doc.get("run_start", self.metadata.get("uid")) != self.metadata.get("uid")
+            or (name == "event" and doc["descriptor"] not in self._names)
+        )
+        return None if is_a_steps else super().__call__(name, doc, validate)
 
     def start(self, doc):
         self.metadata, self.stop_document, self._names, self.streams = doc, None, {}, defaultdict(list)

@@ -19,8 +19,9 @@ from bluesky_autostm.model import (
     Trial,
     Verdict,
 )
+from bluesky_autostm.model.night import STEPS, Step
 from bluesky_autostm.views.spectra_words import survey_line, verdict_line
-from bluesky_autostm.views.words import duration, headline, summary, trial_line
+from bluesky_autostm.views.words import duration, headline, step_line, summary, trial_line
 
 
 class ProgressCallback(DocumentRouter):
@@ -37,6 +38,8 @@ class ProgressCallback(DocumentRouter):
             return super().__call__(name, doc, validate)
 
     def start(self, doc: Any) -> None:
+        if self._bar is not None and doc.get("parent_uid") == self._start.get("uid"):
+            return  # a step of the night, which gets one line when it has ended
         self._start, self._streams = doc, {}
         if "autostm_format" in doc:
             tqdm.write(f"{doc.get('plan_name')}: run {doc['uid']}")
@@ -46,7 +49,7 @@ class ProgressCallback(DocumentRouter):
             self._advance(0.0)
 
     def descriptor(self, doc: Any) -> None:
-        if "autostm_format" in self._start:
+        if "autostm_format" in self._start and doc["run_start"] == self._start["uid"]:
             self._streams[doc["uid"]] = doc["name"]
 
     def event(self, doc: Any) -> Any:
@@ -61,6 +64,10 @@ class ProgressCallback(DocumentRouter):
             self._advance(verdict.microscope_time_s)
         elif stream and stream.startswith(SURVEY):
             tqdm.write(f"     {survey_line(Survey.from_data(doc['data']))}")
+        elif stream == STEPS:
+            step = Step.from_data(doc["data"])
+            tqdm.write(step_line(step))
+            self._advance(step.microscope_time_s - self._start.get("earlier_time_s", 0))
         elif stream == NOTICES:
             tqdm.write(f"     {Notice.from_data(doc['data']).message}")
         elif stream == RESULT:
@@ -70,6 +77,8 @@ class ProgressCallback(DocumentRouter):
         sys.stdout.flush()
 
     def stop(self, doc: Any) -> None:
+        if doc and doc["run_start"] != self._start.get("uid"):
+            return
         if self._bar is not None:
             self._bar.close()
         self._bar = None

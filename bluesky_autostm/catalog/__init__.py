@@ -13,6 +13,7 @@ from bluesky_autostm.catalog.opening import catalog_writer, open_catalog
 from bluesky_autostm.catalog.queries import (
     by_date,
     by_material,
+    by_night,
     by_objective,
     by_outcome,
     by_plan,
@@ -31,6 +32,7 @@ __all__ = [
     "best_settings",
     "by_date",
     "by_material",
+    "by_night",
     "by_objective",
     "by_outcome",
     "by_plan",

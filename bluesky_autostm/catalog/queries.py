@@ -88,6 +88,27 @@ def by_plan(name: str) -> Query:
     return _key("start.plan_name") == name
 
 
+def by_night(night: Any) -> Query:
+    """Select the steps of one night of `explore`, however often it was resumed.
+
+    Parameters
+    ----------
+    night
+        Any run of that night, or the uid of the run with which it began.
+
+    Returns
+    -------
+    Query
+        For `catalog.search`.
+
+    Examples
+    --------
+    >>> catalog.search(by_night(result.uid)).search(by_plan("measure_spectra"))  # doctest: +SKIP
+    """
+    start = {"uid": night} if isinstance(night, str) else night.start
+    return _key("start.night") == start.get("night", start["uid"])
+
+
 def by_policy(name: str) -> Query:
     """Select the runs that one policy tuned.
 

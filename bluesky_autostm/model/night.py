@@ -62,7 +62,7 @@ class Step(Row):
     spectra: int = 0
     good_spectra: int = 0  # good ones of a known tip, those of the clean surface included
     images_s: float = 0.0  # spent on the flawless frames in which spectra were placed
-    spectra_s: float = 0.0  # spent sweeping, for the good spectra
+    spectra_s: float = 0.0  # spent on the good spectra, from the first ramp of each to the last
     began_s: float
     microscope_time_s: float  # at its end
 

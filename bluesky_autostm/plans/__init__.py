@@ -2,10 +2,20 @@
 
 from ._bias_series import bias_series
 from ._condition_tip import condition_tip
+from ._explore import explore
 from ._find_area import find_area
 from ._measure_spectra import measure_spectra
 from ._track import track
 from ._tune import tune
 from ._wrapper import stm_run_wrapper
 
-__all__ = ["bias_series", "condition_tip", "find_area", "measure_spectra", "stm_run_wrapper", "track", "tune"]
+__all__ = [
+    "bias_series",
+    "condition_tip",
+    "explore",
+    "find_area",
+    "measure_spectra",
+    "stm_run_wrapper",
+    "track",
+    "tune",
+]

@@ -49,6 +49,7 @@ def tune(
     budget_s: float | None = None,
     max_trials: int = MOST_TRIALS,
     good_enough: float | None = None,
+    min_resistance_MOhm: float | None = None,
     conditioning: Any = False,
     seed: int = 0,
     optimizer: Any = None,
@@ -98,6 +99,8 @@ def tune(
         The most trials to take, whatever the policy says.
     good_enough
         Stop as soon as a setting reaches this value of the objective.
+    min_resistance_MOhm
+        Try no lower resistance, though the limits allow it.
     conditioning
         True, or a `Conditioning`, allows bias pulses if there is evidence that the tip is bad.
     seed
@@ -151,6 +154,7 @@ def tune(
         good_enough=good_enough,
         hints=(yield from compute(_hints, catalog, chosen["material"], objective.name)) if warm_start else (),
         optimizer=optimizer,
+        min_resistance_MOhm=min_resistance_MOhm,
     )
     run = yield from prepare_run(
         stm,
@@ -173,6 +177,7 @@ def tune(
         "both_polarities": options.both_polarities,
     }
     plan_args |= {"budget_s": budget_s, "max_trials": max_trials, "good_enough": good_enough}
+    plan_args["min_resistance_MOhm"] = min_resistance_MOhm
     described = options.make_optimizer(run).describe()  # which checks the ranges against the limits
     metadata = search_metadata(
         "tune", run, options, described, bounds, chosen, md, warm_start=warm_start, **plan_args

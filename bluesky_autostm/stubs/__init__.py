@@ -13,6 +13,8 @@ from .following import follow_drift
 from .frames import Measurement, take_frame, take_trial
 from .lifting import lift_tip, lower_tip
 from .measuring import measure_defects, measure_targets
+from .night import Night
+from .night_steps import prepare_night, take_step
 from .pulses import allow_conditioning, mend_tip, pulse
 from .run import Ending, Run, prepare_run
 from .search_options import SearchOptions
@@ -35,6 +37,7 @@ __all__ = [
     "Ending",
     "JudgedSpectrum",
     "Measurement",
+    "Night",
     "Run",
     "SearchOptions",
     "Site",
@@ -55,6 +58,7 @@ __all__ = [
     "measure_targets",
     "mend_tip",
     "prepare_area_search",
+    "prepare_night",
     "prepare_run",
     "prepare_spectra",
     "pulse",
@@ -63,6 +67,7 @@ __all__ = [
     "survey_area",
     "take_frame",
     "take_spectrum",
+    "take_step",
     "take_trial",
     "watch_tip",
 ]

@@ -20,7 +20,7 @@ from .area import center_of, centered
 from .area_history import ROUGH, SPOILED_NM, AreaHistory, center_nm_of, is_allowed
 from .arguments import require_count, require_positive
 from .frames import Measurement
-from .messages import Record, cause_of, compute, read_value
+from .messages import cause_of, compute, read_value
 from .overviews import GentleScans
 from .run import Run
 
@@ -41,7 +41,6 @@ class AreaSearch:
         self.overview = scans.overview(overview_nm)
         self.places: list[Place] = []  # of this run
         self.images: list[Measurement] = []  # the latest of each place, which also show the tip's state
-        self._record = Record(PLACES)
 
     def scan(self, scan: ScanSettings, center_nm: complex | None = None) -> MsgGenerator[Measurement]:
         """Take a gentle scan, and remember the place if the tip crashes there."""
@@ -72,7 +71,7 @@ class AreaSearch:
         place = replace(place, microscope_time_s=self.run.budget.spent_s)
         (self.history.offers if place.fate == "offered" else self.history.places).append(place)
         self.places.append(place)
-        yield from self._record.emit(place.to_data())
+        yield from self.run.log.add_row(PLACES, place)
         return place
 
 

@@ -48,10 +48,12 @@ class Logbook(DocumentRouter):
         yield from self._trial_record.emit(trial.to_data())
         self.trials.append(trial)
 
-    def notice(self, kind: NoticeKind, message: str) -> MsgGenerator[None]:
-        """Tell the operator something, in the terminal and in the stored run."""
+    def notice(self, kind: NoticeKind, message: str, *, at_s: float | None = None) -> MsgGenerator[None]:
+        """Tell the operator something, in the terminal and in the stored run. By default it happened now."""
         self.notices[kind] += 1
-        row = Notice(kind=kind, message=message, microscope_time_s=self._budget.spent_s)
+        row = Notice(
+            kind=kind, message=message, microscope_time_s=self._budget.spent_s if at_s is None else at_s
+        )
         yield from self._notice_record.emit(row.to_data())
 
     def add_row(self, stream: str, row: Any) -> MsgGenerator[None]:

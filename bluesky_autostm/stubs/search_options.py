@@ -1,14 +1,14 @@
 """What to search, and the optimizer that does it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bluesky_autostm.analysis.repeats import error_of
 from bluesky_autostm.model import Setting, Trial, setting_of
 from bluesky_autostm.optimization import SafeOptimizer, Tuner, guarded
 
-from .arguments import require_count
+from .arguments import require_count, require_positive
 from .run import Run
 
 MOST_TRIALS = 500
@@ -34,9 +34,11 @@ class SearchOptions:
     good_enough: float | None = None  # a value of the objective at which to stop looking
     hints: Sequence[Mapping[str, Any]] = ()  # outcomes of earlier runs, as `earlier_trials` gives them
     optimizer: Any = None  # with blop's protocol, in place of the ranges and the policy
+    min_resistance_MOhm: float | None = None  # for this search, where it is to stay above the limits' own
 
     def __post_init__(self) -> None:
         require_count(max_trials=self.max_trials)
+        require_positive(min_resistance_MOhm=self.min_resistance_MOhm)
         if not isinstance(self.start, Mapping | None):
             raise ValueError(f'start is {self.start!r}. Give it as {{"bias_mV": 500, "setpoint_pA": 50}}.')
         if not isinstance(self.good_enough, int | float | None):
@@ -54,6 +56,8 @@ class SearchOptions:
     ) -> SafeOptimizer:
         """Return an optimizer that holds no scores. The `outdated` trials only steer its first steps."""
         stm = run.stm
+        least_MOhm = max(stm.limits.min_resistance_MOhm, self.min_resistance_MOhm or 0)
+        allows = replace(stm.limits, min_resistance_MOhm=least_MOhm).allows
         optimizer = (
             self.optimizer
             or Tuner(
@@ -63,13 +67,13 @@ class SearchOptions:
                 start=start or {**run.start, **(self.start or {})},
                 seed=self.seed,
                 axes=run.axes.bounds,
-                allowed=stm.limits.allows,
+                allowed=allows,
                 both_polarities=self.both_polarities,
                 history=[*self.hints, *map(outcome_of, outdated[-self.max_trials :])],
             )
         )
         aliases = {stm.bias.name: "bias_mV", stm.setpoint.name: "setpoint_pA"}
-        return guarded(optimizer, stm.limits.allows, aliases=aliases)
+        return guarded(optimizer, allows, aliases=aliases)
 
 
 def outcome_of(trial: Trial) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from math import floor, inf, isfinite, log10
 
 from bluesky_autostm.model import Result, Trial
+from bluesky_autostm.model.night import Step
 
 _HEADLINES = {
     "success": "finished",
@@ -62,6 +63,12 @@ def trial_line(trial: Trial) -> str:
         f"{trial.number:4d} {trial.acquisition or trial.role:<9} {trial.bias_mV:7.1f} mV "
         f"{trial.setpoint_pA:6.0f} pA{axes} {size:>5}  {score}  {trial.diagnosis}"
     )
+
+
+def step_line(step: Step) -> str:
+    hours, minutes = divmod(round(step.microscope_time_s / 60), 60)
+    words = step.reason if step.outcome == "success" else f"{_HEADLINES[step.outcome]}: {step.reason}"
+    return f"{hours:3d}:{minutes:02d}  area {step.area:<3d} {step.plan:<15} {words}"
 
 
 def summary(result: Result) -> str:

@@ -1,0 +1,122 @@
+"""Each kind of defect over a whole night: its density, its spectrum and its peak, with errors."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bluesky_autostm.analysis.spectra import KindSpectrum, Peak
+from bluesky_autostm.model.night import KindSummary
+
+from .spectra_history import SpectraHistory
+from .step_record import StepRecord
+
+_LEAST_COUNT, _LEAST_SHARE = 3, 0.04  # of all defects: rarer kinds are mostly pairs, and artifacts of the tip
+_AGREE_SIGMAS = 4.0
+
+
+class Census:
+    """Counts the defects of the flawless frames, and sums up each kind."""
+
+    def __init__(self) -> None:
+        self.kinds: list[KindSummary] = []  # as last summarized
+        self.left_out = 0  # frames with a flaw of the tip
+        self._areas_nm2: list[float] = []
+        self._counts: list[Counter[int]] = []  # for each frame
+        self._spectra: Counter[tuple[int, int]] = Counter()  # by kind and tip epoch
+        self._compared: dict[tuple[int, int], KindSpectrum | None] = {}  # likewise
+
+    def add(self, record: StepRecord) -> None:
+        surveys = record.flawless_surveys
+        self.left_out += len(record.surveys) - len(surveys)
+        self._areas_nm2 += [float(survey.area_nm2) for survey in surveys]
+        self._counts += [Counter(survey.kind.tolist()) for survey in surveys]
+        for verdict in record.good:
+            if verdict.role == "defect":
+                self._spectra[verdict.kind, verdict.tip_epoch] += 1
+                self._compared.pop((verdict.kind, verdict.tip_epoch), None)
+
+    def summarize(self, history: SpectraHistory, points: int) -> list[KindSummary]:
+        """Bring `kinds` up to date, and return those that are worth storing again."""
+        before = {kind.kind: _state(kind) for kind in self.kinds}
+        numbers = [number for number, kind in enumerate(history.kinds) if kind.count]
+        self.kinds = [self._summary(number, history, points) for number in numbers]
+        return [kind for kind in self.kinds if kind.is_established or before.get(kind.kind) != _state(kind)]
+
+    def _summary(self, kind: int, history: SpectraHistory, points: int) -> KindSummary:
+        counts, look = np.array([each[kind] for each in self._counts], int), history.kinds[kind]
+        is_established = bool(
+            counts.sum() >= max(_LEAST_COUNT, _LEAST_SHARE * sum(each.total() for each in self._counts))
+            and np.count_nonzero(counts) >= min(len(counts), 2)
+        )
+        taken = {epoch: count for (own, epoch), count in self._spectra.items() if own == kind}
+        for epoch in taken:
+            if (kind, epoch) not in self._compared:
+                self._compared[kind, epoch] = history.compared(kind, epoch)
+        compared = {epoch: each for epoch in taken if (each := self._compared[kind, epoch])}
+        best = max(compared, key=taken.__getitem__, default=-1)
+        density, error = density_of(counts, np.array(self._areas_nm2))
+        peak_mV, peak_error_mV = common_peak([(c.peak, taken[e]) for e, c in compared.items() if c.peak])
+        return KindSummary(
+            kind=kind,
+            is_established=is_established,
+            count=int(counts.sum()),
+            area_nm2=float(sum(self._areas_nm2)),
+            density_per_nm2=density,
+            density_error_per_nm2=error,
+            height_pm=float(look.height_pm),
+            extent_nm=float(look.extent_nm),
+            image_pm=np.asarray(look.mean_image_pm, float),
+            image_nm=float(look.image_size_nm),
+            good_spectra=history.good[kind],
+            peak_mV=peak_mV,
+            peak_error_mV=peak_error_mV,
+            averaged=taken.get(best, 0),
+            tip_epoch=best,
+            **_curves(compared.get(best), points),
+        )
+
+
+def density_of(counts: NDArray, areas_nm2: NDArray) -> tuple[float, float]:
+    """Return the density over several frames, and its error: Poisson's, or their scatter if larger."""
+    if not (total_nm2 := float(areas_nm2.sum())):
+        return math.nan, math.nan
+    density = float(counts.sum()) / total_nm2
+    scatter = np.sum((counts - density * areas_nm2) ** 2) * len(counts) / max(len(counts) - 1, 1)
+    return density, math.sqrt(max(scatter, counts.sum(), 1)) / total_nm2
+
+
+def common_peak(peaks: Sequence[tuple[Peak, int]]) -> tuple[float, float]:
+    """Combine the peaks that several tips found, each in so many spectra. A tip's own states are outliers."""
+    if not peaks:
+        return math.nan, math.nan
+    biases, errors, counts = np.array([(peak.bias_mV, peak.error_mV, count) for peak, count in peaks]).T
+    agree = abs(biases[:, None] - biases) <= _AGREE_SIGMAS * np.hypot(errors[:, None], errors)
+    chosen = agree[np.argmax(agree @ counts)]
+    biases, errors, counts = biases[chosen], errors[chosen], counts[chosen]
+    weights = 1 / errors**2
+    mean = float(np.average(biases, weights=weights))
+    scatter = math.sqrt(np.average((biases - mean) ** 2, weights=weights) / max(len(biases) - 1, 1))
+    # Much of each error is the skew of the line, which all tips share: more tips do not shrink it.
+    return mean, math.hypot(errors.min(), scatter)
+
+
+def _curves(compared: KindSpectrum | None, points: int) -> dict[str, NDArray[np.float64]]:
+    names = ("bias_mV", "didv_nS", "didv_error_nS", "clean_didv_nS", "clean_didv_error_nS")
+    curves = np.full((len(names), points), np.nan)
+    if compared:
+        mean, clean = compared.mean, compared.clean
+        curves[:, : len(mean.bias_mV)] = (
+            mean.bias_mV,
+            mean.didv_nS,
+            mean.error_nS,
+            clean.didv_nS,
+            clean.error_nS,
+        )
+    return dict(zip(names, curves, strict=True))
+
+
+def _state(kind: KindSummary) -> tuple[bool, int, int]:
+    return kind.is_established, kind.count, kind.good_spectra
