@@ -9,9 +9,10 @@ from itertools import product
 import numpy as np
 from scipy.stats import spearmanr
 
-from bluesky_autostm.analysis import Lattice, Quality, assess
+from bluesky_autostm.analysis import Lattice, Quality, assess, find_lattice
 from bluesky_autostm.analysis.diagnosis import TIP_KINDS
 from harness.images import crystal, passes
+from harness.images import hum as tone
 from harness.position_error import position_error
 from harness.scenes import (
     frame_without_lattice,
@@ -39,7 +40,13 @@ def false_lattices(count: int = 1000) -> None:
     for seed in range(FIRST_SEED, FIRST_SEED + count):
         frame = frame_without_lattice(seed)
         for name, retrace in (("with retrace", frame.retrace_pm), ("trace only", None)):
-            found[name] += assess(frame.z_pm, frame.size_nm, retrace).has_lattice
+            found[f"steps and adsorbates, {name}"] += assess(frame.z_pm, frame.size_nm, retrace).has_lattice
+        rng, shape = np.random.default_rng(seed), [(32, 128), (64, 64), (128, 128)][seed % 3]
+        noise = passes(np.zeros(shape), 1, rng)
+        mains = noise + rng.uniform(0.5, 10) * tone(rng.uniform(4, 40), shape, rng.random(rng.integers(1, 6)))
+        for name, (trace, retrace) in (("white noise", noise), ("hum with harmonics", mains)):
+            found[f"{name}, with retrace"] += find_lattice(trace, 4, retrace) is not None
+            found[f"{name}, trace only"] += find_lattice(trace, 4) is not None
     print(f"| False lattices in {count} frames | count |\n|---|---|")
     for name, total in found.items():
         print(f"| {name} | {total} |")
@@ -136,14 +143,14 @@ def tips(count: int = 100) -> None:
 
 def speed() -> None:
     print("| Pixels a side, with retrace | ms | ns over n log2 n |\n|---|---|---|")
-    for side in (256, 512, 1024, 2048, 4096):
+    for side in (256, 1024, 8192):
         size_nm = 3 * side / 256
         surface, _ = crystal(size_nm=(size_nm, size_nm), shape=(side, side))
         trace, retrace = passes(surface, 0.5, np.random.default_rng(FIRST_SEED)).astype(np.float32)
         times_s = []
-        for _ in range(max(2, 6000 // side)):
+        for _ in range(max(1, 4000 // side)):
             start_s = time.process_time()
-            assess(trace, size_nm, retrace)
+            assert assess(trace, size_nm, retrace).lattice.kind == "hexagonal"
             times_s.append(time.process_time() - start_s)
         typical_s = float(np.median(times_s))
         print(f"| {side} | {1e3 * typical_s:.1f} | {1e9 * typical_s / (side**2 * np.log2(side**2)):.1f} |")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bluesky_autostm.analysis.diagnosis import TIP_KINDS
-from harness.real_lattices import VARIANTS, groups, is_right
+from harness.real_lattices import HALVES, VARIANTS, groups, verdict
 from harness.real_tips import FINDINGS, altered, kinds, labelled
 
 
@@ -23,9 +23,15 @@ def real_tips(copies: int = 40) -> None:
 
 
 def real() -> None:
-    print("| Real scans |", " | ".join(groups()), "| missed |\n|---|---|---|---|---|")
-    for variant in VARIANTS:
-        right = [{entry["id"]: is_right(entry, variant) for entry in group} for group in groups().values()]
-        counts = " | ".join(f"{sum(group.values())} of {len(group)}" for group in right)
-        missed = ", ".join(name for group in right for name, good in group.items() if not good)
-        print(f"| {variant} | {counts} | {missed} |")
+    print("| Half | Real scans |", " | ".join(groups()), "| not right |\n|---|---|---|---|---|---|")
+    for half in HALVES:
+        for variant in ("as they are", "without the retrace") if half == "unseen" else VARIANTS:
+            verdicts = [
+                {one["id"]: verdict(one, variant) for one in group} for group in groups(half).values()
+            ]
+            read = [[word for word in group.values() if word != "unreadable"] for group in verdicts]
+            counts = " | ".join(f"{group.count('right')} of {len(group)}" for group in read)
+            rest = ", ".join(
+                f"{name} ({word})" for one in verdicts for name, word in one.items() if word != "right"
+            )
+            print(f"| {half} | {variant} | {counts} | {rest} |", flush=True)

@@ -1,15 +1,13 @@
 """Real scans whose tips are model-labelled from their pictures, and altered copies of them."""
 
-import json
-import warnings
+from contextlib import suppress
 
 import numpy as np
 
 from bluesky_autostm.analysis import assess
-from bluesky_autostm.files import ScanFileError, TruncatedFileWarning, read_scan
-from harness.real_scans import SCANS
+from bluesky_autostm.files import ScanFileError
+from harness.real_scans import MORE_SCANS, arrays, manifest
 
-FOLDER = SCANS.parent / "more-scans"
 # The finding that each label calls for. Brief spikes and streaks have none: adsorbates make them too.
 FINDINGS = {
     "tip change": "tip_change",
@@ -23,14 +21,10 @@ FINDINGS = {
 
 def labelled():
     """Yield the id, label and (trace, size in nm, retrace or None) of each scan that can be read."""
-    for entry in json.loads((FOLDER / "manifest.json").read_text()):
+    for name, entry in manifest(MORE_SCANS).items():
         if entry.get("tip"):
-            try:
-                with warnings.catch_warnings(action="ignore", category=TruncatedFileWarning):
-                    scan = read_scan(FOLDER / entry["file"], index=entry["index"], size_nm=entry["size_nm"])
-            except ScanFileError:
-                continue
-            yield entry["id"], entry["tip"], (scan.z_pm, scan.size_nm, scan.retrace_pm)
+            with suppress(ScanFileError):
+                yield name, entry["tip"], arrays(name)
 
 
 def kinds(scan):

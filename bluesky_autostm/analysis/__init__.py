@@ -7,7 +7,7 @@ from .defects import DefectKind, Defects, defects_table, find_defects
 from .diagnosis import Finding
 from .drift import Shift, estimate_shift
 from .features import FeatureChange, FeatureScore, compare_features, find_feature_window, score_features
-from .lattice import Lattice
+from .lattice import Lattice, Rows
 from .leveling import level
 from .materials import LATTICE_CONSTANTS_NM, lattice_constant_nm
 from .quality import Quality, assess, find_lattice
@@ -26,6 +26,7 @@ __all__ = [
     "Finding",
     "Lattice",
     "Quality",
+    "Rows",
     "Shift",
     "SpectrumQuality",
     "amplitude_spectrum",

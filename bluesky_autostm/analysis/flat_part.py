@@ -22,10 +22,21 @@ def flat_part(scan: PreparedScan, least_nm: NDArray) -> PreparedScan | None:
     if (least_px > scan.shape).any():
         return None
     rows, columns = (_Spans(length, least) for length, least in zip(scan.shape, least_px, strict=True))
+    # Sums over the grid's cells, from which those over any rectangle follow.
+    y, x = (np.arange(length) for length in scan.shape)
+    by_row = columns.cells(heights.T).T
+    cells = [
+        rows.cells(one)
+        for one in (
+            by_row,
+            by_row * y[:, None],
+            columns.cells((heights * x).T).T,
+            columns.cells((heights**2).T).T,
+        )
+    ]
     # All of these are [span of rows, span of columns].
-    by_row, squares = columns.mean(heights), rows.mean(columns.mean(heights**2).T).T
-    variance = squares - rows.mean(by_row.T).T ** 2
-    variance -= rows.tilt(by_row.T).T ** 2 + rows.mean(columns.tilt(heights).T).T ** 2
+    mean, with_y, with_x, squares = (rows.averages @ one @ columns.averages.T for one in cells)
+    variance = squares - mean**2 - rows.tilt(with_y.T, mean.T).T ** 2 - columns.tilt(with_x, mean) ** 2
     area = np.outer(rows.stop - rows.start, columns.stop - columns.start)
     if variance.flat[area.argmax()] <= _ROUGH * variance.min():
         return None
@@ -38,16 +49,16 @@ class _Spans:
 
     def __init__(self, length: int, least: float) -> None:
         self._marks = np.unique(np.linspace(0, length, _GRID + 1).astype(int))
-        self._first, self._last = np.nonzero(self._marks - self._marks[:, None] >= least)
-        self.start, self.stop = self._marks[self._first], self._marks[self._last]
+        first, last = np.nonzero(self._marks - self._marks[:, None] >= least)
+        self.start, self.stop = self._marks[first], self._marks[last]
+        inside = (self._marks[:-1] >= self.start[:, None]) & (self._marks[1:] <= self.stop[:, None])
+        self.averages = inside / (self.stop - self.start)[:, None]  # [span, cell]
 
-    def mean(self, values: NDArray) -> NDArray:
-        """Return the mean over each span, along the last axis."""
-        totals = np.pad(np.add.reduceat(values, self._marks[:-1], axis=1).cumsum(axis=1), ((0, 0), (1, 0)))
-        return (totals[:, self._last] - totals[:, self._first]) / (self.stop - self.start)
+    def cells(self, values: NDArray) -> NDArray:
+        """Return the sum over each cell of the grid, along the first axis."""
+        return np.add.reduceat(values, self._marks[:-1])
 
-    def tilt(self, values: NDArray) -> NDArray:
+    def tilt(self, moment: NDArray, mean: NDArray) -> NDArray:
         """Return the signed RMS of the straight line that fits each span, along the last axis."""
-        moment = self.mean(values * np.arange(values.shape[1]))
         middle, spread = (self.start + self.stop - 1) / 2, np.sqrt(((self.stop - self.start) ** 2 - 1) / 12)
-        return (moment - middle * self.mean(values)) / spread
+        return (moment - middle * mean) / spread

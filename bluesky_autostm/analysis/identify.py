@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .detection import CLEAR, Found, PeakMap, matches_spacing, on_lattice, search
-from .lattice import Lattice
+from .detection import CLEAR, Found, PeakMap, find_rows, matches_spacing, on_lattice, search
+from .lattice import Lattice, Rows
 
 # No crystal has rows of atoms further apart, even with a scanner that reads half as much again.
 _WIDEST_ROWS_NM = 1.3
@@ -22,6 +22,10 @@ class Wanted:
     handbook_nm: float | None
     accept_superstructure: bool
 
+    def names(self, rows: Rows) -> bool:
+        """Return whether these are the rows to score. One wave alone is never scored unasked."""
+        return bool(self.spacing_nm and matches_spacing(rows, self.spacing_nm))
+
 
 def identify(peak_map: PeakMap, wanted: Wanted) -> tuple[Found, str]:
     """Return the lattice to score and the superstructure, and both in words."""
@@ -29,7 +33,7 @@ def identify(peak_map: PeakMap, wanted: Wanted) -> tuple[Found, str]:
     found = search(peak_map, known_nm, expected)
     lattice = found.atoms
     if lattice is None:
-        return found, f"no lattice: {_why_none(peak_map, expected)}"
+        return _without_lattice(peak_map, wanted)
     is_named = known_nm and matches_spacing(lattice, known_nm)
     if not (found.as_expected or is_named) and _may_be_alias(peak_map, lattice, known_nm):
         pixel_nm = (peak_map.frame.size_nm / peak_map.frame.shape[::-1]).min()
@@ -52,10 +56,25 @@ def identify(peak_map: PeakMap, wanted: Wanted) -> tuple[Found, str]:
     return found, f"{lattice}" + (f"; superstructure: {found.superstructure}" if found.superstructure else "")
 
 
-def _may_be_alias(peak_map: PeakMap, lattice: Lattice, known_nm: float | None) -> bool:
+def _without_lattice(peak_map: PeakMap, wanted: Wanted) -> tuple[Found, str]:
+    """Return the rows that show, if any. Where a lattice is known, they are only a poor image of it."""
+    rows, is_real = (None, False) if wanted.expected else find_rows(peak_map)
+    has_retrace = peak_map.frame.retrace is not None
+    if rows and wanted.names(rows) and (is_real or not has_retrace):
+        return Found(rows=rows), str(rows)
+    if not rows or rows.spacing_nm > _WIDEST_ROWS_NM or _may_be_alias(peak_map, rows, wanted.handbook_nm):
+        return Found(), f"no lattice: {_why_none(peak_map, wanted.expected)}"
+    cure = f"give spacing_nm={rows.spacing_nm:.2g} to score them"
+    if is_real:
+        return Found(rows=rows), f"no lattice: only {rows}; {cure}"
+    cure = "they will show at another scan angle" if has_retrace else cure
+    return Found(), f"no lattice: only hum, or {rows}; if the rows are real, {cure}"
+
+
+def _may_be_alias(peak_map: PeakMap, lattice: Lattice | Rows, known_nm: float | None) -> bool:
     """Whether the pixels are too coarse for the atoms, and the pattern is only a few pixels wide."""
     pixel_nm = (peak_map.frame.size_nm / peak_map.frame.shape[::-1]).min()
-    rows_nm = 1 / np.hypot(*lattice.peaks_per_nm.T).max()
+    rows_nm = lattice.spacing_nm if isinstance(lattice, Rows) else 1 / np.hypot(*lattice.peaks_per_nm.T).max()
     return bool(2 * pixel_nm > (known_nm or _USUAL_ATOMS_NM) and rows_nm < 4 * pixel_nm)
 
 

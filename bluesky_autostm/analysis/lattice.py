@@ -124,3 +124,41 @@ class Lattice:
             "rotation_deg": self.rotation_deg,
             "peaks_per_nm": self.peaks_per_nm.tolist(),
         }
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows of atoms or dimers, periodic in one direction only.
+
+    Parameters
+    ----------
+    peak_per_nm
+        Their Fourier peak (kx, ky) in cycles/nm, with y down the image.
+
+    Examples
+    --------
+    >>> print(Rows((1.0, -1.0)))
+    rows 0.707 nm apart at 45 degrees
+    """
+
+    peak_per_nm: tuple[float, float]
+
+    @property
+    def spacing_nm(self) -> float:
+        return float(1 / np.hypot(*self.peak_per_nm))
+
+    @property
+    def rotation_deg(self) -> float:
+        """The direction along the rows, from x towards y, from 0 to 180."""
+        kx, ky = self.peak_per_nm
+        return float(np.degrees(np.arctan2(kx, -ky)) % 180)
+
+    def __str__(self) -> str:
+        return f"rows {self.spacing_nm:.3g} nm apart at {self.rotation_deg:.0f} degrees"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "spacing_nm": self.spacing_nm,
+            "rotation_deg": self.rotation_deg,
+            "peak_per_nm": list(self.peak_per_nm),
+        }

@@ -12,10 +12,10 @@ from .diagnosis import Finding, hum, ringing, tip_findings
 from .disagreement import Disagreement, disagree
 from .flat_part import flat_part
 from .identify import Wanted, identify
-from .lattice import Lattice
+from .lattice import Lattice, Rows
 from .materials import lattice_constant_nm
 from .prepared import PreparedScan, UnusableScan, prepare
-from .score import Estimate, score
+from .score import Estimate, as_basis, score
 from .stability import published_figures
 
 # The least that part of a frame must hold, each way, for its score to be the whole frame's.
@@ -38,6 +38,8 @@ class Quality:
         The published stability figure: the main wave's relative variance over five strips.
     lattice, superstructure
         The lattice that was scored, and a coarser pattern such as a moire. Either may be None.
+    rows
+        Rows in one direction, where no lattice shows. They are scored only if `spacing_nm` names them.
     reason
         The lattice in words, or why there is none.
     findings
@@ -50,12 +52,18 @@ class Quality:
     peak_variance: float = 0.0
     lattice: Lattice | None = None
     superstructure: Lattice | None = None
+    rows: Rows | None = None
     reason: str = ""
     findings: tuple[Finding, ...] = ()
 
     @property
     def has_lattice(self) -> bool:
         return self.lattice is not None
+
+    @property
+    def has_signal(self) -> bool:
+        """Whether what was scored shows: a lattice, or the rows that `spacing_nm` names."""
+        return self.has_lattice or (self.rows is not None and self.score > 0)
 
     @property
     def is_superstructure(self) -> bool:
@@ -81,6 +89,7 @@ class Quality:
             "peak_variance": self.peak_variance,
             "lattice": self.lattice and self.lattice.to_dict(),
             "superstructure": self.superstructure and self.superstructure.to_dict(),
+            "rows": self.rows and self.rows.to_dict(),
             "reason": self.reason,
             "findings": [asdict(finding) for finding in self.findings],
             "diagnosis": self.diagnosis,
@@ -139,7 +148,8 @@ def assess(
         The lattice of an earlier scan at the same angle. The score is then measured at its peaks even
         where they are too faint to find, and falls smoothly to zero.
     spacing_nm
-        A lattice constant that you vouch for, to 15%. No other lattice is accepted.
+        A lattice constant that you vouch for, to 15%. No other lattice is accepted. Rows this far apart
+        are scored too, where no lattice shows.
     material
         A name from `LATTICE_CONSTANTS_NM`. Its spacing is preferred, and a mismatch is reported.
     line_time_s
@@ -184,6 +194,8 @@ def assess(
     wanted = Wanted(expected, spacing_nm, handbook_nm, accept_superstructure)
     quality, disagreement = _measure(frame, wanted)
     bases = [one.peaks_per_nm[:2] * frame.size_nm for one in (quality.lattice, quality.superstructure) if one]
+    if quality.rows:
+        bases.append(as_basis(np.array([quality.rows.peak_per_nm]) * frame.size_nm, frame.size_nm))
     findings = tip_findings(frame, disagreement)
     # The calm between the jumps of a bad tip is flat too, and would flatter it.
     if not any(finding.kind in ("unstable", "tip_change") for finding in findings):
@@ -208,6 +220,8 @@ def _measure(frame: PreparedScan, wanted: Wanted) -> tuple[Quality, Disagreement
     found, reason = identify(peak_map, wanted)
     measured = found.atoms or wanted.expected
     bins = measured.peaks_per_nm * frame.size_nm if measured else None
+    if found.rows and wanted.names(found.rows):
+        bins = np.array([found.rows.peak_per_nm]) * frame.size_nm
     if bins is not None and np.hypot(*bins.T).min() < 1.5:
         found, bins, reason = Found(), None, "no lattice: the frame is too small to hold one"
     disagreement = disagree(frame, bins)
@@ -224,6 +238,7 @@ def _measure(frame: PreparedScan, wanted: Wanted) -> tuple[Quality, Disagreement
         peak_variance=peak_variance,
         lattice=found.atoms,
         superstructure=found.superstructure,
+        rows=found.rows,
         reason=reason,
     )
     return quality, disagreement

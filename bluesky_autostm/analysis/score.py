@@ -37,13 +37,14 @@ class Estimate:
 def score(
     frame: PreparedScan, peak_map: PeakMap, bins: NDArray, disagreement: Disagreement | None
 ) -> Estimate:
-    """Of the lattice with first orders at `bins`, whether or not it shows."""
+    """Return the signal-to-noise ratio at these first orders, detected or not. Rows have just one."""
+    orders, bins = bins, as_basis(bins, frame.size_nm)
     slow_per_px = _SLOW * np.hypot(*(bins / frame.size_nm).T).min() * frame.size_nm[0] / frame.shape[1]
     if disagreement:
-        signal = _lattice_power(frame, disagreement.retrace.spectrum, bins)
+        signal = _lattice_power(frame, disagreement.retrace.spectrum, orders)
         noise = _noise_of_passes(frame, disagreement.lines, bins, slow_per_px)
     else:
-        signal = _lattice_power(frame, None, bins)
+        signal = _lattice_power(frame, None, orders)
         noise = _noise_from_trace(peak_map, bins, slow_per_px)
     floor = noise.value + max(signal.value, 0) / _MAX_SCORE**2 + 1e-12
     ratio, ratio_sd = max(signal.value, 0) / floor, signal.sd / floor
@@ -56,12 +57,19 @@ def score(
     return Estimate(float(value), float(np.sqrt(variance + 1e-6)))
 
 
+def as_basis(bins: NDArray, size_nm: NDArray) -> NDArray:
+    """Return a lattice's first orders as they are, and those of a square lattice for the one peak of rows."""
+    kx, ky = bins[0] / size_nm
+    return bins if len(bins) > 1 else np.array([(kx, ky), (-ky, kx)]) * size_nm
+
+
 def _lattice_power(frame: PreparedScan, retrace: Spectrum | None, bins: NDArray) -> Estimate:
     """The variance of an even lattice that would locate atoms as well as this one's first orders do.
 
     Atoms need two directions, so peaks enter as products of pairs: one alone, as hum might fake, gives zero.
     """
-    power, null_variance, noise = np.array([_peak_power(frame, retrace, bins, peak) for peak in bins]).T
+    basis = as_basis(bins, frame.size_nm)
+    power, null_variance, noise = np.array([_peak_power(frame, retrace, basis, peak) for peak in bins]).T
     variance = null_variance + np.maximum(power, 0) * noise + 1e-30
     # A peak that is lost in noise, or under the line offsets', says little and borrows from the others.
     spread = max(np.median(power), 0) ** 2 / 4
@@ -71,7 +79,7 @@ def _lattice_power(frame: PreparedScan, retrace: Spectrum | None, bins: NDArray)
     variance = trust**2 * variance + (1 - trust**2) * variance.min()
     # Fitting the retrace's shift finds some match in pure noise too; this takes it back.
     power = np.maximum(power - (0.35 if retrace else 0) * np.sqrt(null_variance.min()), 0)
-    even = np.sqrt(np.mean([a * b for a, b in combinations(power, 2)]))
+    even = np.sqrt(np.mean([a * b for a, b in combinations(power, 2)] or power**2))
     # An uneven lattice leans on its weaker peaks.
     leverage = np.mean((even**2 + variance) / (power**2 + variance) * variance)
     kept = frame.trace.terrace.kept

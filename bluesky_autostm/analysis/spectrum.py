@@ -12,6 +12,8 @@ from .leveling import level
 
 # The Hann window spreads a wave's power over this many times its peak bin (1.5 an axis).
 WINDOW_BINS = 2.25
+# Its main lobe reaches this many bins from the peak.
+LOBE_BINS = 2.0
 # Exponentially distributed power has this median, for a mean of one.
 MEDIAN_POWER = float(np.log(2))
 # Gaussian noise has this median magnitude, for a standard deviation of one.
@@ -26,6 +28,14 @@ def hann(length: int) -> NDArray[np.float32]:
 def quantile(values: NDArray, share: float = 0.5) -> NDArray:
     """Along the last axis, without interpolation; several times quicker than numpy's on small arrays."""
     return np.sort(values)[..., int(share * values.shape[-1])]
+
+
+def between_bins(before: NDArray, center: NDArray, after: NDArray) -> NDArray:
+    """Return how far past the middle one of three bins a wave lies, from their amplitudes.
+
+    Exact for one wave under a Hann window (Grandke, IEEE Trans. Instrum. Meas. 32, 350 (1983)).
+    """
+    return 2 * (after - before) / (before + 2 * center + after + 1e-30)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import fft, ndimage
 
 from .prepared import PreparedScan
-from .spectrum import MEDIAN_POWER, WINDOW_BINS, hann, quantile
+from .spectrum import MEDIAN_POWER, WINDOW_BINS, between_bins, hann, quantile
 
 # A tone's peak has this many times the power of the noise in its column.
 _CONTRAST = 20.0
@@ -43,8 +43,7 @@ def loudest_tones(difference: NDArray) -> NDArray:
     x = x[np.argsort(-tallest[x])[:_MOST_TONES]]
     y = power[:, x].argmax(axis=0)
     before, center, after = np.sqrt([[power[y, x + d], power[(y + d) % rows, x]] for d in (-1, 0, 1)])
-    # Exact for one wave under a Hann window (Grandke, IEEE Trans. Instrum. Meas. 32, 350 (1983)).
-    return (np.array([x, y]) + 2 * (after - before) / (before + 2 * center + after)).T
+    return (np.array([x, y]) + between_bins(before, center, after)).T
 
 
 def without_tones(difference: NDArray) -> NDArray:

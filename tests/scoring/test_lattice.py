@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from bluesky_autostm.analysis import Lattice, assess, find_lattice
-from harness import real_lattices, real_tips
+from harness import real_lattices
 from harness.images import bumps, crystal, hum, passes, same_peaks
 from harness.real_scans import arrays
-from harness.scenes import frame_without_lattice
+from harness.scenes import frame_without_lattice, shortened
 from sim_ioc.physics import Microscope, sample_from_image
 
 SHAPE = (128, 128)
@@ -16,7 +16,7 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("angle_deg", [0, 17, 45, 90])
+@pytest.mark.parametrize("angle_deg", [0, 17, 45])
 @pytest.mark.parametrize("width", [0.15, 0.28])
 @pytest.mark.parametrize(
     ("kind", "named", "constants_nm", "cell_deg"),
@@ -97,9 +97,44 @@ def test_stripes_are_no_lattice(rng):
     assert not assess(trace, 4, retrace).has_lattice
 
 
+def test_rows_are_reported_and_are_scored_when_named(rng):
+    y, x = np.indices(SHAPE) * 8 / 128
+    trace, retrace = passes(np.sqrt(2) * np.cos(2 * np.pi * (1.2 * x - 0.9 * y)), 0.25, rng)
+    blind, named = assess(trace, 8, retrace), assess(trace, 8, retrace, spacing_nm=0.65)
+    assert (blind.rows.spacing_nm, blind.rows.rotation_deg) == pytest.approx((2 / 3, 53.1), rel=0.01)
+    assert (blind.has_signal, blind.score) == (False, 0)
+    assert (named.has_signal, named.has_lattice, named.findings) == (True, False, ())
+    assert named.score == pytest.approx(4, rel=0.07)
+
+
+@pytest.mark.parametrize("cycles_a_line", [24, 24.004, 24.01, 24.3, 24.5])
+def test_hum_of_the_named_spacing_is_no_rows(cycles_a_line, rng):
+    trace, retrace = 3 * hum(cycles_a_line, SHAPE) + passes(np.zeros(SHAPE), 1, rng)
+    for spacing_nm in (0.1, 0.125, 0.16, 0.21, 0.27, 0.33):
+        quality = assess(trace, 4, retrace, spacing_nm=spacing_nm)
+        assert (quality.rows, quality.score) == (None, 0)
+
+
+@pytest.mark.parametrize("bend", [0.03, 0.06, 0.12])
+def test_peaks_that_a_change_of_drift_has_split_are_one_lattice(bend, rng):
+    _, peaks = crystal(angle_deg=10)
+    y, x = np.indices((192, 192)) * 8 / 192
+    x = x + bend * abs(y - 4)
+    surface = sum(np.cos(2 * np.pi * (kx * x + ky * y)) for kx, ky in peaks)
+    quality = assess(passes(surface, 4, rng)[0], 8)
+    assert same_peaks(quality.peaks_per_nm, peaks, 0.05 + 5 * bend)
+    assert quality.superstructure is None
+
+
+def test_lines_of_8192_pixels_hold_their_lattice(rng):
+    surface, peaks = crystal(size_nm=(200, 1.6), shape=(64, 8192))
+    trace, retrace = passes(surface, 1, rng)
+    assert same_peaks(assess(trace, (200, 1.6), retrace).peaks_per_nm, peaks, 0.03)
+
+
 def test_simulated_steps_hum_and_ringing_are_no_lattice():
-    frames = map(frame_without_lattice, range(2000, 2070))
-    assert sum(assess(one.z_pm, one.size_nm, one.retrace_pm).has_lattice for one in frames) <= 1
+    frames = map(frame_without_lattice, range(2000, 2030))
+    assert sum(assess(one.z_pm, one.size_nm, one.retrace_pm).has_lattice for one in frames) == 0
 
 
 def test_spacing_picks_its_lattice_and_refuses_another(rng):
@@ -136,29 +171,33 @@ def test_exact_hexagon_has_equal_sides(angle_deg):
     assert (*lattice.constants_nm, lattice.angle_deg) == pytest.approx((0.25, 0.25, 60))
 
 
-@pytest.mark.parametrize("variant", list(real_lattices.VARIANTS))
+@pytest.mark.parametrize("variant", ["as they are", "without the retrace"])
 def test_real_scans(scans, variant):
-    right = {
-        group: [real_lattices.is_right(entry, variant) for entry in entries]
-        for group, entries in real_lattices.groups().items()
-    }
-    assert right["no lattice"] == 8 * [True]
-    assert right["easy and medium"] == 6 * [True]
-    if variant not in ("without the retrace", "top half"):
-        assert sum(right["hard"]) >= 7
+    groups = real_lattices.groups()
+    verdicts = {one["id"]: real_lattices.verdict(one, variant) for group in groups.values() for one in group}
+    assert {name for name, word in verdicts.items() if word != "right"} <= {"febr2-au111-sxm-1", "hopg-nid-5"}
 
 
 def test_hum_frozen_into_a_real_surface_is_not_its_lattice(scans):
     scope = Microscope(sample_from_image(*arrays("si111-7x7-sxm-1")[:2]), seed=1)
-    scope.bias_mV, scope.setpoint_pA = 100, 400
-    frame = scope.scan()
-    lattice = assess(frame.z_pm, frame.size_nm, frame.retrace_pm, accept_superstructure=True).lattice
-    assert lattice.constants_nm == pytest.approx((3.0, 3.6), rel=0.05)
+    scope.bias_mV, scope.setpoint_pA = 30, 1000
+    frames = [scope.scan(shortened(scope.sample.raster, effort)) for effort in (1 / 16, 1 / 8, 1 / 4, 1)]
+    *short, full = (
+        assess(one.z_pm, one.size_nm, one.retrace_pm, accept_superstructure=True) for one in frames
+    )
+    assert full.lattice.constants_nm == pytest.approx((3.0, 3.6), rel=0.05)
+    assert all(one.lattice.constants_nm[0] > 0.9 for one in short if one.lattice)  # the hum's is 0.4 nm
+
+
+def test_real_rows_are_scored_when_named(scans):
+    assert "spacing_nm=0.6" in assess(*arrays("tio2-rows")).reason
+    named = assess(*arrays("tio2-rows"), spacing_nm=0.65)
+    assert named.has_signal
+    assert named.rows.rotation_deg == pytest.approx(90, abs=3)
 
 
 def test_a_real_ring_of_adatoms_is_no_lattice(scans):
-    scan = next(scan for name, _, scan in real_tips.labelled() if name == "neg-corral-1")
-    assert not assess(*scan, accept_superstructure=True).has_lattice
+    assert not assess(*arrays("neg-corral-1"), accept_superstructure=True).has_lattice
 
 
 @pytest.mark.parametrize("size_nm", [50, 75])

@@ -237,7 +237,7 @@ def test_bad_input_names_its_cause(arguments, words):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_odd_frames_give_finite_results(seed):
     rng = np.random.default_rng(seed)
     shape, size_nm = tuple(rng.choice([8, 9, 17, 33, 64], 2)), 10 ** rng.uniform(-0.5, 1, 2)

@@ -15,6 +15,8 @@ from .waves import Detail, high_pass
 _SECOND_LOOKS_PX = (11, 5, 3)
 # Of the power at a lattice's own scale. On the real scans, most lattices have over 0.2, and hum 0.06.
 _CONVINCING_SHARE = 0.12
+_LEAST_CELL_PX = 10  # in a cell; with about three each way, an atom falls between them
+_MORE_THAN_SITES = 1.2  # bumps for each site, from which on the sites are not the atoms
 _BUMP_WIDTH = 0.2  # spacings; the Laplacian of Gaussian that responds most to a close-packed layer
 _SAME_ATOM = 0.4  # spacings
 _OUT_OF_STEP = 0.25  # spacings from a patch's median bump to a site; an unrelated grain has 0.37
@@ -37,8 +39,10 @@ def propose(image: NDArray, aspect: float, lattice: Lattice | None) -> Proposals
     sites_px, spacing = lattice_sites(Detail(image, lattice))
     bumps = relief.atoms(aspect, widest_px=_BUMP_WIDTH * spacing.area_px2**0.5)
     framed = inside(sites_px, image.shape).sum()
-    if bumps and len(bumps) > 1.5 * framed and bumps.spacing.area_px2 < _ROOM * spacing.area_px2:
-        return _at_bumps(bumps)  # the lattice is a superstructure, or only the brighter sublattice
+    if bumps and len(bumps) > _MORE_THAN_SITES * framed:
+        # The lattice is a superstructure, or only the brighter sublattice. It then need not limit the width.
+        wider = relief.atoms(aspect)
+        return _at_bumps(wider if wider and len(wider) > _MORE_THAN_SITES * framed else bumps)
 
     bumps = relief.at_width(_BUMP_WIDTH * spacing.chords_px)[0]
     bumps = bumps[bumps.height > CLEAR_SD * bumps.noise_sd]
@@ -69,7 +73,12 @@ def _at_bumps(bumps: Bumps | None) -> Proposals:
 
 
 def lattice_in_pixels(image: NDArray, pixel_nm: NDArray, given: Lattice | None) -> Lattice | None:
-    """Return the caller's lattice if it shows in this image, and else one that is found there."""
+    """Return the caller's lattice if it shows here, and else one that is found; None if it is too fine."""
+    lattice = _shown_lattice(image, pixel_nm, given)
+    return lattice if lattice and lattice.area_nm2 >= _LEAST_CELL_PX else None
+
+
+def _shown_lattice(image: NDArray, pixel_nm: NDArray, given: Lattice | None) -> Lattice | None:
     if given:
         peaks = given.peaks_per_nm * pixel_nm
         resolved = abs(peaks).max() < 0.5 and np.hypot(*(peaks * image.shape[::-1]).T).min() >= 2

@@ -7,35 +7,42 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..prepared import PreparedScan
-from ..spectrum import MEDIAN_POWER, quantile
+from ..spectrum import LOBE_BINS, MEDIAN_POWER, between_bins, quantile
 
 # A wave needs this many periods in the frame to be told from a bump.
 MIN_CYCLES = 2.3
-# Contrast from which a peak is worth explaining: noise gives about one such in a 256 x 256 frame.
-CLEAR = 10.0
-# In cycles a pixel. Nearer to Nyquist, hum's peak is its own mirror image.
-_MAX_FREQUENCY = 0.46
-_MAX_CANDIDATES = 120
-_MAX_FEATURES = 120
-# Offsets of the background's samples, in bins: clear of the window's main lobe.
-_REACH = np.r_[-9.5:-2, 2.5:10]
+# White noise gives about one peak of this contrast in a 256 x 256 frame, and one of that in 200 bins.
+CLEAR, FAINT = 10.0, 4.0
+# Drift and creep move or split a peak by this share of its distance from the center (real graphite).
+SMEAR = 0.04
+# In cycles a pixel: from where hum's streak overlaps its own mirror image, and the finest wave looked at.
+_OWN_MIRROR, _MAX_FREQUENCY = 0.38, 0.46
 # Power this far below the strongest peak is leakage and rounding, also in a noiseless image.
 _DYNAMIC_RANGE = 1e-8
+# The most prominent maxima and the most powerful are measured, this many of each. It only bounds the time.
+_MOST_MAXIMA = 40
+# Offsets of the background's samples, in bins: clear of the window's main lobe.
+_AROUND = np.r_[-9.5:-LOBE_BINS, LOBE_BINS + 0.5 : 10]
+_NEIGHBORS = np.array([(0, 0), (-1, 0), (0, -1), (1, 0), (0, 1), (-1, -1), (-1, 1), (1, -1), (1, 1)])
 
 
 @dataclass(frozen=True)
 class Peaks:
-    """`bins` is (n, 2); `contrast` is power over background, which noise takes past c with odds exp(-c)."""
+    """`bins` is (..., 2); `contrast` is power over background, which noise takes past c with odds exp(-c)."""
 
     bins: NDArray[np.float64]
     power: NDArray[np.float64]
     contrast: NDArray[np.float64]
 
-    def __getitem__(self, index: NDArray | slice) -> "Peaks":
+    def __getitem__(self, index: NDArray | slice | int | tuple) -> "Peaks":
         return Peaks(self.bins[index], self.power[index], self.contrast[index])
 
     def __len__(self) -> int:
         return len(self.power)
+
+    def joined(self, other: "Peaks") -> "Peaks":
+        """Return (n, m + k) peaks from these (n, m) and another (n, k)."""
+        return Peaks(*(np.concatenate([vars(self)[name], vars(other)[name]], axis=1) for name in vars(self)))
 
     @property
     def cells(self) -> float:
@@ -63,23 +70,14 @@ class PeakMap:
         whole = np.rint(bins).astype(np.int32)
         return self.power[self._fold(whole[..., 0], whole[..., 1])]
 
-    def above_noise(self, bins: NDArray) -> NDArray:
-        """The power less its column's noise; zero on the ky axis, which line offsets fill."""
-        row, kx = self._fold(*np.moveaxis(bins.astype(np.int32), -1, 0))
-        return (self.power[row, kx] - self._column_level[kx] / MEDIAN_POWER) * (kx > 0)
-
-    def clear_of_hum(self, peaks: Peaks) -> NDArray[np.bool_]:
+    def is_in_both_passes(self, peaks: Peaks) -> NDArray[np.bool_]:
         """Whether the retrace vouches for each peak: nothing as strong in its column is in one pass only."""
         if self.frame.retrace is None:
-            return np.zeros(len(peaks), bool)
-        kx, ky = abs(np.rint(peaks.bins.T).astype(int))
-        rows, columns = self.frame.shape
-        return (
-            (self._unshared[self._fold(kx, ky)[1]] < peaks.power)
-            & (ky < 0.38 * rows)
-            & (kx > 0)
-            & (kx < 0.38 * columns)
-        )
+            return np.zeros(peaks.power.shape, bool)
+        kx, ky = np.moveaxis(abs(np.rint(peaks.bins).astype(int)), -1, 0)
+        # On the axes and at the edges of the spectrum, a peak is its own mirror image.
+        off_edges = (abs(peaks.bins) < _OWN_MIRROR * np.array(self.frame.shape[::-1])).all(-1)
+        return (self._unshared[self._fold(kx, ky)[1]] < peaks.power) & (kx > 0) & off_edges
 
     @cached_property
     def _unshared(self) -> NDArray:
@@ -87,107 +85,110 @@ class PeakMap:
         forward, backward = (one.spectrum.power for one in self.frame.passes)
         return (np.maximum(forward, backward) - 2 * self.power).max(axis=0)
 
-    def background(self, bins: NDArray) -> NDArray:
+    def measure(self, bins: NDArray) -> Peaks:
+        """Return the strongest bin near each of (n, 2) positions."""
+        reach = np.maximum(0.6, SMEAR * np.hypot(*bins.T))
+        near = bins[:, None] + _NEIGHBORS * reach[:, None, None]
+        return self._peaks(np.rint(near[np.arange(len(bins)), self.power_at(near).argmax(axis=1)]))
+
+    def _peaks(self, bins: NDArray) -> Peaks:
+        amplitude = np.sqrt(self.power_at(bins[:, None] + _NEIGHBORS[:5]), dtype=float)
+        shift = between_bins(amplitude[:, 1:3], amplitude[:, :1], amplitude[:, 3:]).clip(-0.6, 0.6)
+        power = (amplitude[:, 0] / np.prod(np.sinc(shift) / (1 - shift**2), axis=1)) ** 2
+        background = self._background(bins)
+        contrast = amplitude[:, 0] ** 2 / background
+
+        # A change of drift splits a peak along ky, so its parts are pooled. The mean of n bins of noise
+        # exceeds m with odds exp(-n (m - 1 - ln m)), by Chernoff's bound.
+        reach = LOBE_BINS + 2 * SMEAR * np.hypot(*bins.T)
+        along = np.linspace(-1, 1, 9) * reach[:, None]
+        parts = self.power_at(bins[:, None] + along[..., None] * (0, 1)) + 1e-30
+        mean = np.maximum(parts.mean(axis=1) / background, 1)
+        pooled = np.minimum(reach, 9) * (mean - 1 - np.log(mean))
+        pooled *= parts.max(axis=1) <= parts[:, parts.shape[1] // 2]
+        middle = np.sum(np.rint(along) * parts, axis=1) / parts.sum(axis=1)
+        shift[:, 1] = np.where(pooled > contrast, middle, shift[:, 1])
+        return Peaks(bins + shift, power, np.maximum(contrast, pooled))
+
+    def _background(self, bins: NDArray) -> NDArray:
         """The highest of four backgrounds, since what is not a lattice is extended in some direction.
 
         Noise in time streaks along ky, a step along the radius, and standing waves make a ring.
         """
-        radius = np.maximum(np.hypot(*bins.T), 1)[:, None]
-        # Drift and creep widen a peak in proportion to its distance from the center.
-        reach = (_REACH * np.maximum(1, radius / 30))[..., None]
+        size_nm, radius = self.frame.size_nm, np.maximum(np.hypot(*bins.T), 1)[:, None]
+        reach = _AROUND * np.maximum(1, SMEAR * radius)
         directions = np.stack(np.broadcast_arrays([0.0, 1.0], [1.0, 0.0], bins / radius))[:, :, None]
-        lines = quantile(self.power_at(bins[:, None] + reach * directions), 0.45).max(axis=0) / MEDIAN_POWER
-        wave = (bins / self.frame.size_nm) @ [1, 1j]
-        turned = wave[:, None] * np.exp(1j * reach[..., 0] / radius)
-        ring = self.power_at(np.stack([turned.real, turned.imag], axis=-1) * self.frame.size_nm)
-        # Under five cycles, a lattice's own six peaks fill most of their ring.
-        background = np.maximum(lines, quantile(ring, 0.3) / 0.4 * np.clip((radius[:, 0] / 4.8) ** 4, 0.2, 1))
+        lines = quantile(self.power_at(bins[:, None] + reach[..., None] * directions), 0.45).max(axis=0)
+        turned = (bins / size_nm @ [1, 1j])[:, None] * np.exp(1j * reach / radius)
+        # A lattice's own peaks fill part of their ring, and under five cycles most of it.
+        ring = quantile(self.power_at(turned[..., None].view(float) * size_nm), 0.3) / 0.4
+        ring *= np.clip((radius[:, 0] / 4.8) ** 4, 0.2, 1)
         kx, ky = np.rint(bins.T).astype(int)
         offsets = self._offset_noise[np.minimum(abs(kx), 2), ky % len(self.power)]
-        return np.maximum(background, offsets) + self._floor
-
-    def measure(self, bins: NDArray, reach: NDArray | float) -> Peaks:
-        """The strongest bin within `reach` bins of each position."""
-        steps = np.array([(x, y) for x in (0, -1, 1) for y in (0, -1, 1)]) * 1.0
-        near = bins[:, None] + steps * np.reshape(reach, (-1, 1, 1))
-        return self._peaks(np.rint(near[np.arange(len(bins)), self.power_at(near).argmax(axis=1)]))
-
-    def _peaks(self, bins: NDArray) -> Peaks:
-        amplitude = np.sqrt(
-            self.power_at(bins[:, None] + [(0, 0), (-1, 0), (0, -1), (1, 0), (0, 1)]), dtype=float
-        )
-        center, before, after = amplitude[:, :1], amplitude[:, 1:3], amplitude[:, 3:]
-        # Exact for one wave under a Hann window (Grandke, IEEE Trans. Instrum. Meas. 32, 350 (1983)).
-        shift = np.clip(2 * (after - before) / (before + 2 * center + after + 1e-30), -0.6, 0.6)
-        power = (center[:, 0] / np.prod(np.sinc(shift) / (1 - shift**2), axis=1)) ** 2
-        return Peaks(bins + shift, power, center[:, 0] ** 2 / self.background(bins))
+        return np.maximum(np.maximum(lines / MEDIAN_POWER, ring), offsets) + self._floor
 
     @cached_property
-    def _column_level(self) -> NDArray:
-        return quantile(self.power[:: max(1, len(self.power) // 64)].T) + self._floor
+    def column_noise(self) -> NDArray:
+        return quantile(self.power[:: max(1, len(self.power) // 64)].T) / MEDIAN_POWER + self._floor
 
-    @cached_property
     def _maxima(self) -> NDArray[np.float64]:
-        """The bins of local maxima well above their column's level: a sieve cheap enough for every bin."""
+        """The bins of local maxima above their column's noise: a sieve cheap enough for every bin."""
         rows, columns = self.frame.shape
-        power = self.power
-        padded = np.concatenate([power[-1:], power, power[:1]])
-        tallest = np.maximum(np.maximum(padded[:-2], padded[2:]), power)
-        tallest[:, 1:-1] = np.maximum(np.maximum(tallest[:, :-2], tallest[:, 2:]), tallest[:, 1:-1])
-        tallest[:, 0] = np.maximum(tallest[:, 0], np.maximum(tallest[:, 1], tallest[-np.arange(rows), 1]))
-        row, kx = np.nonzero(power >= np.maximum(tallest, 4 * self._column_level))
+        row, kx = np.nonzero(self.power > (FAINT - 1) * self.column_noise)
         ky = (row + rows // 2) % rows - rows // 2
         keep = (np.hypot(kx, ky) >= MIN_CYCLES - 0.5) & ((kx > 0) | (ky > 0))
-        keep &= (kx < _MAX_FREQUENCY * columns) & (abs(ky) < _MAX_FREQUENCY * rows)
-        return np.column_stack([kx, ky])[keep].astype(float)
-
-    @cached_property
-    def features(self) -> tuple[NDArray, NDArray]:
-        """Bins and power of the most powerful maxima, be they sharp peaks or the crests of a streak."""
-        power = self.power_at(self._maxima)
-        real = np.flatnonzero(power > CLEAR * self._column_level[self._maxima[:, 0].astype(int)])
-        tallest = real[np.argsort(-power[real])[:_MAX_FEATURES]]
-        return self._maxima[tallest], power[tallest]
+        keep &= (kx < min(_MAX_FREQUENCY * columns, columns // 2)) & (abs(ky) < _MAX_FREQUENCY * rows)
+        kx, ky, power = kx[keep], ky[keep], self.power[row, kx][keep]
+        for right, down in _NEIGHBORS[1:]:
+            keep = power >= self.power[(ky + down) * np.where(kx + right < 0, -1, 1), abs(kx + right)]
+            kx, ky, power = kx[keep], ky[keep], power[keep]
+        return np.column_stack([kx, ky]).astype(float)
 
     @cached_property
     def peaks(self) -> Peaks:
-        """Maxima above their background, one of each +/- pair, the most prominent first."""
-        bins = self._maxima
-        if len(bins) > _MAX_CANDIDATES:
-            stride = np.maximum(1, np.hypot(*bins.T) / 30)[:, None, None]
-            around = self.power_at(bins[:, None] + stride * [(0, 4), (0, -4), (4, 0), (-4, 0)])
-            rough = quantile(around) + self._column_level[bins[:, 0].astype(int)]
-            bins = bins[np.argsort(rough / self.power_at(bins))[:_MAX_CANDIDATES]]
-            # On a steep slope a fundamental can be the most powerful peak and not among the most prominent.
-            bins = np.unique(np.r_[bins, self.features[0][:20]] @ [1, 1j])[:, None].view(float)
-        peaks = self._peaks(bins)
-        peaks = peaks[(peaks.contrast > 2.5) & (np.hypot(*peaks.bins.T) >= MIN_CYCLES)]
-        # A smeared peak has several maxima: keep the strongest.
-        shadowed = coincide(peaks.bins, peaks.bins, 0.05) & (peaks.power > peaks.power[:, None])
-        peaks = peaks[np.flatnonzero(~shadowed.any(axis=1))]
+        """Maxima, be they sharp or the crests of a streak: one of each +/- pair, the most prominent first."""
+        bins = self._maxima()
+        if len(bins) > 2 * _MOST_MAXIMA:
+            power = self.power_at(bins)
+            stride = 2 * LOBE_BINS * np.maximum(1, SMEAR * np.hypot(*bins.T))[:, None, None]
+            around = quantile(self.power_at(bins[:, None] + stride * _NEIGHBORS[1:5]))
+            prominence = power / (around + self.column_noise[bins[:, 0].astype(int)])
+            bins = bins[np.union1d(*(np.argsort(-key)[:_MOST_MAXIMA] for key in (prominence, power)))]
+        # A split peak has several maxima: keep the strongest.
+        power, (kx, ky) = self.power_at(bins), bins.T
+        smear = SMEAR * np.hypot(kx, ky)
+        near = np.hypot((kx[:, None] - kx) / (1 + smear), (ky[:, None] - ky) / (1 + 2 * smear)) < 1
+        peaks = self._peaks(bins[~(near & (power > power[:, None])).any(axis=1)])
+        peaks = peaks[np.hypot(*peaks.bins.T) >= MIN_CYCLES]
         return peaks[np.argsort(-peaks.contrast)]
+
+    @cached_property
+    def above_noise(self) -> Peaks:
+        """The maxima that are not noise, though the relief around them may leave them no contrast."""
+        noise = self.column_noise[np.rint(abs(self.peaks.bins[:, 0])).astype(int)]
+        return self.peaks[(self.peaks.contrast > CLEAR) | (self.peaks.power > CLEAR * noise)]
 
     @cached_property
     def clear(self) -> Peaks:
         return self.peaks[self.peaks.contrast > CLEAR]
 
 
-def coincide(bins: NDArray, others: NDArray, tolerance: float = 0.04) -> NDArray[np.bool_]:
-    """(n, m): whether two peaks are the same +/- pair, to 1.2 bins or `tolerance` of their length."""
+def coincide(bins: NDArray, others: NDArray) -> NDArray[np.bool_]:
+    """Return (n, m): whether two peaks are the same +/- pair, to within about a bin or their smear."""
     first, second = (bins @ [1, 1j])[:, None], others @ [1, 1j]
-    return np.minimum(abs(first - second), abs(first + second)) < np.maximum(1.2, tolerance * abs(first))
+    return np.minimum(abs(first - second), abs(first + second)) < np.maximum(1.2, SMEAR * abs(first))
 
 
 def on_lattice(bins: NDArray, basis: NDArray) -> NDArray[np.bool_]:
-    """(..., n): whether each peak is a point of the lattice of `basis` (..., 2, 2)."""
+    """Return (..., n): whether each peak is a point of the lattice of `basis` (..., 2, 2)."""
     fraction = bins @ np.linalg.inv(basis)
     index = np.rint(fraction)
     error = fraction - index
     miss = error @ basis
-    near = np.hypot(miss[..., 0], miss[..., 1]) < 0.75 + 0.03 * np.hypot(*bins.T)
+    near = np.hypot(miss[..., 0], miss[..., 1]) < 0.75 + 0.75 * SMEAR * np.hypot(*bins.T)
     return near & (np.maximum(abs(error[..., 0]), abs(error[..., 1])) < 0.25) & index.any(axis=-1)
 
 
 def are_sidebands(bins: NDArray, peaks: NDArray) -> NDArray[np.bool_]:
-    """(..., n): whether each is in the column of one of `peaks` (..., m, 2), where line jitter puts it."""
+    """Return (..., n): whether each is in the column of one of `peaks` (..., m, 2), where jitter puts it."""
     return abs(abs(bins[:, :1]) - abs(peaks[..., None, :, 0])).min(axis=-1) < 0.75

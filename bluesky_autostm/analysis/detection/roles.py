@@ -1,102 +1,70 @@
 """Of several true lattices in one image, which is the atoms', and which are harmonics or a superstructure."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..lattice import Lattice, reduced_basis
-from .peaks import CLEAR, MIN_CYCLES, PeakMap, Peaks, are_sidebands, coincide, on_lattice
+from ..lattice import Lattice
+from .large_cell import LargeCell
+from .peaks import FAINT, PeakMap, Peaks, are_sidebands, coincide, on_lattice
 
-# No atoms lie closer than this, but for the two in a honeycomb's cell.
-_CLOSEST_NM = 0.2
+# No atoms lie closer than this, but for the two in a honeycomb's cell. Those can make the second ring of
+# peaks up to this many times as strong as the first.
+_CLOSEST_NM, _SECOND_RING = 0.2, 4.0
+# The ring in which atoms must outdo all other peaks, in multiples of their own distance, and by how much.
+_RING, _OUTDO = (0.6, 1.1), 1.5
+# A lattice's second harmonics have under this share of its power.
+_HARMONIC = 0.1
+# With fewer atoms to a cell than this, as in a root-3 or 2 x 2 pattern, they may be its own higher orders.
+_LEAST_ORDER = 6.5
+# Drift distorts atoms and superstructure alike, to within this factor.
+_DISTORTION = 1.2
 
 
-def _strength(peaks: Peaks) -> float:
-    """The power of the second strongest peak: one alone may be a streak."""
+def strength(peaks: Peaks) -> float:
+    """Return the power of the second strongest peak: one alone may be a streak."""
     return float(np.sort(peaks.power)[-2])
 
 
+def is_reconstruction(peak_map: PeakMap, cell: LargeCell, lattices: list[Peaks]) -> bool:
+    """Return whether a large cell is the lattice: it is not long, and holds more than the strongest one."""
+    short, long = Lattice(cell.first_orders.bins / peak_map.frame.size_nm).constants_nm
+    on_strongest = (
+        cell.waves.power[on_lattice(cell.waves.bins, lattices[0].bins[:2])].sum() if lattices else 0
+    )
+    return bool(long < np.sqrt(3) * short and 2 * on_strongest < cell.waves.power.sum())
+
+
 def atoms_among(peak_map: PeakMap, lattices: list[Peaks]) -> Peaks:
-    """The finest lattice that is not merely the harmonics or satellites of a stronger one."""
+    """Return the finest lattice that is not merely the harmonics or satellites of a stronger one."""
     atoms = lattices[0]
     for other in lattices[1:]:
-        order = other.cells / atoms.cells
-        if order > 1.5 and _is_independent(peak_map, other, atoms):
+        if is_coarser(atoms, other) and _is_independent(peak_map, other, atoms):
             atoms = other
-        # Two atoms a cell can make the second ring up to four times as strong as the first.
         elif (
-            0.22 < order < 0.55
+            is_coarser(other, atoms)
             and Lattice(atoms.bins / peak_map.frame.size_nm).constants_nm[0] < _CLOSEST_NM
             and on_lattice(atoms.bins, other.bins[:2]).all()
-            and 4 * _strength(other) > _strength(atoms)
+            and _SECOND_RING * strength(other) > strength(atoms)
         ):
             return other
     return atoms
 
 
+def is_coarser(one: Peaks, other: Peaks) -> bool:
+    """Return whether a cell of `one` is nearer to holding two of the `other`'s, or more, than to one."""
+    return 1.5 * one.cells < other.cells
+
+
 def _is_independent(peak_map: PeakMap, fine: Peaks, coarse: Peaks) -> bool:
     """Harmonics fade outward, so atoms under a superstructure outdo the orders just inside them."""
-    size_nm = peak_map.frame.size_nm
-    radius = np.hypot(*(fine.bins / size_nm).T).mean()
-    peaks = peak_map.peaks
-    peaks = peaks[
-        (peaks.contrast > CLEAR / 2) & ~coincide(peaks.bins, np.r_[fine.bins, coarse.bins]).any(axis=1)
-    ]
-    distance = np.hypot(*(peaks.bins / size_nm).T) / radius
-    rivals = np.sort(peaks.power[(distance > 0.6) & (distance < 1.1)])
-    if len(rivals) > 1 and rivals[-2] > _strength(fine) / 1.5:
+    size_nm, peaks = peak_map.frame.size_nm, peak_map.peaks
+    peaks = peaks[(peaks.contrast > FAINT) & ~coincide(peaks.bins, np.r_[fine.bins, coarse.bins]).any(axis=1)]
+    distance = np.hypot(*(peaks.bins / size_nm).T) / np.hypot(*(fine.bins / size_nm).T).mean()
+    rivals = peaks[(distance > _RING[0]) & (distance < _RING[1])]
+    if len(rivals) > 1 and _OUTDO * strength(rivals) > strength(fine):
         return False
     if coincide(fine.bins, 2 * coarse.bins).any(axis=1).all():
-        return _strength(fine) > _strength(coarse) / 10
-    if fine.cells < 6.5 * coarse.cells and on_lattice(fine.bins, coarse.bins[:2]).any():
+        return strength(fine) > _HARMONIC * strength(coarse)
+    if fine.cells < _LEAST_ORDER * coarse.cells and on_lattice(fine.bins, coarse.bins[:2]).any():
         return False
-    # Drift distorts atoms and superstructure alike.
-    distortion = [Lattice(one.bins / size_nm).distortion for one in (fine, coarse)]
-    return bool(
-        are_sidebands(fine.bins, coarse.bins).sum() < 2 and distortion[0] < max(1.15 * distortion[1], 1.2)
-    )
-
-
-def large_cell(peak_map: PeakMap, strongest: Peaks | None) -> Peaks | None:
-    """The cell of a reconstruction such as Si(111)-7x7, whose power is spread over many high orders."""
-    peaks = peak_map.clear
-    if len(peaks) < 15:
-        return None
-    waves = peaks.bins / peak_map.frame.size_nm @ [1, 1j]
-    # The peaks of a staircase lie to one side; faint ones far out are mostly hum.
-    if abs(np.average((waves / abs(waves)) ** 2, weights=np.sqrt(peaks.power))) > 0.4:
-        return None
-    peaks = peaks[abs(waves) < 2 * np.average(abs(waves), weights=peaks.power)][:30]
-    apart = ~on_lattice(peaks.bins, strongest.bins[:2]) if strongest else np.ones(len(peaks), bool)
-    if apart.sum() < 10 or (strongest and peaks.power[apart].sum() < strongest.power.sum()):
-        return None
-    # The cell's own peaks may be invisible, but they are the shortest steps between many of the others.
-    points = np.r_[peaks.bins, -peaks.bins]
-    steps = (peaks.bins[:, None] - points).reshape(-1, 2)
-    length = np.hypot(*steps.T)
-    steps = steps[np.argsort(np.where(length > MIN_CYCLES, length, np.inf))[:100]]
-    same = coincide(steps, steps)
-    common: list[NDArray] = []
-    for i in np.flatnonzero(same.sum(axis=1) >= 6):
-        if not common or abs(np.linalg.det([common[0], steps[i]])) > 0.5 * steps[i] @ steps[i]:
-            common.append(np.mean(steps[same[i]] * np.sign(steps[same[i]] @ steps[i])[:, None], axis=0))
-        if len(common) == 2:
-            break
-    else:
-        return None
-    basis = np.array(common)
-    for tolerance in (0.35, 0.2):
-        fraction = peaks.bins @ np.linalg.inv(basis)
-        fits = abs(fraction - np.rint(fraction)).max(axis=1) < tolerance
-        if fits.mean() < 0.75:
-            return None
-        basis = np.linalg.lstsq(np.rint(fraction[fits]), peaks.bins[fits])[0]
-    u, v = reduced_basis(*(basis / peak_map.frame.size_nm))
-    # A lattice that does not fit the cell speaks against it, unless it is a few faint spots of hum.
-    has_rival = strongest and strongest.power.sum() > peaks.power[fits].sum() / 100
-    if v @ v > 3 * u @ u or (strongest and has_rival and not on_lattice(strongest.bins, basis).all()):
-        return None
-    bins = np.array([u, v, v - u][: 3 if u @ v > 0.12 * u @ u else 2]) * peak_map.frame.size_nm
-    if strongest is None and np.hypot(*bins.T).min() < 4:
-        return None
-    measured = peak_map.measure(bins, 0)
-    return Peaks(bins, measured.power, measured.contrast)
+    bent, usual = (Lattice(one.bins / size_nm).distortion for one in (fine, coarse))
+    return bool(are_sidebands(fine.bins, coarse.bins).sum() < 2 and bent < _DISTORTION * usual)

@@ -3,25 +3,30 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..lattice import Lattice
+from ..lattice import Lattice, Rows
 from ..prepared import PreparedScan
+from ..spectrum import LOBE_BINS
 from .evidence import Candidate, confirms, weigh_pairs
-from .first_orders import closed, first_orders
-from .peaks import PeakMap, Peaks, coincide
-from .roles import atoms_among, large_cell
+from .large_cell import large_cell
+from .peaks import CLEAR, FAINT, PeakMap, Peaks, coincide, on_lattice
+from .priors import LOG_RANGE
+from .relief import edginess
+from .roles import atoms_among, is_coarser, is_reconstruction, strength
 
 # Log odds to accept a lattice; benchmarks/scoring.py measures the false alarms that this leaves.
-_ENOUGH = 4.0
-# Knowing the spacing narrows the search from four e-folds to this much on either side.
+_ENOUGH = 3.0
+# A finer lattice beside a better one needs this much more, as about one scan in twenty has one.
+_SECOND = 3.0
+# A named spacing holds to this much either way, which narrows the search and so adds evidence.
 _SPACING_TOLERANCE = 0.15
-_SPACING_EVIDENCE = 2.5
-_SHAPE_EVIDENCE = 1.5
-# In log power: how far below the strongest lattice a spacing can still pick another.
-_FAINTER = 2.5
-_MAX_LATTICES = 6
-_FEW_CYCLES, _IRREGULAR = 4.2, 1.3
+_SPACING_EVIDENCE = np.log(LOG_RANGE / (2 * _SPACING_TOLERANCE))
+# It does not pick a lattice with under this share of the strongest one's power: that is a harmonic.
+_FAINTER = 0.08
+# Between two scans, drift moves a peak by up to these shares of its length, along and across the lines.
+_DRIFT = (0.1, 0.2)
+# Slopes are this edgy, or more, on a staircase; on real rows they are under half of it.
+_STAIRCASE = 0.7
 
 
 @dataclass(frozen=True)
@@ -29,46 +34,74 @@ class Found:
     atoms: Lattice | None = None
     superstructure: Lattice | None = None
     as_expected: bool = False
+    rows: Rows | None = None
 
 
 def search(peak_map: PeakMap, spacing_nm: float | None = None, expected: Lattice | None = None) -> Found:
     """Only ratios of lengths matter here, since stated sizes may be off by 3x, unless a spacing is given."""
     size_nm = peak_map.frame.size_nm
-    candidates = weigh_pairs(peak_map)
-
-    lattices = _distinct(peak_map, candidates, _ENOUGH)
-    named = _named(peak_map, candidates, spacing_nm) if spacing_nm else []
     followed = _follow(peak_map, expected) if expected else None
-    if followed is not None:
-        atoms = followed
-    elif named:
-        atoms = named[0]
-    elif cell := large_cell(peak_map, lattices[0] if lattices else None):
-        atoms = cell
-    elif lattices:
-        atoms = atoms_among(peak_map, lattices)
+    # All that is left to find then is a superstructure, which takes two more peaks.
+    if followed and np.count_nonzero(~on_lattice(peak_map.clear.bins, followed.bins[:2])) < 2:
+        return Found(Lattice(followed.bins / size_nm), None, as_expected=True)
+    candidates = weigh_pairs(peak_map, _ENOUGH - (_SPACING_EVIDENCE if spacing_nm else 0))
+    lattices = _distinct(peak_map, candidates, _ENOUGH)
+    atoms = followed or (_named(peak_map, candidates, lattices, spacing_nm) if spacing_nm else None)
+    if not followed and (cell := large_cell(peak_map)):
+        if not atoms and is_reconstruction(peak_map, cell, lattices):
+            atoms = cell.first_orders
+        cells = [*lattices, cell.first_orders]
     else:
+        cells = lattices
+    atoms = atoms or (atoms_among(peak_map, lattices) if lattices else None)
+    if atoms is None:
         return _search_turned(peak_map.frame, spacing_nm)
-    lattice = Lattice(atoms.bins / size_nm)
-    coarse = [one for one in candidates if abs(np.linalg.det(one.basis)) < 0.6 * atoms.cells]
-    # A superstructure that drift has distorted just as it did the atoms needs less evidence.
-    alike = [
-        one
-        for one in _distinct(peak_map, coarse, _ENOUGH - _SHAPE_EVIDENCE)
-        if len(one) == len(atoms)
-        and abs(np.log(Lattice(one.bins / size_nm).distortion / lattice.distortion)) < 0.08
+    coarser = [Lattice(one.bins / size_nm) for one in cells if is_coarser(one, atoms)]
+    return Found(Lattice(atoms.bins / size_nm), next(iter(coarser), None), followed is not None)
+
+
+def find_rows(peak_map: PeakMap) -> tuple[Rows | None, bool]:
+    """Return the strongest wave, if it is plain and no staircase, and whether the retrace rules out hum."""
+    peaks = peak_map.clear
+    wave = peaks[np.argsort(-peaks.power)[:1]]
+    if not len(wave) or wave.contrast[0] < 2 * CLEAR or edginess(peak_map.frame) > _STAIRCASE:
+        return None, False
+    # Near the axes, vibration and hum that keep step with the lines draw the same in both passes.
+    is_real = peak_map.is_in_both_passes(wave)[0] and abs(wave.bins).min() > LOBE_BINS
+    kx, ky = wave.bins[0] / peak_map.frame.size_nm
+    return Rows((float(kx), float(ky))), bool(is_real)
+
+
+def _distinct(peak_map: PeakMap, candidates: list[Candidate], enough: float) -> list[Peaks]:
+    """Return each accepted lattice that shares no peak with a better one, the strongest first."""
+    accepted: list[Candidate] = []
+    taken = np.empty((0, 2))
+    for one in candidates:
+        is_finer = bool(accepted) and is_coarser(accepted[0].first_orders, one.first_orders)
+        if one.evidence > enough + _SECOND * is_finer and not coincide(one.first_orders.bins, taken).any():
+            accepted.append(one)
+            taken = np.concatenate([taken, one.first_orders.bins])
+    if not accepted:
+        return []
+    # Each stronger wave on the surface that no lattice explains leaves a faint one the less likely.
+    waves = peak_map.clear[peak_map.is_in_both_passes(peak_map.clear)]
+    bases = np.array([one.first_orders.bins[:2] for one in accepted])
+    unexplained = waves.power[~on_lattice(waves.bins, bases).any(axis=0)]
+    accepted = [
+        one for one in accepted if one.evidence - np.sum(unexplained > one.first_orders.power.max()) > enough
     ]
-    coarser = [one for one in lattices if one.cells < 0.6 * atoms.cells] + alike
-    return Found(lattice, Lattice(coarser[0].bins / size_nm) if coarser else None, followed is not None)
+    return sorted((_closed(one.first_orders) for one in accepted), key=strength, reverse=True)
 
 
-def _named(peak_map: PeakMap, candidates: list[Candidate], spacing_nm: float) -> list[Peaks]:
-    """The lattices of this spacing, but for faint ones: another lattice's harmonics may have it too."""
-    size_nm = peak_map.frame.size_nm
-    strongest = max((one.strength for one in candidates if one.evidence > _ENOUGH), default=-np.inf)
-    strong = [one for one in candidates if one.strength > strongest - _FAINTER]
-    lattices = _distinct(peak_map, strong, _ENOUGH - _SPACING_EVIDENCE)
-    return [one for one in lattices if matches_spacing(Lattice(one.bins / size_nm), spacing_nm)]
+def _named(
+    peak_map: PeakMap, candidates: list[Candidate], lattices: list[Peaks], spacing_nm: float
+) -> Peaks | None:
+    """Return the strongest lattice of this spacing."""
+    least = _FAINTER * strength(lattices[0]) if lattices else 0
+    for one in _distinct(peak_map, candidates, _ENOUGH - _SPACING_EVIDENCE):
+        if strength(one) > least and matches_spacing(Lattice(one.bins / peak_map.frame.size_nm), spacing_nm):
+            return one
+    return None
 
 
 def _search_turned(frame: PreparedScan, spacing_nm: float | None) -> Found:
@@ -82,8 +115,10 @@ def _search_turned(frame: PreparedScan, spacing_nm: float | None) -> Found:
     return Found(atoms, coarser)
 
 
-def matches_spacing(lattice: Lattice, spacing_nm: float) -> bool:
+def matches_spacing(lattice: Lattice | Rows, spacing_nm: float) -> bool:
     """By the side of a regular cell of the same area, which shear leaves alone, or by a rectangle's side."""
+    if isinstance(lattice, Rows):
+        return bool(abs(np.log(lattice.spacing_nm / spacing_nm)) < _SPACING_TOLERANCE)
     side_nm = np.sqrt(lattice.area_nm2 / (np.sin(np.pi / 3) if len(lattice.peaks_per_nm) == 3 else 1))
     sides_nm = [side_nm, *(lattice.constants_nm if lattice.kind == "rectangular" else ())]
     return bool(np.any(abs(np.log(np.array(sides_nm) / spacing_nm)) < _SPACING_TOLERANCE))
@@ -94,55 +129,28 @@ def _follow(peak_map: PeakMap, expected: Lattice) -> Peaks | None:
     size_nm = peak_map.frame.size_nm
     bins = expected.peaks_per_nm * size_nm
     # Drift shears a slow scan more than a quick one, and mostly along the slow axis.
-    reach = np.maximum(1.0, np.hypot(*expected.peaks_per_nm.T)[:, None] * size_nm * (0.1, 0.2))
-    listed = peak_map.peaks
+    reach = np.maximum(1.0, np.hypot(*expected.peaks_per_nm.T)[:, None] * size_nm * _DRIFT)
+    listed = peak_map.peaks[peak_map.peaks.contrast > FAINT]
     nearest = bins.copy()
     for i in range(len(bins)):
         for sign in (1, -1):
             near = np.flatnonzero(np.hypot(*((sign * listed.bins - bins[i]) / reach[i]).T) < 1)
             if len(near):
                 nearest[i] = sign * listed.bins[near[listed.power[near].argmax()]]
-    peaks = peak_map.measure(nearest, 0.5)
+    peaks = peak_map.measure(nearest)
     if peaks.cells < 0.5 * abs(np.linalg.det(bins[:2])) or confirms(peak_map, peaks, bins, reach) < _ENOUGH:
         return None
     # A peak too faint to place keeps its expected position, or the one that the other two imply.
-    placed = Peaks(np.where(peaks.contrast[:, None] > 5, peaks.bins, bins), peaks.power, peaks.contrast)
-    return closed(placed)
+    placed = Peaks(np.where(peaks.contrast[:, None] > FAINT, peaks.bins, bins), peaks.power, peaks.contrast)
+    return _closed(placed)
 
 
-def _distinct(peak_map: PeakMap, candidates: list[Candidate], enough: float) -> list[Peaks]:
-    """The first orders of each accepted lattice that shares no peak with a stronger one."""
-    lattices: list[Peaks] = []
-    taken = np.empty((0, 2))
-    for candidate in candidates:
-        if candidate.evidence < enough or coincide(candidate.basis, taken).any():
-            continue
-        peaks = first_orders(peak_map, candidate.basis)
-        is_doubtful = _could_be_steps(peaks, peak_map.frame.size_nm) or (
-            candidate.evidence < 2 * enough and _has_empty_cells(peak_map.frame, peaks)
-        )
-        if not coincide(peaks.bins, taken).any() and not is_doubtful:
-            lattices.append(peaks)
-        taken = np.concatenate([taken, peaks.bins, candidate.basis])
-        if len(lattices) == _MAX_LATTICES:
-            break
-    return lattices
-
-
-def _has_empty_cells(frame: PreparedScan, peaks: Peaks) -> bool:
-    """Whether a quarter of the frame is far flatter than the lattice would be, as around a few adatoms."""
-    # Half a cell wide, a patch of the lattice would hold about half of its variance.
-    cell_px = np.ceil(np.divide(frame.shape, 2 * np.sqrt(peaks.cells))).astype(int).clip(3)
-    rows, columns = frame.shape // cell_px
-    if min(rows, columns) < 3:
-        return False
-    cells = frame.trace.lines[: rows * cell_px[0], : columns * cell_px[1]].reshape(
-        rows, cell_px[0], columns, -1
-    )
-    return bool(np.quantile(cells.var(axis=3).mean(axis=1), 0.25) < 0.15 * peaks.power.sum())
-
-
-def _could_be_steps(peaks: Peaks, size_nm: NDArray) -> bool:
-    """Three or four wavy stripes are periodic both ways too. With so few, only a regular cell convinces."""
-    cycles = np.hypot(*peaks.bins[peaks.power.argmax()])
-    return bool(cycles < _FEW_CYCLES and Lattice(peaks.bins / size_nm).distortion > _IRREGULAR)
+def _closed(peaks: Peaks) -> Peaks:
+    """Three peaks moved, each by its own uncertainty, until they sum to zero as a lattice's must."""
+    if len(peaks) == 2:
+        return peaks
+    signs = np.array([(1, 1, 1), (1, 1, -1), (1, -1, 1), (-1, 1, 1)])
+    sign = signs[np.hypot(*(signs @ peaks.bins).T).argmin()]
+    variance = 1 / np.clip(peaks.contrast, 0.1, 1000)
+    bins = peaks.bins - np.outer(sign * variance / variance.sum(), sign @ peaks.bins)
+    return Peaks(bins, peaks.power, peaks.contrast)
