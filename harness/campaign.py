@@ -12,8 +12,8 @@ from bluesky import plans as bp
 from bluesky import preprocessors as bpp
 from bluesky.utils import FailedStatus
 
-from bluesky_autostm import Notifier, StoredRun, catalog_writer, condition_tip, track, tune
-from bluesky_autostm.model import Sweep, ZSweep
+from bluesky_autostm import Notifier, StoredRun, catalog_writer, condition_tip, measure_spectra, track, tune
+from bluesky_autostm.model import Sweep, ZSweep, spectra_stream
 from bluesky_autostm.views.words import headline
 from harness.bench import Bench, bench, limits_for, record_pulses, small
 from harness.manual import series_plan
@@ -32,7 +32,7 @@ GENERAL_PLANS = {
     "held_sweep": (0.07, 30),
     "pulse_loop": (0.07, 16),
 }
-SWEEP_PLANS = {"sweeps": (0.5, 50)}
+SWEEP_PLANS = {"sweeps": (0.5, 50), "measure_spectra": (0.5, 200)}
 PLANS = GENERAL_PLANS | SWEEP_PLANS
 _PULSES = _SPECTRA = 4
 _TRIES = 4  # more for each spectrum: as many as there can be mishaps
@@ -47,6 +47,7 @@ def one_run(
     shares = np.array([PLANS[name][0] for name in plans])
     verdict = Verdict(str(rng.choice(list(plans), p=shares / shares.sum())))
     name = str(rng.choice(["graphene", "oxide", "gapped"])) if verdict.plan == "tune" else "oxide"
+    name = "dopants" if verdict.plan == "measure_spectra" else name
     sample, tip = small(name, 96, rng), "unstable" if verdict.plan == "condition_tip" else "sharp"
     limits = limits_for(sample)
     if verdict.plan == "held_sweep":
@@ -94,8 +95,9 @@ def _run_and_audit(rig: Bench, rng: np.random.Generator, verdict: Verdict, catal
         verdict.failures.append(f"{len(pulses)} pulses were fired for {_PULSES}")
     result = rig.run.result
     if has_sweeps:
+        promised = 1 if rig.run.metadata.get("plan_args", {}).get("at") == "defects" else _SPECTRA
         succeeded = result.outcome == "success" if result else mishaps.completed and verdict.plan == "sweeps"
-        verdict.failures += sweeps.failures(verdict, _SPECTRA * succeeded, catalog)
+        verdict.failures += sweeps.failures(verdict, promised * succeeded, catalog)
     verdict.ending = result.outcome if result else type(raised).__name__ if raised else "ended"
     if rig.stm.safe_state and not rig.stm.safe_state.confirmed:
         verdict.ending += ", and said what it could not confirm"
@@ -112,6 +114,11 @@ def _plan(name: str, rig: Bench, notifier: Notifier, rng: np.random.Generator) -
         return series_plan()(stm, 4, **options)
     if name == "condition_tip":
         return condition_tip(stm, {"max_pulses": 2}, bias_mV=(200, 400), setpoint_pA=(100, 200), **options)
+    if name == "measure_spectra":
+        sweep, points = Sweep(bias_mV=(500, -500), points=41), rng.uniform(-1, 1, (_SPECTRA, 2)).tolist()
+        if rng.random() < 0.5:
+            return measure_spectra(stm, sweep, "defects", per_kind=2, **options)
+        return measure_spectra(stm, sweep, points, image=rng.random() < 0.5, **options)
     if name == "grid_scan":
         return bp.grid_scan([stm], stm.bias, 100, 400, 2, stm.setpoint, 50, 300, 3)
     if name == "held_sweep":
@@ -142,7 +149,7 @@ def _sweeps(stm: Any, rng: np.random.Generator) -> Any:
             try:
                 yield from bps.checkpoint()
                 yield from bps.mv(stm.position, rng.uniform(-3, 3, 2), sweeper, sweep)
-                yield from bps.trigger_and_read([sweeper], name=sweeper.name)
+                yield from bps.trigger_and_read([sweeper], name=spectra_stream(sweep.points))
                 break
             except FailedStatus as error:
                 if not (tries_left and isinstance(error.__cause__, SpectrumLost | WriteRefused)):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bluesky_autostm import StoredRun
-from bluesky_autostm.model import VERDICTS, Spectrum, ZSpectrum
+from bluesky_autostm.model import VERDICTS, Spectrum, ZSpectrum, spectra_stream
 from harness.bench import Bench
 from harness.mishaps import Verdict
 
@@ -51,11 +51,30 @@ class SweepAudit:
                 failures.append(f"a sweep or its bias was left behind without a word: {now}")
             if (settings := rig.spectroscopy_settings()) != self._operators:
                 failures.append(f"the operator's settings are left as {settings}")
-        if catalog is not None and rig.run.streams[VERDICTS] and "full_disk" not in struck:
-            stored = StoredRun(catalog[rig.run.metadata["uid"]]).spectra()
-            if (count := np.unique(stored["time_s"]).size) < taken:
-                failures.append(f"{taken} spectra were taken, and {count} stored")
-        return failures
+        return failures + self._lost(catalog)
+
+    def _lost(self, catalog: Any) -> list[str]:
+        """Each verdict must name a spectrum of its own, and each bias spectrum must be stored as emitted."""
+        streams = self._rig.run.streams
+        judged = {
+            row["number"]: (row["stream"], row["index"]) for row in streams[VERDICTS] if row["index"] >= 0
+        }
+        times_s = {
+            streams[name][at]["stm_sweep_time_s"] for name, at in judged.values() if at < len(streams[name])
+        }
+        if len(times_s) != len(judged):
+            return [f"{len(judged)} verdicts name {len(times_s)} spectra"]
+        emitted = {each.time_s: each.current_pA for each in self._emitted if isinstance(each, Spectrum)}
+        if catalog is None or not emitted:
+            return []
+        run = StoredRun(catalog[self._rig.run.metadata["uid"]])
+        dataset = run.spectra(spectra_stream(len(next(iter(emitted.values())))))
+        stored = dict(zip(dataset["time_s"].values, dataset["current_pA"].values, strict=True))
+        return [
+            f"the spectrum of {time_s} s is not stored"
+            for time_s, current_pA in emitted.items()
+            if not np.allclose(stored.get(time_s, np.nan), current_pA)
+        ]
 
     def _is_true(self, spectrum: Spectrum | ZSpectrum) -> bool:
         """Whether it is the mean of successive whole sweeps."""
