@@ -1,7 +1,7 @@
 """The record of which settings were harmless, and of the regions forbidden after one that was not."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,10 @@ HAZARDS = ("unstable", "z_dive", "tip_change", "dragged", "crash")
 
 # A forbidden region reaches this many times the resistance at which the hazard happened.
 # A drag shows only well inside the range in which it can happen; its margin was tuned on simulated molecules.
-_RESISTANCE_MARGIN = {"unstable": 1.2, "tip_change": 1.2, "dragged": 1.9, "crash": 2.0}
+_RESISTANCE_MARGIN = {"unstable": 1.2, "tip_change": 1.2, "dragged": 2.0, "crash": 2.0}
+# At one resistance, a higher bias reaches more states, and holds the tip further away. So the margin
+# for a drag falls as this power of the bias, over so many times the bias at which it happened.
+_EASING, _MOST_EASED = 0.2, 5.0
 _GAP_MARGIN = 1.05  # ratio in bias
 _NEARBY = 1.3  # ratio in bias
 _CLEARLY_LOWER = 1.5  # a harmless scan at this much less resistance shows that resistance is not the cause
@@ -26,10 +29,17 @@ class Region:
     bias_mV: tuple[float, float] = (-math.inf, math.inf)
     log_r: tuple[float, float] = (-math.inf, math.inf)
 
+    eases_above_mV: float = math.inf  # beyond this size of bias, the upper end of `log_r` falls
+
+    def top_log_r(self, bias_mV: Array) -> Array:
+        return self.log_r[1] - _EASING * np.log(
+            np.clip(np.abs(bias_mV) / self.eases_above_mV, 1, _MOST_EASED)
+        )
+
     def contains(self, points: Array) -> Mask:
         bias, log_r = points[:, 0], log_resistance(points)
         in_bias = (min(self.bias_mV) <= bias) & (bias <= max(self.bias_mV))
-        return in_bias & (self.log_r[0] <= log_r) & (log_r <= self.log_r[1])
+        return in_bias & (self.log_r[0] <= log_r) & (log_r <= self.top_log_r(bias))
 
 
 def require_known(hazard: str) -> None:
@@ -67,6 +77,16 @@ class HazardLog:
         """Say which points lie in a forbidden region."""
         return np.any([np.zeros(len(points), bool), *(r.contains(points) for r in self.regions)], axis=0)
 
+    def beside_drags(self, points: Array) -> Array:
+        """Return, for each bias among `points`, the setting just clear of the drags: often the best one."""
+        drags = [region for region in self.regions if region.hazard == "dragged"]
+        if not drags:
+            return points[:0]
+        beside = points[np.unique(points[:, 0], return_index=True)[1]]
+        edge = np.max([region.top_log_r(beside[:, 0]) for region in drags], axis=0)
+        beside[:, 1] *= 0.99 * np.exp(log_resistance(beside) - edge)
+        return beside
+
     def too_close(self, points: Array, best: Array) -> Mask:
         """Say which points are too close to a forbidden region to try yet.
 
@@ -78,7 +98,7 @@ class HazardLog:
             if 0 in region.bias_mV and region.log_r[1] == math.inf:
                 halfway_mV = math.sqrt(abs(sum(region.bias_mV) * best[0]))
                 close |= np.abs(points[:, 0]) < min(halfway_mV, np.abs(self.harmless[:, 0]).min())
-            elif region.log_r[0] == -math.inf:
+            elif region.log_r[0] == -math.inf and region.hazard != "dragged":
                 halfway = (region.log_r[1] + float(log_resistance(best))) / 2
                 edge = min(halfway, log_resistance(self.harmless).min()) - 1e-9
                 wider = Region(hazard=region.hazard, bias_mV=region.bias_mV, log_r=(-math.inf, edge))
@@ -95,9 +115,12 @@ class HazardLog:
 
         below = (-math.inf, log_r + math.log(_RESISTANCE_MARGIN[hazard]))
         at_any_bias = Region(hazard=hazard, log_r=below)
-        # A closer scan that dragged nothing may just have missed the loose adsorbates.
-        if hazard in ("crash", "dragged"):
+        if hazard == "crash":
             return at_any_bias
+        if (
+            hazard == "dragged"
+        ):  # a closer scan that dragged nothing may just have missed the loose adsorbates
+            return replace(at_any_bias, eases_above_mV=abs(bias_mV))
         # Forces follow the tip's distance, and near a gap's edge the tip is close at any resistance.
         near_a_gap = Region(hazard=hazard, bias_mV=(0, bias_mV * _GAP_MARGIN**2))
         repeated = any(region.hazard != "z_dive" for region in self.regions)

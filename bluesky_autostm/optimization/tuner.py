@@ -326,6 +326,7 @@ class Tuner:
 
     def _candidates(self, around: Array) -> Array:
         points = self._space.candidates(around)
+        points = np.vstack([points, self._space.clip(self._hazards.beside_drags(points))])
         points = points[self._is_open(points)]
         # A lost frame is tried again. The surroundings of a setting that keeps losing them are passed over.
         futile = self._rows([np.array(point) for point, count in self._losses.items() if count > 1])

@@ -12,6 +12,7 @@ _OVER_SHARPEST = 1.5  # times the sharpest edge along the rows
 _OVER_NOISE = 8.0  # standard deviations
 _OVER_UNSHARED = 1.6  # times the largest jump on which trace and retrace disagree
 _LEAST_SHARE = 0.22  # of the features' height
+_TEAR_OVER_NOISE = 10.0  # standard deviations
 _WIDEST = 3.0  # of a cut, in sizes of detail; a hop of the tip shifts a longer stretch
 
 
@@ -37,6 +38,23 @@ def has_cut(slopes: NDArray, pitch_nm: NDArray, detail_px: NDArray) -> bool:
     )
     free = ~_on_step(np.diff(blurred.mean(axis=0), axis=0)[1:-1], least, _WIDEST * detail_px[0])
     return bool(_in_both(trace * free, retrace) > least)
+
+
+def has_tear(slopes: NDArray, detail_px: NDArray) -> bool:
+    """Say whether one pass lacks a part of a feature that the other pass, and the row before, still show.
+
+    That is a molecule that left between the two passes. An adsorbate that passes by only adds height.
+    """
+    heights = ndimage.gaussian_filter1d(np.cumsum(slopes, axis=-1), detail_px[0] / 8)
+    # An opening keeps terraces, tilt and line offsets, so what it takes away is the features.
+    features = ndimage.white_tophat(heights, (1, 1, round(_WIDEST * detail_px[0])), mode="nearest")
+    lower, higher = features.min(axis=0), features.max(axis=0)
+    apart = higher - lower
+    # Lag and hysteresis part the passes too, but alike in neighboring rows.
+    torn = np.minimum(apart[1:] - apart[:-1], lower[:-1] - lower[1:])
+    rises = np.diff(heights[0] - heights[1], axis=0)
+    noise = spread(rises - np.median(rises, axis=1, keepdims=True))
+    return bool(torn.max() > max(_TEAR_OVER_NOISE * noise, _LEAST_SHARE * median_of_three_lines(lower).max()))
 
 
 def _on_step(rises: NDArray, least: float, widest_px: float) -> NDArray:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import fft
 
-from .cuts import has_cut
+from .cuts import has_cut, has_tear
 from .detail import (
     LEAST_LINES,
     LEAST_PIXELS,
@@ -111,7 +111,7 @@ def score_features(z_pm: ArrayLike, size_nm: ArrayLike, retrace_pm: ArrayLike) -
     variance = ratio_sd**2 / (4 * ratio + 2 * ratio_sd) + ratio * (
         (noise_sd / noise / 2) ** 2 + _UNSEEN_SD**2
     )
-    disturbed = has_signal and has_cut(slopes, pitch_nm, detail_px)
+    disturbed = has_signal and (has_cut(slopes, pitch_nm, detail_px) or has_tear(slopes, detail_px))
     reason = "trace and retrace share fine detail" if has_signal else "trace and retrace share no fine detail"
     return FeatureScore(
         score=math.sqrt(ratio),
