@@ -125,6 +125,13 @@ def test_dragged_molecules_show_within_a_scan_and_between_scans(seed):
     assert compare_features(before.z_pm, scope.scan(raster).z_pm, 10).changed
 
 
+def test_a_molecule_that_leaves_between_the_passes_of_the_last_row_was_dragged():
+    trace = adatoms([(2, 2), (5, 7.9)])
+    retrace = np.vstack([trace[:-1], adatoms([(2, 2)])[-1:]])
+    assert scored(trace, retrace).disturbed
+    assert not scored(trace).disturbed
+
+
 def test_passing_adsorbates_are_no_drag():
     busy = replace(LABS["default"].environment, adsorbate_visits_Hz=3, adsorbate_pm=80)
     scope, _ = molecules(0, replace(LABS["default"], environment=busy))

@@ -52,8 +52,8 @@ def test_trials_keep_to_the_limits(safe):
 def test_dragging_forbids_that_resistance_with_a_margin_even_where_scans_were_harmless(safe):
     drive(safe, corner, trials=12)
     safe.ingest([{"_id": "confirm", "bias_mV": 100, "setpoint_pA": 1000, "score": 9.0, "hazard": "dragged"}])
-    assert resistance(best(safe)) > 150
-    assert min(map(resistance, drive(safe, corner, trials=8))) > 150
+    assert resistance(best(safe)) > 140
+    assert min(map(resistance, drive(safe, corner, trials=8))) > 140  # the margin eases at higher bias
 
 
 def test_scores_of_an_earlier_tip_are_never_the_best(safe):

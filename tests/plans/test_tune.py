@@ -16,7 +16,7 @@ from bluesky_autostm.optimization import BetaAnnealing, EiUcb
 from harness.bench import bench, small, untouched
 from harness.real_scans import arrays
 from ophyd_devices.stm import Limits
-from sim_ioc.physics import Environment, sample_from_image
+from sim_ioc.physics import Environment, TrueQuality, make_sample, sample_from_image
 
 QUIET = {"verbose": False, "decompose": False}
 STEADY = Environment(tip_changes_per_hour=0)
@@ -226,3 +226,11 @@ def test_best_effort_callback_tabulates_the_frames_and_plots_the_scores(lab, cap
 def test_importing_the_package_loads_nothing_heavy():
     code = "import sys, bluesky_autostm; sys.exit(bool({'torch', 'tiled', 'matplotlib'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_small_scans_that_lie_along_a_step_are_given_up():
+    with bench("direct", make_sample("oxide", np.random.default_rng(5001)), 5001, lab="random") as rig:
+        truth = TrueQuality(rig.scope)
+        rig.engine(tune(rig.stm, **rig.box, decompose=False, verbose=False))
+        assert any("smallest scans are unreliable" in notice.message for notice in rig.run.notices)
+        assert truth.share(*rig.setting) > 0.8
