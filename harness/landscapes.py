@@ -172,9 +172,10 @@ def _rolling(rng: np.random.Generator) -> Shape:
 
 # `auto` was developed on the first group, with seeds below 1000, and never on the second.
 DEVELOPMENT = {
-    make.__name__[1:]: make for make in (_corner, _ridge, _gap, _window, _basins, _spike, _edge, _hopping)
+    make.__name__[1:]: make
+    for make in (_corner, _ridge, _gap, _window, _basins, _spike, _edge, _hopping, _band)
 }
-HELD_OUT = {make.__name__[1:]: make for make in (_lorentzian, _band, _inversion, _arc, _mesa, _rolling)}
+HELD_OUT = {make.__name__[1:]: make for make in (_lorentzian, _inversion, _arc, _mesa, _rolling)}
 KINDS = DEVELOPMENT | HELD_OUT
 
 

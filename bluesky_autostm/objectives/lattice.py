@@ -31,7 +31,7 @@ class LatticeScore(Objective):
     outcome_without_signal = "no_lattice"
 
     def measure(self, frame: Frame, quality: Quality) -> Evaluation:
-        return Evaluation(quality.score, quality.score_sd, quality.has_lattice)
+        return Evaluation(quality.score, quality.score_sd, quality.has_signal)
 
     def evaluate(self, frame: Frame, *, remember: bool = True) -> tuple[Evaluation, dict[str, Any]]:
         before = self._assessor.lattice
@@ -43,13 +43,16 @@ class LatticeScore(Objective):
         return short_scan(*full, effort, lattice.peaks_per_nm if lattice else None)
 
     def note_overview(self, frame: Frame) -> None:
-        if not self._assessor.lattice and self._assessor.assess(frame, remember=False).is_superstructure:
+        if self._assessor.lattice:
+            return
+        seen = self._assessor.assess(frame, remember=False)
+        if seen.lattice and (seen.is_superstructure or seen.lattice.constants_nm[0] > _MOIRE_NM):
             self._assessor.assess(frame)
 
     def rate_windows(self, frame: Frame, windows: Sequence[Window]) -> list[float]:
         """Rate by the lattice if it shows, and else by the absence of dirt and steps."""
         scores = [self._assessor.assess(frame.crop(window), remember=False) for window in windows]
-        if any(quality.has_lattice for quality in scores):
+        if any(quality.has_signal for quality in scores):
             return [quality.score for quality in scores]
         relief_pm = np.abs(level(frame.z_pm, "plane"))
         return [1 / (_FLAT_PM + float(relief_pm[window].mean())) for window in windows]
@@ -79,7 +82,7 @@ class BraggAmplitude(LatticeScore):
     plain_value = 0.5
 
     def measure(self, frame: Frame, quality: Quality) -> Evaluation:
-        return Evaluation(quality.bragg_pm, has_signal=quality.has_lattice)
+        return Evaluation(quality.bragg_pm, has_signal=quality.has_signal)
 
 
 def _pixel_nm(scan: ScanSize) -> float:

@@ -14,7 +14,7 @@ from bluesky_autostm.model import Frame, Setting, Trial, is_clean, setting_of
 
 from ..frames import lattice_of
 from ..materials import handbook_constant_nm, handbook_name
-from ..quality import find_lattice
+from ..quality import assess, find_lattice
 from .blame import harmed_tip
 
 PLAIN_SCORE = 1.5  # atoms are plain to the eye, so the lattice is not missing, whatever the sample
@@ -79,6 +79,8 @@ class ExpectedLattice:
         if not trial.has_lattice and self.usual_pm < 5 * trial.score_sd * noise_pm:
             return None
         # Another pattern than the one that was named means a wrong name or scale, not a bad tip.
+        if assess(frame.z_pm, frame.size_nm, frame.retrace_pm, spacing_nm=self.spacing_nm).rows:
+            return None  # on some surfaces a good tip shows no more than rows
         shown = lattice_of(trial) or find_lattice(frame.z_pm, frame.size_nm, frame.retrace_pm)
         return None if shown and not 0.6 < shown.constants_nm[0] / self.spacing_nm < 1.6 else False
 

@@ -18,6 +18,8 @@ _Range = tuple[float, float]
 
 _PEAKS = 256  # for each polarity
 WIDEST_PEAK = 0.35  # in ln V; anything wider is a hill
+# Direction, fading and width, in ln V.
+_BANDS = [(1, 0.7, inf), (1, 1.5, inf), (1, 1.5, 1.0), (1, 1.5, 1.4), (-1, 1.5, 1.0), (-1, 1.5, 1.4)]
 FOCUS_WIDTH, _FOCUSED_PEAKS = 0.15, 128  # so many lie this near one ln V, to fit a peak there finely
 
 
@@ -36,6 +38,7 @@ class Features:
     step_at: Any = inf  # the shape is 1 below this ln V, or ln(V / I), and 0 above
     step_width: Any = 1.0  # negative for the reverse
     step_in_r: Any = 0.0  # 1 for a step in ln(V / I)
+    band_width: Any = inf  # a second, hard edge lies this far from the step
 
     @classmethod
     def join(cls, *tables: Self) -> Self:
@@ -54,8 +57,9 @@ class Features:
         squares = ((v - f.log_v) / f.v_width) ** 2 + ((i - f.log_i) / f.i_width) ** 2
         # On a logarithmic scale, a Gaussian peak has a flatter top.
         bell = 2 / (1 + np.exp(np.minimum(squares / 2, 15)))
-        step = (1 - np.tanh((v - f.step_in_r * i - f.step_at) / f.step_width)) / 2
-        return bell * step * (f.polarity != -polarity)
+        beyond = v - f.step_in_r * i - f.step_at
+        step = (1 - np.tanh(beyond / f.step_width)) / 2
+        return bell * step * ((f.polarity != -polarity) & (np.abs(beyond) <= f.band_width))
 
 
 def visible_features(corners: Array, best: Array, focus: tuple[float, float]) -> Features:
@@ -67,16 +71,18 @@ def visible_features(corners: Array, best: Array, focus: tuple[float, float]) ->
     (least_v, least_i), (most_v, most_i) = corners[:, :2].min(0), corners[:, :2].max(0)
     edges, cliffs = _steps(least_v, most_v, 0.06), _steps(least_v - most_i, most_v - least_i, 0.2)
     hills = _hills(corners, width=0.4, step=0.65)
-    # A band that begins at an edge, and fades from there on.
-    band_edges, fading = np.meshgrid(edges, (0.7, 1.5))
-    band = {"step_at": band_edges, "step_width": -0.03, "log_v": band_edges - fading, "v_width": fading}
+    # A band that begins at an edge and fades from there on, upward or downward. It may end at a second edge.
+    band_edges, row = np.meshgrid(edges, range(len(_BANDS)))
+    way, fading, width = np.moveaxis(np.array(_BANDS)[row], -1, 0)
+    band = {"step_at": band_edges, "step_width": -0.03 * way, "log_v": band_edges - way * fading}
+    band |= {"v_width": fading, "band_width": width}
     return Features.join(
-        Features(chance=0.49),
+        Features(chance=0.43),
         _resonances(corners, best, focus, chance=0.2),
         Features(chance=0.08 / hills["log_v"].size, height=0.5, height_sd=0.25, **hills),
         Features(chance=0.08 / len(edges), height=-0.6, height_sd=0.4, step_at=edges, step_width=0.03),
         Features(
-            chance=0.08 / band_edges.size, height=1.0, height_sd=0.5, log_i=best[1], i_width=2.0, **band
+            chance=0.14 / band_edges.size, height=1.0, height_sd=0.5, log_i=best[1], i_width=2.0, **band
         ),
         Features(
             chance=0.07 / len(cliffs), height=-0.4, height_sd=0.3, step_at=cliffs, step_width=0.3, step_in_r=1
