@@ -60,12 +60,20 @@ def add_nanonis_arguments(parser: argparse.ArgumentParser) -> argparse._Argument
         action=argparse.BooleanOptionalAction,
         help="whether it sends backward lines right to left (default: decided from the data)",
     )
+    group.add_argument(
+        "--lockin-signal",
+        default="",
+        metavar="NAME",
+        help="the signal that an external lock-in is wired to (default: the controller's own lock-in)",
+    )
     return group
 
 
 def nanonis_conventions(args: argparse.Namespace) -> dict[str, Any]:
     """Return the keyword arguments that tell `NanonisSTM` how the instrument is set up."""
-    return {name: getattr(args, name) for name in ("bias_on", "row_order", "backward_mirrored")}
+    return {
+        name: getattr(args, name) for name in ("bias_on", "row_order", "backward_mirrored", "lockin_signal")
+    }
 
 
 def run(args: argparse.Namespace) -> int:

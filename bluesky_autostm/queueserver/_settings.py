@@ -20,6 +20,7 @@ class Settings(BaseSettings, env_prefix=_PREFIX, env_ignore_empty=True):
     bias_on: Literal["sample", "tip"] = "sample"
     row_order: Literal["as_scanned", "top_first", "bottom_first"] = "top_first"
     backward_mirrored: bool | None = None
+    lockin_signal: str = ""
 
     @classmethod
     def read(cls) -> Self:

@@ -16,7 +16,9 @@ def _connect(settings: Settings) -> STM:
     limits = Limits.from_file(settings.limits)
     device: STM
     if settings.nanonis:
-        conventions = settings.model_dump(include={"bias_on", "row_order", "backward_mirrored"})
+        conventions = settings.model_dump(
+            include={"bias_on", "row_order", "backward_mirrored", "lockin_signal"}
+        )
         device = NanonisSTM(settings.nanonis, name="stm", limits=limits, **conventions)
     else:
         device = EpicsSTM(str(settings.epics), name="stm", limits=limits)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from ._access import Access
 from ._caller import Plan, calling_plan
@@ -13,39 +13,15 @@ from ._dive import Setting
 from ._jobs import Job, Status, Worker
 from ._junction import Junction
 from ._lift import Lift
+from ._measurement import Measurement
 from ._operator import OperatorSettings
 from ._request import Request, validated
 from ._safe_state import CleanUp, SafeState
 from ._supervisor import FEEDBACK, JUNCTION_FIELDS, Supervisor, junction_values, require_idle
 from ._watchdog import Watchdog
-from .backend import State
 from .errors import Interrupted, InUse, LimitError, STMError, WriteRefused
 
 _STOP_TIMEOUT_S = 60.0
-
-
-class Measurement(Protocol):
-    """One kind of measurement, such as frames. The gate changes, stops and restores all kinds alike."""
-
-    name: str  # for messages
-    fields: tuple[str, ...]  # of its settings
-    free_in_pause: tuple[str, ...]  # those that the operator may change during a pause
-    hands_back_in_pause: bool  # and not only at the end of a run
-
-    def settings(self) -> dict[str, Any]:
-        """Read the settings afresh."""
-
-    def check(self, state: State, present: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
-        """Raise unless the changes are allowed."""
-
-    def configure(self, present: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-        """Write the changes, and return the settings as the controller took them."""
-
-    def stop(self) -> None:
-        """End a measurement that this device started."""
-
-    def hand_back(self) -> None:
-        """Restore the controller's own options."""
 
 
 @dataclass
@@ -94,9 +70,9 @@ class Gate:
         work: Callable[[Job], object],
         request: Request | None = None,
         *,
-        lifts: bool = False,
+        lift: bool | None = None,
     ) -> Status:
-        """Queue a job. Work that `lifts` may find the tip lifted, and is never cancelled."""
+        """Queue a job. Only work that sets `lift` may find the tip lifted, and lifting is never cancelled."""
         if self.terminating:
             raise Interrupted("This program was told to end, so the microscope takes no more requests.")
         self.access.admit()
@@ -113,8 +89,8 @@ class Gate:
                 if not self.supervisor.staged:
                     self.supervisor.forget()  # between runs, the operator is free to work by hand
                 self.supervisor.raise_if_changed_by_hand()
-                if not lifts and self.lift.refresh():
-                    raise STMError("The tip is lifted clear. Bring it back first, by setting lift to False.")
+                if lift is None:
+                    self._finish_lowering(job)
                 work(job)
             except Interrupted:
                 self.watchdog.raise_if_unreported()
@@ -124,7 +100,7 @@ class Gate:
                     request.close()
                 self._after_work()
 
-        job = Job(run, cancellable=not lifts)
+        job = Job(run, cancellable=not lift)
         status = job.status_for(device)
         self.close_request()  # nothing may overtake this job by joining an earlier one
         if self._pause:
@@ -155,11 +131,9 @@ class Gate:
     def set_lift(self, device: Any, up: bool) -> Status:
         def lower(job: Job) -> None:
             self.lift.lower()
-            pause, self._lifted_pause = self._lifted_pause, None
-            if pause and not (pause.plan and pause.plan.done()):
-                self._undo_pause(job, pause)
+            self._finish_lowering(job)
 
-        return self.submit(device, (lambda job: self.lift.lift()) if up else lower, lifts=True)
+        return self.submit(device, (lambda job: self.lift.lift()) if up else lower, lift=up)
 
     def close_request(self, refusal: LimitError | None = None) -> None:
         if self._latest and not self.access.is_another_plan:
@@ -250,7 +224,8 @@ class Gate:
         pause, self._pause = self._pause, None
         if pause is None or (pause.plan and pause.plan.done()):
             return
-        if self.supervisor.lifted:  # a suspender resumes the device before its post_plan
+        # A suspender resumes the device before its post_plan, and this call cannot be interrupted.
+        if self.supervisor.lifted or self.supervisor.creeping_since_s is not None:
             self._lifted_pause = self._lifted_pause or pause
             return
         try:
@@ -269,6 +244,15 @@ class Gate:
         if pause.junction:
             with self._uncounted():
                 self._change(job, Request(pause.junction, is_open=False))
+
+    def _finish_lowering(self, job: Job) -> None:
+        """Hold a job back until a lifted tip is down and at rest, and the junction is as before the pause."""
+        if self.lift.refresh():
+            raise STMError("The tip is lifted clear. Bring it back first, by setting lift to False.")
+        self.lift.wait_for_creep(job)
+        if (pause := self._lifted_pause) and not (pause.plan and pause.plan.done()):
+            self._undo_pause(job, pause)
+        self._lifted_pause = None
 
     def _end_lost_sweep(self) -> None:
         """Before anything else, end a sweep that a lost link left behind."""

@@ -165,6 +165,8 @@ class Junction:
         self.ramp.run(job, state, SETPOINT, setpoint_pA, guarded=guarded)
 
     def _open(self, state: State, *, requested: bool = False) -> State:
+        if self._supervisor.creeping_since_s is not None:
+            raise STMError("Z still creeps after the lift, so it cannot be held. Try again.")
         depth_pm, now_s = self.ramp.measured_depth_pm(state), self._supervisor.backend.clock.now_s()
         self.hold = Hold(setting_of(state), depth_pm, now_s, requested=requested)
         state = self.ramp.with_present_z(self.ramp.switch_feedback(False))

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from statistics import median
 from typing import Any
 
 from ._hold import Ammeter
@@ -19,6 +20,11 @@ _SAME_HEIGHT = 0.005
 _GENTLE_PA = 20.0  # far from the sample, yet clear of a preamplifier's noise and offset
 _APPROACH_S = 40.0
 _APPROACH_POLL_S = 0.1
+_SLOW_PM_PER_S = 4.0  # as thermal drift at room temperature
+# Creep goes as 1 / t or faster, so it slows by a quarter or more in a window of t / 3.
+_STEADY = 0.92
+_WINDOW_S = (3.0, 300.0)
+_SAMPLES = 5
 
 
 class Lift:
@@ -75,12 +81,33 @@ class Lift:
             ramp.switch_feedback(True)
             self._wait_for_current(gentle_pA)
         except STMError:
-            if not supervisor.junction_is_theirs:
-                with suppress(STMError):
+            with suppress(STMError):
+                if not (supervisor.junction_is_theirs or self.refresh()):  # it is on its way down
                     supervisor.withdraw()
             raise
-        supervisor.lifted = None
+        supervisor.lifted, supervisor.creeping_since_s = None, supervisor.backend.clock.now_s()
         self._junction.move(Job(), ramp.with_present_z(supervisor.check()), setting, feedback=True)
+
+    def wait_for_creep(self, job: Job) -> None:
+        """Wait with feedback on until Z is slow, or drifts at a steady rate.
+
+        After a long lift the piezo creeps toward the sample by nanometers a second, which crashes a held tip.
+        """
+        supervisor, clock = self._supervisor, self._supervisor.backend.clock
+        if (since_s := supervisor.creeping_since_s) is None:
+            return
+
+        def height() -> tuple[float, float]:
+            return median(self._junction.ramp.surveyor.z.take(_SAMPLES)), clock.now_s()
+
+        (z_pm, time_s), window_s, rate, steady = height(), _WINDOW_S[0], math.inf, 0
+        while rate > _SLOW_PM_PER_S and steady < 2:  # twice, since a change of the tip can mimic it once
+            supervisor.sleep(job, window_s)
+            (earlier_pm, earlier_s), (z_pm, time_s), earlier_rate = (z_pm, time_s), height(), rate
+            rate = abs(z_pm - earlier_pm) / (time_s - earlier_s)
+            steady = steady + 1 if rate > _STEADY * earlier_rate else 0
+            window_s = min(max((time_s - since_s) / 3, _WINDOW_S[0]), _WINDOW_S[1])
+        supervisor.creeping_since_s = None
 
     def _raise_z(self, state: State) -> bool:
         """Hold Z near its top, and say whether that worked."""

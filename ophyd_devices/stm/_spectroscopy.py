@@ -206,7 +206,7 @@ class ModeFrame(Action):
 
 
 class LiftCommand(Action):
-    """True lifts the tip clear by Z alone, and False brings it back. A pause lets either finish."""
+    """True lifts the tip clear by Z alone, and False brings it back. A pause lets either move finish."""
 
     def pick(self, readout: Readout) -> Any:
         return self._gate.lift.is_up()

@@ -58,9 +58,11 @@ class Supervisor:
         self.sweeping: State | None = None  # what a sweep began from, until it is known to be back there
         self.withdrawn_in_sweep = False  # and to stay so, even if the sweep's end switches feedback on
         self.lifted: State | None = None  # as this device left the tip, until it is brought back
+        self.creeping_since_s: float | None = None  # when it came back, until Z has settled
         self.changed_by_hand: dict[str, str] = {}  # a sentence for each field, until the next run
         self.trouble = ""  # why the tip has to be withdrawn, until it has been
         self.delay_s = 0.0  # the longest that a write has taken to show; 0 if they show at once
+        self.sweep_delay_s = 0.0  # the same for the bias after a sweep
         self.readbacks: defaultdict[str, Readback] = defaultdict(
             Readback, {name: Readback(USUAL_ROUNDING) for name in (BIAS, SETPOINT)}
         )
@@ -233,7 +235,7 @@ class Supervisor:
 
     def withdraw(self) -> None:
         self.allow({"withdrawn": True, FEEDBACK: False})
-        self.lifted = None
+        self.lifted = self.creeping_since_s = None
         self.backend.withdraw()
         self.withdrawn_in_sweep = bool(self.sweeping)
         if not self.until(lambda: self.backend.state().tip == "withdrawn"):

@@ -65,16 +65,21 @@ def _stop(supervisor: Supervisor, backend: SweepBackend) -> None:
 
 def _wait_until_back(supervisor: Supervisor, before: State) -> State:
     """Return the state once it is as before the sweep, or has stopped changing."""
-    if supervisor.delay_s:  # or a late reading from the middle of the sweep could pass for its end
-        supervisor.wait(supervisor.delay_s)
+    # A late reading from the middle of the sweep could pass for its end.
+    if late_s := max(supervisor.delay_s, supervisor.sweep_delay_s):
+        supervisor.wait(late_s)
     state, unchanged_s, poll_s = supervisor.read(), 0.0, POLL_S / 4
     while (poll_s := 1.2 * poll_s) < READBACK_S:  # some 15 s in all
         is_back = supervisor.same(BIAS, state.bias_mV, before.bias_mV)
         if state.tip == "crashed" or (is_back and (state.feedback or state.tip == "withdrawn")):
+            supervisor.sweep_delay_s = late_s if state.feedback else supervisor.sweep_delay_s
             break
         if unchanged_s > READBACK_S:
             break
         supervisor.wait(poll_s)
+        late_s += (
+            poll_s * state.feedback
+        )  # with the loop closed the bias is back, and only its reading is not
         earlier, state = state, supervisor.read()
         unchanged_s = unchanged_s + poll_s if supervisor.same(BIAS, state.bias_mV, earlier.bias_mV) else 0.0
     return state

@@ -62,7 +62,9 @@ class Sweeps:
         self._backend.check_sweep(replace(sweep, repeats=1))
 
     def check_from(self, sweep: Sweep | ZSweep, setting: Setting) -> None:
-        check_sweep_from(self._supervisor.limits, self._supervisor.ranges, sweep, setting)
+        supervisor = self._supervisor
+        ranges = supervisor.ranges if supervisor.staged else self._backend.ranges()  # a gain may have changed
+        check_sweep_from(supervisor.limits, ranges, sweep, setting)
 
     def acquire(self, job: Job, sweep: Sweep | ZSweep) -> Spectrum | ZSpectrum:
         """Take one spectrum, with all its repeats."""
@@ -76,8 +78,8 @@ class Sweeps:
         try:
             x_nm, y_nm = self._positions.confirmed(job)
             began_s = clock.now_s()
-            z_before_pm, curves = self._repeat(job, sweep)
-            after, ended_s = supervisor.as_read(supervisor.check()), clock.now_s()
+            z_before_pm, after, curves = self._repeat(job, sweep)
+            ended_s = clock.now_s()
         finally:
             if not (supervisor.staged or supervisor.sweeping):
                 with suppress(STMError):  # what is left stays on record, for the next run to restore
@@ -112,8 +114,8 @@ class Sweeps:
         if hasattr(self._backend, "hand_back_options") and not self._supervisor.sweeping:
             self._backend.hand_back_options()
 
-    def _repeat(self, job: Job, sweep: Sweep | ZSweep) -> tuple[float, NDArray[np.float64]]:
-        """Return Z before the first repeat, and the mean of all as rows in the order of `Curves`."""
+    def _repeat(self, job: Job, sweep: Sweep | ZSweep) -> tuple[float, State, NDArray[np.float64]]:
+        """Return Z before the first repeat, the state after the last, and the mean of each of `Curves`."""
         supervisor, once = self._supervisor, replace(sweep, repeats=1)
         total, z_pm = np.zeros((5, sweep.points)), []
         try:
@@ -124,14 +126,14 @@ class Sweeps:
                     supervisor.sleep(job, _BETWEEN_REPEATS_S)
                 self._backend.set_sweep(once, supervisor.limits.ramp_mV_per_s, supervisor.sweep_stop_pA)
                 z_pm.append(self._sweep_once(job, once, done * once.duration_s, sweep.duration_s).z_pm)
-                supervisor.check()  # a crash or someone's change explains bad curves better
+                after = supervisor.check()  # first: a crash or a change by hand explains bad curves
                 total += _validated(self._backend.curves(), once)
         except STMError:
             with suppress(STMError):
                 self._end_modulation(sweep)
             raise
         self._end_modulation(sweep)
-        return z_pm[0], total / sweep.repeats
+        return z_pm[0], supervisor.as_read(after), total / sweep.repeats
 
     def _end_modulation(self, sweep: Sweep | ZSweep) -> None:
         if _lockin_mV(sweep):

@@ -15,6 +15,7 @@ from harness.rigs import rig
 from ophyd_devices.stm import FrameLost, FrameMode, LimitError, ManualChange, TipCrash
 
 from .helpers import WAIT_S, after, events, record_path, setting
+from .test_sweeps import take
 
 
 def test_a_suspender_lifts_the_tip_in_the_middle_of_a_plan_which_goes_on_where_it_was(r, RE):
@@ -64,6 +65,23 @@ def test_a_tip_that_crashed_or_that_someone_else_withdrew_is_never_brought_back(
             r.stm.lift.set(True).exception(WAIT_S)
             assert isinstance(r.stm.lift.set(False).exception(WAIT_S), TipCrash | ManualChange)
             assert r.instrument.status().withdrawn
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_z_is_not_held_until_the_creep_after_a_long_lift_has_died_down(interrupted):
+    with rig("direct") as r:
+        scope = r.instrument.microscope
+        r.stm.lift.put(True)
+        r.instrument.dwell(600)
+        if interrupted:
+            after(r, "set_feedback", lambda: r.stm._gate.stop(quietly=True, timeout_s=0))
+        r.stm.lift.put(False)
+        z_pm = scope.z_pm
+        r.instrument.dwell(1)
+        assert (scope.z_pm - z_pm > 100) if interrupted else (abs(scope.z_pm - z_pm) < 5)
+        spectrum = take(r.stm.sweep)
+        assert abs(spectrum.z_after_pm - spectrum.z_before_pm) < 20
+        assert scope.crashes == 0
 
 
 def test_a_tip_that_finds_no_sample_is_withdrawn_for_good():

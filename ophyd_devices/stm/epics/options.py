@@ -17,7 +17,7 @@ from .link import Link
 from .pvs import CURVE_PVS, LOCKIN_CURVE_PVS, OPTION_PVS, POSITION_PVS, SPECTRA_PVS
 
 _LAG_S, _LAG_POLL_S = 3.0, 0.02  # for a status or a read-back to show
-_END_POLL_S = 0.005  # of wall-clock time: how soon the end of a sweep is noticed
+_END_POLL_S = 0.01  # of wall-clock time: how soon the end of a sweep is noticed
 _STARTING_S = 30.0  # for a controller's ramp to the first point, or an unpaced simulator's whole sweep
 _ROUNDING = {"From": 2.5, "To": 2.5, "Points": 0.0, "Repeats": 0.0}  # in their units; the rest, by a share:
 _ROUNDING_SHARE = 0.1

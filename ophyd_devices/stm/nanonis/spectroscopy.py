@@ -81,7 +81,7 @@ class NanonisOptions:
         self._client.call(commands.Z_SET, z_pm / 1e12)
 
     def check_sweep(self, sweep: Sweep | ZSweep) -> None:
-        if self._has_spare is None:
+        if self._has_spare is None or (self._has_spare and self._client.faults):
             self._has_spare = len(self._client.probe()) > 1
         if not self._has_spare and sweep.duration_s > _LONGEST_ON_ONE_PORT_S:
             raise LimitError(
