@@ -38,7 +38,7 @@ def through_the_device(kind: str) -> tuple[float, float]:
 
 
 def trouble_in_laboratory(kind: str, seed: int) -> list[str]:
-    """Move, sweep, lift for ten minutes and sweep again on a sound instrument, and return whatever went wrong."""
+    """Move, sweep, lift for ten minutes and sweep again, and return whatever went wrong."""
     with rig(kind, "dopants", seed, lab="random") as r:
         stm, trouble = r.stm, []
         stm.stage()

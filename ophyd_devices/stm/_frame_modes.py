@@ -60,7 +60,9 @@ def valid_mode(limits: Limits, backend: Any, mode: Any) -> FrameMode:
             f"height_pm = {height_pm:g} is outside {-limits.max_approach_pm:g} (max_approach_pm) to "
             f"{_HIGHEST_PM:g}. Positive heights lead away from the sample."
         )
-    require(backend, "position", *(["z"] if height_pm else []))  # type: ignore[list-item]
+    require(backend, "position")
+    if height_pm:
+        require(backend, "z")
     return replace(mode, height_pm=height_pm)
 
 

@@ -1,7 +1,9 @@
 """IOCs with none of the PVs for spectra, or with just the fixed group and manners of their own."""
 
+import re
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -95,3 +97,10 @@ def test_the_operators_settings_outlive_a_killed_program_and_a_newer_choice_stay
     successor.hand_back_options()
     successor.close()
     assert settings(stm) == [before[0], 777, *before[2:]]
+
+
+def test_the_manuals_example_takes_a_spectrum():
+    page, names = (Path(__file__).parents[2] / "docs/reference/spectroscopy.md").read_text(), {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    names["stm"].destroy()
+    assert names["current_pA"][[0, -1]] == pytest.approx((-49, 49), rel=0.5)

@@ -1,5 +1,8 @@
 """Sweeps on a Nanonis, whatever its release, and however its operator has left it."""
 
+import signal
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -16,8 +19,8 @@ from ophyd_devices.stm import (
     WriteRefused,
     check_nanonis,
 )
-from tests.device.helpers import WAIT_S
-from tests.device.test_sweeps import SWEEP, take
+from tests.device.helpers import WAIT_S, eventually, setting
+from tests.device.test_sweeps import START, SWEEP, take
 
 from .conftest import reply
 
@@ -123,3 +126,28 @@ def test_what_this_controller_cannot_do_is_refused(bench):
         stm.sweep.put(replace(SWEEP, point_time_s=0.001, lockin_mV=5))
     errors = [stm.position.set((x_nm, 0)).exception(WAIT_S) for x_nm in range(1, 6)]
     assert ["0.5 nm from where it was sent" in str(error) for error in errors if error] == [True]
+
+
+SCRIPT = """
+import sys
+from bluesky import RunEngine, plans
+from bluesky_autostm.model import Sweep
+from ophyd_devices.stm import NanonisSTM
+
+stm = NanonisSTM(sys.argv[1], name="stm")
+stm.sweep.put(Sweep(bias_mV=(0, 20), points=50, point_time_s=0.25))
+RunEngine()(plans.count([stm.sweep]))
+"""
+
+
+def test_sigterm_in_a_sweep_restores_the_bias_the_feedback_and_the_operators_settings(bench):
+    b = bench("operator_spectroscopy", "stop_leaves_bias", speedup=1)
+    before = spectroscopy_settings(b.server)
+    with subprocess.Popen(
+        [sys.executable, "-c", SCRIPT, b.address], stderr=subprocess.PIPE, text=True
+    ) as process:
+        eventually(lambda: b.instrument.status().sweeping)
+        process.terminate()
+        errors = process.communicate(timeout=WAIT_S)[1]
+    assert (process.returncode, setting(b)) == (-signal.SIGTERM, START), errors
+    assert (spectroscopy_settings(b.server), b.instrument.violations) == (before, [])
