@@ -95,12 +95,12 @@ def night(write, areas):
             changed = Notice(kind="tip_change", message="The tip has changed.", microscope_time_s=now_s)
             run.emit(NOTICES, changed.to_data())
         for kind in range(len(PEAKS_MV)):
-            run.emit(KINDS, _kind(kind, area).to_data())
+            run.emit(KINDS, kind_summary(kind, area).to_data())
     run.finish(bias_mV=np.nan, microscope_time_s=now_s, doubt="the tip was blunt in one area")
     return run.uid
 
 
-def _kind(kind, areas):
+def kind_summary(kind, areas):
     count, area_nm2, error_nS = (5, 3, 0)[kind] * areas + 1, 100.0 * areas, np.full_like(BIAS_MV, 0.01)
     return KindSummary(
         kind=kind,

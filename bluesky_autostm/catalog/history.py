@@ -1,5 +1,6 @@
 """Answers that span many runs. The tables come from metadata alone, and load no image."""
 
+from collections.abc import Iterable
 from dataclasses import fields
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -34,12 +35,17 @@ def runs_table(catalog: Catalog) -> "pd.DataFrame":
     --------
     >>> runs_table(catalog.search(by_tip("W-1")))  # doctest: +SKIP
     """
-    import pandas as pd
-
     from bluesky_autostm.catalog.tiled_internals import starts_and_stops
 
+    return table_of_runs(starts_and_stops(catalog))
+
+
+def table_of_runs(starts_and_stops: Iterable[tuple[Any, Any]]) -> "pd.DataFrame":
+    """Return `runs_table` for pairs of start and stop documents. A run without a stop has an empty one."""
+    import pandas as pd
+
     rows = []
-    for start, stop in starts_and_stops(catalog):
+    for start, stop in starts_and_stops:
         check_format(start)
         outcome = stop["exit_status"] if stop else "unfinished"
         labels = {key: start.get(key) for key in ("uid", *_LABELS)}

@@ -1,11 +1,14 @@
 """A night of `explore`, and the places of `find_area`, read back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from bluesky_autostm.model import Notice, Result
 from bluesky_autostm.model.night import KINDS, PLACES, STEPS, KindSummary, Place, Step, time_by_activity
 
-from .opening import BlueskyRun
+from .opening import BlueskyRun, Catalog
+from .queries import by_night
 from .run import StoredRun, _once_each
 
 
@@ -78,6 +81,18 @@ def read_night(run: BlueskyRun | StoredRun) -> StoredNight:
         notices=stored.notices,
         result=stored.result,
     )
+
+
+def night_uid(start: Mapping[str, Any]) -> str | None:
+    """Return the uid with which a run's night began, if it is a night's own run or one of its steps."""
+    if start.get("plan_name") == "explore":
+        return start.get("night", start["uid"])
+    return start.get("night") if "parent_uid" in start else None
+
+
+def runs_of_night(catalog: Catalog, uid: str) -> list[BlueskyRun]:
+    """Return the run with which a night began, its steps, and the runs that resumed it."""
+    return [*([catalog[uid]] if uid in catalog else []), *catalog.search(by_night(uid)).values()]
 
 
 def read_places(run: StoredRun) -> list[Place]:

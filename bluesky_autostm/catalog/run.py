@@ -97,6 +97,11 @@ class StoredRun:
         return next((Result.from_data(row) for row in self.rows(RESULT)), None)
 
     @property
+    def streams(self) -> list[str]:
+        """The names of all its streams."""
+        return list(self._names)
+
+    @property
     def frame_streams(self) -> list[str]:
         """The streams that hold frames."""
         return [

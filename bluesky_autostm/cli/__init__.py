@@ -13,6 +13,7 @@ COMMANDS = {
     "bias-series": "image one area at a list of biases",
     "analyze": "score scan files, and locate their atoms",
     "report": "write a stored run as one HTML file",
+    "export": "write stored runs as Gwyddion, CSV and NeXus files",
     "check": "inspect an instrument without changing anything",
 }
 

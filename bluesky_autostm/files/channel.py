@@ -22,6 +22,8 @@ class Settings:
 
     width_nm: float | None = None
     height_nm: float | None = None
+    center_nm: tuple[float, float] | None = None
+    angle_deg: float | None = None
     bias_mV: float | None = None
     setpoint_pA: float | None = None
     line_time_s: float | None = None

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
-from gwyfile.objects import GwyContainer, GwyDataField
 
-from bluesky_autostm.files.scan import Image, Scan
+from bluesky_autostm.files.gwyddion_file import GwyddionFile
+from bluesky_autostm.files.scan import Scan
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def write_gwy(path: str | os.PathLike[str], scan: Scan) -> None:
-    """Write a scan's images, bias and setpoint as a Gwyddion file, in SI units.
+    """Write all of a scan's channels, with its settings, as a Gwyddion file, in SI units.
 
     Gwyddion cannot hold NaN, so unscanned pixels get the image's mean and a mask;
     `read_scan` makes them NaN again.
@@ -32,34 +32,42 @@ def write_gwy(path: str | os.PathLike[str], scan: Scan) -> None:
     --------
     >>> write_gwy("scan.gwy", read_scan("scan.sxm"))  # doctest: +SKIP
     """
+    gwyddion_file(scan, {}).save(path)
+
+
+def gwyddion_file(scan: Scan, metadata: Mapping[str, Any]) -> GwyddionFile:
+    """Return what `write_gwy` writes, with further `metadata`, so that more can be added."""
     if scan.size_nm is None:
         raise ValueError("A Gwyddion file needs the scan's size. Give read_scan a size_nm.")
-    settings = {"Bias": (scan.bias_mV, "mV"), "Setpoint": (scan.setpoint_pA, "pA")}
-    meta = {key: f"{float(value)} {unit}" for key, (value, unit) in settings.items() if value is not None}
+    center_x_nm, center_y_nm = scan.center_nm or (None, None)
+    settings = {
+        "Bias": (scan.bias_mV, "mV"),
+        "Setpoint": (scan.setpoint_pA, "pA"),
+        "Line time": (scan.line_time_s, "s"),
+        "Center x": (center_x_nm, "nm"),
+        "Center y": (center_y_nm, "nm"),
+        "Angle": (scan.angle_deg, "deg"),
+    }
+    own = {key: f"{float(value)} {unit}" for key, (value, unit) in settings.items() if value is not None}
     if scan.feedback is not None:
-        meta["Feedback"] = "on" if scan.feedback else "off"
+        own["Feedback"] = "on" if scan.feedback else "off"
     channels = [
-        ("Z (Forward)", "m", scan.z_pm),
-        ("Z (Backward)", "m", scan.retrace_pm),
-        ("Current (Forward)", "A", scan.current_pA),
-        ("Current (Backward)", "A", scan.current_retrace_pA),
+        ("Z (Forward)", scan.z_pm, "pm"),
+        ("Z (Backward)", scan.retrace_pm, "pm"),
+        ("Current (Forward)", scan.current_pA, "pA"),
+        ("Current (Backward)", scan.current_retrace_pA, "pA"),
     ]
-    container = GwyContainer()
-    for number, (title, unit, image) in enumerate(channels):
-        if image is None:
-            continue
-        values = np.asarray(image, np.float64) * 1e-12
-        unscanned = ~np.isfinite(values)
-        if unscanned.any():
-            values[unscanned] = 0.0 if unscanned.all() else values[~unscanned].mean()
-            container[f"/{number}/mask"] = _data_field(unscanned.astype(np.float64), "", scan.size_nm)
-        container[f"/{number}/data"] = _data_field(values, unit, scan.size_nm)
-        container[f"/{number}/data/title"] = title
-        container[f"/{number}/data/realsquare"] = True
-        container[f"/{number}/meta"] = GwyContainer(meta)
-    if not container:
+    if all(image is None for _, image, _ in channels):
         raise ValueError("The scan has no image to write.")
-    container.tofile(os.fspath(path))
+    file = GwyddionFile(scan.size_nm, scan.center_nm, {**metadata, **own})
+    for title, image, unit in channels:
+        if image is not None:
+            file.add_image(title, image, unit)
+    for other in scan.other_channels:
+        file.add_image(
+            f"{other.name} ({'Backward' if other.backward else 'Forward'})", other.image(), other.unit
+        )
+    return file
 
 
 def write_csv(
@@ -97,12 +105,16 @@ def write_csv(
     return writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
 
 
-def _data_field(values: Image, unit: str, size_nm: tuple[float, float]) -> GwyDataField:
-    width_m, height_m = (float(side) * 1e-9 for side in size_nm)
-    return GwyDataField(values, xreal=width_m, yreal=height_m, si_unit_xy="m", si_unit_z=unit)
+def write_columns(path: str | os.PathLike[str], table: Mapping[str, Any]) -> None:
+    """Write arrays of one length as the columns of a CSV file."""
+    columns = (np.asarray(values).tolist() for values in table.values())
+    rows = (dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True))
+    write_csv(path, rows, columns=list(table))
 
 
 def _cell(value: Any) -> str | float:
+    if type(value) is float and value == value:  # nearly every cell of a spectrum
+        return value
     if isinstance(value, np.number | np.bool_):
         value = value.item()
     if value is None or (isinstance(value, float) and math.isnan(value)):

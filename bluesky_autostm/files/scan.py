@@ -1,9 +1,13 @@
 """What every file format is read into."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from bluesky_autostm.files.channel import Channel
 
 Image = NDArray[np.float64]
 
@@ -42,11 +46,16 @@ class Scan:
     current_retrace_pA: Image | None = None
     size_nm: tuple[float, float] | None = None
     """Width and height."""
+    center_nm: tuple[float, float] | None = None
+    """With `angle_deg`, the place of a `Frame` that was exported for Gwyddion."""
+    angle_deg: float | None = None
     bias_mV: float | None = None
     setpoint_pA: float | None = None
     line_time_s: float | None = None
     """From the start of one row to the start of the next, so trace and retrace together."""
     feedback: bool | None = None
+    other_channels: tuple["Channel", ...] = ()
+    """The frame's other signals, such as a lock-in's. Each has `name`, `backward`, `unit` and `image()`."""
     image_names: tuple[str, ...] = ()
     """Every image or pass in the file, in the order that `read_scan`'s `index` counts them."""
     lost: tuple[str, ...] = ()

@@ -73,16 +73,22 @@ def select(channels: Sequence[Channel], index: int, unit: str | None) -> Scan:
     if lost:
         notes.append(f"The file {damage}; lost: {', '.join(lost)}.")
     settings = shown.settings
+    passes = sum(_same_frame(pair.trace, shown) for pair in pairs)
+    in_a_scan = {channel for pair in (*pairs, *currents[:passes]) for channel in pair}
+    others = (c for c in channels if c not in in_a_scan and c.raw is not None and _same_frame(c, shown))
     return Scan(
         z_pm=z,
         retrace_pm=z_retrace,
         current_pA=current,
         current_retrace_pA=current_retrace,
         size_nm=stated_size(settings),
+        center_nm=settings.center_nm,
+        angle_deg=settings.angle_deg,
         bias_mV=finite(settings.bias_mV),
         setpoint_pA=finite(settings.setpoint_pA and abs(settings.setpoint_pA)),
         line_time_s=finite(settings.line_time_s) or None,
         feedback=settings.feedback,
+        other_channels=tuple(others),
         image_names=names,
         lost=lost,
         notes=tuple(dict.fromkeys(filter(None, [settings.note, *notes]))),

@@ -18,6 +18,14 @@ def to_si(unit: str) -> tuple[float, str]:
     return _UNITS.get(unit.strip(), (1.0, unit.strip()))
 
 
+def split_unit(name: str) -> tuple[str, str]:
+    """Split one of this package's names: "lockin_pA" is ("lockin", "pA"), and "kind" is ("kind", "")."""
+    if name.endswith("_nm_per_s"):
+        return name.removesuffix("_nm_per_s"), "nm/s"
+    stem, _, unit = name.rpartition("_")
+    return (stem, unit) if stem and (unit in _UNITS or unit in ("nS", "deg", "Hz", "K")) else (name, "")
+
+
 def standard_unit(unit: str) -> str:
     """Restore the letter case of a unit of bias, current or length that was typed or saved in another."""
     return unit if unit in _UNITS else _BY_LOWER_CASE.get(unit.strip().lower(), unit.strip())

@@ -4,6 +4,7 @@ from .defects import defects_figure as defects_figure
 from .export import export_atoms as export_atoms
 from .export import export_defects as export_defects
 from .export import export_frame as export_frame
+from .export import export_runs as export_runs
 from .export import export_table as export_table
 from .figures import beta_figure as beta_figure
 from .figures import decomposition_figure as decomposition_figure

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from bluesky_autostm.cli import main
 from bluesky_autostm.files import Scan, read_scan, write_csv, write_gwy
-from harness.file_writers import CURRENT, Z_BACK, Z
+from harness.file_writers import CURRENT, Z_BACK, Z, sxm
 
 
 def test_gwyddion_file_holds_si_units_and_no_nan_and_reads_back_whole(tmp_path):
@@ -25,6 +26,21 @@ def test_gwyddion_file_holds_si_units_and_no_nan_and_reads_back_whole(tmp_path):
     for name in ("z_pm", "retrace_pm", "current_pA"):
         assert_allclose(getattr(again, name), getattr(scan, name))
     assert (again.bias_mV, again.setpoint_pA, again.feedback) == (-3, None, False)
+
+
+def test_gwyddion_file_keeps_the_lock_in_and_other_signals_of_a_vendors_file(tmp_path):
+    channels = {("Z", "m", "both"): (Z, Z_BACK), ("LI_Demod_1_X", "A", "both"): (CURRENT, -CURRENT)}
+    channels |= {("Current", "A", "forward"): (2 * CURRENT,), ("Input_3", "V", "forward"): (1e9 * Z,)}
+    source = sxm(tmp_path / "a.sxm", channels)
+    assert main(["analyze", str(source), "--gwy", "--out", str(tmp_path / "out")]) == 0
+
+    (written,) = (tmp_path / "out").glob("*.gwy")
+    fields = gwyfile.util.get_datafields(gwyfile.load(str(written)))
+    assert len(fields) == 6
+    assert_allclose(fields["LI_Demod_1_X (Backward)"].data, -CURRENT * 1e-12, rtol=1e-6)
+    assert_allclose(fields["Input_3 (Forward)"].data, Z * 1e-3, rtol=1e-6)
+    assert fields["Input_3 (Forward)"].si_unit_z.unitstr == "V"
+    assert_allclose(read_scan(written).current_pA, 2 * CURRENT, rtol=1e-6)
 
 
 def test_gwyddion_file_needs_a_size(tmp_path):

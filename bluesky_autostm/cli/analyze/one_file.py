@@ -30,9 +30,9 @@ from bluesky_autostm.files import (
     read_scan,
     read_spectra,
     value_unit,
-    write_csv,
     write_gwy,
 )
+from bluesky_autostm.files.export import write_columns
 from bluesky_autostm.files.reading import has_spectra_beside_images
 from bluesky_autostm.files.scan import HoldsSpectraError, Image
 
@@ -184,7 +184,7 @@ def _analyze_image(path: Path, options: Options) -> Record:
         from bluesky_autostm.views.defects import defects_figure
 
         defects = find_defects(image, size_nm, retrace)
-        _write_columns(output("defects.csv"), defects.table())
+        write_columns(output("defects.csv"), defects.table())
         defects_figure(defects, unit=unit).savefig(output("defects.png"))
         kinds = [{name: getattr(kind, name) for name in _KIND_FIELDS} for kind in defects.kinds]
         record |= {"defects": len(defects), "defect_kinds": kinds, "searched_nm2": defects.area_nm2}
@@ -195,15 +195,10 @@ def _analyze_image(path: Path, options: Options) -> Record:
             atoms = _find_atoms(image, size_nm, quality.lattice)
         except DecompositionError as error:
             return record | {"atoms_error": f"{path}: {error}"}
-        _write_columns(output("atoms.csv"), atoms.table())
+        write_columns(output("atoms.csv"), atoms.table())
         atoms_figure(image, size_nm, atoms, unit=unit).savefig(output("atoms.png"))
         record |= {"atoms": len(atoms.xy_px), "vacancies": len(atoms.vacancies_px)}
     return record
-
-
-def _write_columns(path: Path, table: dict[str, Any]) -> None:
-    rows = (dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True))
-    write_csv(path, rows, columns=list(table))
 
 
 def _find_atoms(image: Image, size_nm: tuple[float, float], lattice: Lattice | None) -> Atoms:

@@ -35,9 +35,15 @@ def read_gwy(path: Path) -> Iterator[Channel]:
     for n in numbers:
         field, meta = root[f"/{n}/data"], root.get(f"/{n}/meta", {})
         lateral_unit = field.get("si_unit_xy", {}).get("unitstr", "")
+        # The offsets of other programs' files count in other directions, and say nothing of an angle.
+        x_nm, y_nm = (quantity(meta.get(key), "nm") for key in ("Center x", "Center y"))
+        center_nm = None if x_nm is None or y_nm is None else (x_nm, y_nm)
         settings = Settings(
             width_nm=convert(field.get("xreal", 0), lateral_unit, "nm"),
             height_nm=convert(field.get("yreal", 0), lateral_unit, "nm"),
+            center_nm=center_nm,
+            angle_deg=quantity(meta.get("Angle"), "deg") if center_nm else None,
+            line_time_s=quantity(meta.get("Line time"), "s") if center_nm else None,
             bias_mV=quantity(meta.get("Bias"), "mV"),
             setpoint_pA=quantity(meta.get("Setpoint"), "pA"),
             feedback={"on": True, "off": False}.get(meta.get("Feedback")),

@@ -1,22 +1,21 @@
-"""A stored run's images and tables as files for other programs."""
+"""One frame or one table, as a file of the caller's naming."""
 
 from os import PathLike
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.catalog.opening import BlueskyRun
-from bluesky_autostm.catalog.run import CHANNELS
-from bluesky_autostm.files import Scan, write_csv, write_gwy
+from bluesky_autostm.files import write_csv
 from bluesky_autostm.model import PRIMARY
 
-if TYPE_CHECKING:
-    import pandas as pd
+from .frames import frame_for_gwyddion
 
 
 def export_frame(
     run: BlueskyRun | StoredRun, path: str | PathLike[str], stream: str = PRIMARY, index: int = -1
 ) -> None:
-    """Write one frame's four raw images as a Gwyddion file.
+    """Write one frame's raw channels, with its date, names, settings and place, as a Gwyddion file.
 
     Parameters
     ----------
@@ -31,12 +30,12 @@ def export_frame(
     --------
     >>> export_frame(catalog[-1], "best.gwy")  # doctest: +SKIP
     """
-    frame = StoredRun(run).frame(stream, index)
-    names = (*CHANNELS, "size_nm", "bias_mV", "setpoint_pA", "feedback")
-    write_gwy(path, Scan(**{name: getattr(frame, name) for name in names}))
+    stored = StoredRun(run)
+    frame = stored.frame(stream, index)
+    frame_for_gwyddion(stored, stream, index % len(stored.rows(stream)), frame).save(path)
 
 
-def export_table(source: "BlueskyRun | StoredRun | pd.DataFrame", path: str | PathLike[str]) -> None:
+def export_table(source: BlueskyRun | StoredRun | pd.DataFrame, path: str | PathLike[str]) -> None:
     """Write a table as a CSV file, in which no text can run as a formula.
 
     Parameters
@@ -50,11 +49,10 @@ def export_table(source: "BlueskyRun | StoredRun | pd.DataFrame", path: str | Pa
     --------
     >>> export_table(catalog[-1], "trials.csv")  # doctest: +SKIP
     """
-    import pandas as pd
-
     table = source if isinstance(source, pd.DataFrame) else StoredRun(source).table()
     table = table.reset_index(drop=table.index.name is None)
-    write_csv(path, table.to_dict("records"), columns=list(table.columns))
+    rows = (dict(zip(table.columns, row, strict=True)) for row in table.itertuples(index=False, name=None))
+    write_csv(path, rows, columns=list(table.columns))
 
 
 def export_defects(run: BlueskyRun | StoredRun, path: str | PathLike[str], stream: str = PRIMARY) -> None:
@@ -94,12 +92,14 @@ def export_atoms(
     --------
     >>> export_atoms(catalog[-1], "atoms.csv")  # doctest: +SKIP
     """
-    import pandas as pd
+    export_table(atoms_table(StoredRun(run), stream, index), path)
 
-    atoms = StoredRun(run).atoms(stream, index)
+
+def atoms_table(run: StoredRun, stream: str, index: int) -> pd.DataFrame:
+    atoms = run.atoms(stream, index)
     if atoms is None:
         raise ValueError(
             f"No atoms are stored for frame {index} of {stream!r}. "
             "Replay the run through AtomsCallback(catalog)."
         )
-    export_table(pd.DataFrame(atoms.table()), path)
+    return pd.DataFrame(atoms.table())
