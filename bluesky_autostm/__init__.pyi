@@ -10,6 +10,7 @@ from .plans import bias_series as bias_series
 from .plans import condition_tip as condition_tip
 from .plans import explore as explore
 from .plans import find_area as find_area
+from .plans import map_spectra as map_spectra
 from .plans import measure_spectra as measure_spectra
 from .plans import stm_run_wrapper as stm_run_wrapper
 from .plans import track as track

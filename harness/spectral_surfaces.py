@@ -1,14 +1,15 @@
 """Grids of spectra with a known truth, and the real grids, for the mapper's tests and benchmark.
 
-These surfaces are drawn from formulas, and share nothing with the simulator.
+The mapper was developed on the `FAMILIES`, which are formulas that share nothing with the simulator.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from harness.real_scans import SCANS
+from sim_ioc.physics import Environment, Microscope, make_sample, true_spectra
 
 SPECTRA = SCANS.parent / "spectra"
 REAL_GRIDS = (
@@ -50,6 +51,19 @@ def real_grid(grid_id):
     if grid_id == "grid-gapped-30":
         values = values.reshape(30, 30, 20, -1).mean(axis=-1)
     return Surface(z, values, values)
+
+
+def simulated(sample_name, seed, *, side=64, points=64, noise=0.02):
+    """A scan of a random sample, and dI/dV at its pixels. `noise` is a share of the mean spectrum."""
+    rng = np.random.default_rng(seed)
+    sample = make_sample(sample_name, rng)
+    scope = Microscope(sample, seed=seed, environment=Environment(drift_nm_per_min=0.05))
+    frame = scope.scan(replace(sample.raster, pixels=2 * side, lines=2 * side))
+    z_pm = ((frame.z_pm + frame.retrace_pm) / 2).reshape(side, 2, side, 2).mean(axis=(1, 3))
+    along_nm = np.outer((np.arange(side) + 0.5) / side - 0.5, frame.raster.width_nm * frame.raster.axes[0])
+    places_nm = frame.true_centers_nm.reshape(side, 2, 2).mean(axis=1)[:, None] + along_nm
+    truth = true_spectra(scope, places_nm, np.linspace(-500, 500, points), didv=True)
+    return Surface(z_pm.astype(float), truth, truth + rng.normal(0, noise * truth.mean(), truth.shape))
 
 
 class _Canvas:

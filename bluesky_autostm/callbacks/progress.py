@@ -8,11 +8,13 @@ from event_model import DocumentRouter
 from tqdm import tqdm
 
 from bluesky_autostm.model import (
+    MAP_PREVIEWS,
     NOTICES,
     RESULT,
     SURVEY,
     TRIALS,
     VERDICTS,
+    MapPreview,
     Notice,
     Result,
     Survey,
@@ -20,6 +22,7 @@ from bluesky_autostm.model import (
     Verdict,
 )
 from bluesky_autostm.model.night import STEPS, Step
+from bluesky_autostm.views.map_words import preview_line
 from bluesky_autostm.views.spectra_words import survey_line, verdict_line
 from bluesky_autostm.views.words import duration, headline, step_line, summary, trial_line
 
@@ -68,6 +71,8 @@ class ProgressCallback(DocumentRouter):
             step = Step.from_data(doc["data"])
             tqdm.write(step_line(step))
             self._advance(step.microscope_time_s - self._start.get("earlier_time_s", 0))
+        elif stream == MAP_PREVIEWS:
+            tqdm.write(f"     {preview_line(MapPreview.from_data(doc['data']))}")
         elif stream == NOTICES:
             tqdm.write(f"     {Notice.from_data(doc['data']).message}")
         elif stream == RESULT:

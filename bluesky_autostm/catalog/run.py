@@ -213,6 +213,25 @@ class StoredRun:
             raise KeyError(f"Run {self.uid[:8]} has no spectra{where}.")
         return spectra_dataset(self, stream or streams[0])
 
+    def spectral_map(self) -> "xr.Dataset | None":
+        """Return the map of `map_spectra`, over `y_nm` and `x_nm` from the top left corner, and `bias_mV`.
+
+        Returns
+        -------
+        xarray.Dataset or None
+            `predicted_didv_nS` and `predicted_sd_nS` everywhere; `measured_didv_nS`, NaN except where
+            `measured`; `topography_pm`; and any quantity. A run that was cut short stored no map, and has it
+            predicted now, with the outcome "unfinished".
+
+        Examples
+        --------
+        >>> run.spectral_map().predicted_didv_nS.sel(bias_mV=150, method="nearest").plot()  # doctest: +SKIP
+        """
+        from bluesky_autostm.catalog.spectral_map import read_spectral_map, spectral_map_dataset
+
+        stored = read_spectral_map(self)
+        return spectral_map_dataset(stored) if stored else None
+
     def map(self, index: int = -1) -> "xr.Dataset | None":
         """Return the GP's `mean`, `sd` and `allowed` over setpoint and bias; by default its last state."""
         if not self.rows(SURROGATE):

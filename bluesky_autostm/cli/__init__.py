@@ -10,6 +10,7 @@ COMMANDS = {
     "sim": "serve a simulated microscope over Channel Access or the Nanonis protocol",
     "tune": "find the best bias and setpoint on an instrument",
     "spectra": "take spectra on defects, or at points, along a line or on a grid",
+    "map": "map spectra over the frame from a few percent of its places",
     "bias-series": "image one area at a list of biases",
     "analyze": "score scan files, and locate their atoms",
     "report": "write a stored run as one HTML file",

@@ -93,6 +93,13 @@ def run_on_instrument(
         stm.destroy()
 
 
+def sweep_words(start: Mapping[str, Any]) -> str:
+    sweep, ends_mV = start["plan_args"]["sweep"], list(start["first_sweep_mV"])
+    narrowed = "" if ends_mV == list(sweep["bias_mV"]) else ", narrowed so as not to saturate"
+    points = f"{sweep['repeats']} x {sweep['points']} points of {sweep['point_time_s']:g} s"
+    return f"{ends_mV[0]:.4g} to {ends_mV[1]:.4g} mV{narrowed}; {points}"
+
+
 def time_words(start: Mapping[str, Any]) -> str:
     from bluesky_autostm.views.words import duration
 

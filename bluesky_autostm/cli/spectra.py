@@ -11,6 +11,7 @@ from ._instrument import (
     add_sweep_arguments,
     run_on_instrument,
     sweep_of,
+    sweep_words,
     time_words,
 )
 
@@ -73,7 +74,7 @@ def _places(args: argparse.Namespace) -> Any:
 
 def _describe(start: dict[str, Any]) -> dict[str, str]:
     asked = start["plan_args"]
-    sweep, at = asked["sweep"], asked["at"]
+    at = asked["at"]
     if at == "defects":
         places = f"{asked['per_kind'] or 'all'} of each kind of defect"
     elif isinstance(at, list):
@@ -84,12 +85,8 @@ def _describe(start: dict[str, Any]) -> dict[str, str]:
         )
     else:
         places = "{} x {} over {:g} x {:g} nm".format(*at["grid"], *at["size_nm"])
-    narrowed = (
-        "" if list(start["first_sweep_mV"]) == list(sweep["bias_mV"]) else ", narrowed so as not to saturate"
-    )
     return {
-        "Sweep": "{:.4g} to {:.4g} mV".format(*start["first_sweep_mV"])
-        + f"{narrowed}; {sweep['repeats']} x {sweep['points']} points of {sweep['point_time_s']:g} s",
+        "Sweep": sweep_words(start),
         "Places": places + ("" if asked["image"] else ", without an image"),
         "Time": time_words(start),
     }

@@ -4,6 +4,7 @@ from ._bias_series import bias_series
 from ._condition_tip import condition_tip
 from ._explore import explore
 from ._find_area import find_area
+from ._map_spectra import map_spectra
 from ._measure_spectra import measure_spectra
 from ._track import track
 from ._tune import tune
@@ -14,6 +15,7 @@ __all__ = [
     "condition_tip",
     "explore",
     "find_area",
+    "map_spectra",
     "measure_spectra",
     "stm_run_wrapper",
     "track",

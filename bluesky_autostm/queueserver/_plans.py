@@ -32,6 +32,12 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
     **{name: {"min": 1} for name in ("budget_s", "duration_s", "frames", "max_trials", "goal")},
 }
 _OWN_PARAMETERS: dict[str, dict[str, dict[str, Any]]] = {  # where a plan means something else by a name
+    "map_spectra": {
+        "pixels": {"annotation": "tuple[int, int] | int | None"},
+        "quantity": {"annotation": "typing.Literal['gap_mV', 'peak_mV', 'peak_nS'] | float | None"},
+        "goal": {"annotation": "typing.Literal['map', 'maximum'] | None"},
+        "max_spectra": {"min": 1},
+    },
     "bias_series": {
         "bias_mV": {"annotation": "list[float] | None"},
         "setpoint_pA": {"annotation": "float | list[float] | None", "min": 0.001},

@@ -51,5 +51,6 @@ _fixed = {
 tune = queued(plans.tune, **_fixed)
 track = queued(plans.track, **_fixed)
 condition_tip = queued(plans.condition_tip, **_fixed)
+map_spectra = queued(plans.map_spectra, **_fixed)
 measure_spectra = queued(plans.measure_spectra, **_fixed)
 bias_series = queued(plans.bias_series, **_fixed)

@@ -12,6 +12,7 @@ from .drift import Drift
 from .following import follow_drift
 from .frames import Measurement, take_frame, take_trial
 from .lifting import lift_tip, lower_tip
+from .mapping import MapGoal, MapGrid, measure_map
 from .measuring import measure_defects, measure_targets
 from .night import Night
 from .night_steps import prepare_night, take_step
@@ -36,6 +37,8 @@ __all__ = [
     "Drift",
     "Ending",
     "JudgedSpectrum",
+    "MapGoal",
+    "MapGrid",
     "Measurement",
     "Night",
     "Run",
@@ -55,6 +58,7 @@ __all__ = [
     "lower_tip",
     "measure_at",
     "measure_defects",
+    "measure_map",
     "measure_targets",
     "mend_tip",
     "prepare_area_search",

@@ -27,7 +27,15 @@ def is_preview() -> MsgGenerator[bool]:
 
 def compute(function: Callable[..., T], *args: Any) -> MsgGenerator[T]:
     """Call a function once, off the RunEngine's thread, so that Ctrl-C lands at once."""
-    job = _COMPUTING.submit(function, *args)
+    return (yield from result_of(start_computing(function, *args)))
+
+
+def start_computing(function: Callable[..., T], *args: Any) -> futures.Future[T]:
+    """Begin a computation that goes on while the plan does something else."""
+    return _COMPUTING.submit(function, *args)
+
+
+def result_of(job: futures.Future[T]) -> MsgGenerator[T]:
     while not (job.done() or (yield from is_preview())):
         yield from bps.wait_for([lambda: asyncio.to_thread(futures.wait, [job])])
     return job.result()

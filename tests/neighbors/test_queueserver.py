@@ -37,7 +37,7 @@ def setting(queue):
 
 def test_the_plans_and_the_microscope_are_listed(queue):
     listed = queue.do("plans_allowed", user_group="primary")["plans_allowed"]
-    assert set(listed) == {"tune", "track", "condition_tip", "measure_spectra", "bias_series"}
+    assert set(listed) == {"tune", "track", "condition_tip", "measure_spectra", "map_spectra", "bias_series"}
     assert all(parameter["description"] for plan in listed.values() for parameter in plan["parameters"])
     assert set(queue.do("devices_allowed", user_group="primary")["devices_allowed"]) == {"stm"}
 
@@ -53,6 +53,7 @@ def test_the_plans_and_the_microscope_are_listed(queue):
         ("measure_spectra", {"sweep": {"bias_mV": [-500, 500]}, "at": "defects", "per_kind": {"0": 2}}),
         ("measure_spectra", {"sweep": {"bias_mV": [-500, 500]}, "at": [[0, 1.5]], "image": False}),
         ("measure_spectra", {"sweep": {"bias_mV": [-500, 500]}, "at": {"grid": [4, 4]}}),
+        ("map_spectra", {"sweep": {"bias_mV": [-500, 500]}, "pixels": [64, 32], "quantity": 150}),
         ("bias_series", {"bias_mV": [300, 100.5, -300], "setpoint_pA": 50}),
     ],
 )

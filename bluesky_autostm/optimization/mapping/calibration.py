@@ -14,7 +14,7 @@ _COVERAGE = 0.9
 
 
 class Calibration:
-    """Scales variances up where the nearby errors were large, and down where they were small.
+    """Scales variances up where nearby spectra differ much or had large errors, and down elsewhere.
 
     `errors` [place, component] and their stated `variances` [group, place] are leave-one-out. The leftover
     of the components is treated as one more group, the last.
@@ -38,17 +38,17 @@ class Calibration:
                 np.sum(leftover**2, axis=1) / max(self.leftover_variance.sum(), 1e-200),
             ]
         )
-        # One wild spectrum says little about the far side of the map.
-        tamed = np.minimum(self._ratios, np.quantile(self._ratios, 0.9, axis=1, keepdims=True))
-        self._usual = tamed.mean(axis=1, keepdims=True) + 1e-3
+        self._values = components.scores * (components.scales / np.linalg.norm(components.scales))
+        activity = self._activity(*self._neighbors(places, skip=1))
+        self._usual = _usual_ratios(self._ratios, activity)
+        self._ratios /= self._usual @ activity
 
     def factors(self, places: Places, *, skip: int = 0) -> Array:
         """Return [group, place]: what to multiply the variances by. `skip=1` leaves a measured place out."""
-        count = min(_NEIGHBORS + skip, len(self._places))
-        distances, neighbors = self._tree.query(self._coordinates(places), list(range(1 + skip, count + 1)))
-        weights = 1 / (1 + distances**2) ** 1.5
+        neighbors, weights = self._neighbors(places, skip)
         total = np.sum(self._ratios[:, neighbors] * weights, axis=2)
-        return (total + _PRIOR_COUNT * self._usual) / (weights.sum(axis=1) + _PRIOR_COUNT)
+        local = (total + _PRIOR_COUNT) / (weights.sum(axis=1) + _PRIOR_COUNT)
+        return local * (self._usual @ self._activity(neighbors, weights))
 
     def spectrum_variances(self, variances: Array, leftover: Array) -> Array:
         """Return [place, point] from variances [group, place] and the leftover's factor [place]."""
@@ -69,3 +69,28 @@ class Calibration:
         topography = self._topography
         points = topography.grid.points(places) / self._spacing_px
         return np.column_stack([points, 1.5 * np.log1p(topography.prominence[places])])
+
+    def _neighbors(self, places: Places, skip: int) -> tuple[Places, Array]:
+        """Return [place, neighbor]: the nearest measured places, and their weights."""
+        ranks = list(range(1 + skip, min(_NEIGHBORS + skip, len(self._places)) + 1))
+        distances, neighbors = self._tree.query(self._coordinates(places), ranks)
+        return neighbors, 1 / (1 + distances**2) ** 1.5
+
+    def _activity(self, neighbors: Places, weights: Array) -> Array:
+        """Return [2, place]: ones, and how much the neighbors' spectra differ from each other."""
+        values, weights = self._values[neighbors], weights / weights.sum(axis=1, keepdims=True)
+        deviations = values - np.einsum("pn,pnc->pc", weights, values)[:, None]
+        return np.array([np.ones(len(weights)), np.einsum("pn,pnc->p", weights, deviations**2)])
+
+
+def _usual_ratios(ratios: Array, activity: Array) -> Array:
+    """Fit each group's ratios as a constant plus a multiple of the activity, by their likelihood."""
+    # One wild spectrum says little about the far side of the map.
+    ratios = np.minimum(ratios, np.quantile(ratios, 0.95, axis=1, keepdims=True)) + 1e-3
+    amounts = np.full((len(ratios), 2), 0.5)
+    for _ in range(12):
+        usual = amounts @ activity
+        amounts *= ((ratios / usual**2) @ activity.T + 1e-9) / ((1 / usual) @ activity.T + 1e-9)
+    # Calm neighbors are no proof of a calm place.
+    amounts[:, 0] = np.maximum(amounts[:, 0], 0.03 * ratios.mean(axis=1))
+    return amounts

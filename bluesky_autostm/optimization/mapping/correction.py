@@ -13,6 +13,7 @@ from .grid import Array
 
 _MOST_EXAMPLES = 400
 _LENGTH = 0.45  # in rms deviations of the spectra
+_NEAR_NOISE = 0.06
 _RIDGES = (1.0, 5.0, 100.0)
 
 
@@ -23,9 +24,15 @@ class Correction:
         self._components = components
         self._unit = components.scales / (_LENGTH * np.linalg.norm(components.scales))
         predicted, doubts = components.scores - errors, self._doubts(variances)
+        self._distrust = _distrust(components.scores, predicted)
+        # An unpredictable component far above the noise is a pattern that needs more spectra.
+        self.noise_shares = np.maximum(
+            shares := components.score_noises / components.scales**2, self._distrust * (shares > _NEAR_NOISE)
+        )
+        rest = errors + self._distrust * predicted
         examples = slice(-_MOST_EXAMPLES, None)
         self._examples = predicted[examples] * self._unit
-        likeness, targets = self._likeness(predicted[examples]), (errors / doubts)[examples]
+        likeness, targets = self._likeness(predicted[examples]), (rest / doubts)[examples]
 
         fits = []
         for ridge in _RIDGES:
@@ -38,7 +45,7 @@ class Correction:
 
     def __call__(self, scores: Array, variances: Array) -> Array:
         """Return what to add to the predicted `scores` [place, component] of `variances` [group, place]."""
-        return self._likeness(scores) @ self._solved * self._doubts(variances)
+        return self._likeness(scores) @ self._solved * self._doubts(variances) - self._distrust * scores
 
     def _likeness(self, scores: Array) -> Array:
         return np.exp(-0.5 * np.minimum(cdist(scores * self._unit, self._examples, "sqeuclidean"), 60))
@@ -46,3 +53,11 @@ class Correction:
     def _doubts(self, variances: Array) -> Array:
         shares = self._components.group_variances / self._components.group_variances.sum()
         return np.sqrt(shares @ variances)[:, None]
+
+
+def _distrust(scores: Array, predicted: Array) -> Array:
+    """Return [component]: 1 for those that are predicted no better than by chance, such as hum, down to 0."""
+    significance = np.sum(scores * predicted, axis=0) / (np.linalg.norm(predicted, axis=0) + 1e-12)
+    # A rare defect's own component cannot be predicted without it, but has a long tail.
+    is_rare = np.mean(scores**4, axis=0) > 5
+    return np.where(is_rare, 0, np.clip((3 - significance) / 2, 0, 1))

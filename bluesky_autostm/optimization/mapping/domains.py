@@ -21,7 +21,7 @@ WALL_WIDTHS_PX = (0.0, 1.0, 2.5)  # the fit mixes these into the wall's true pro
 
 _FEWEST_PLACES = 3
 _SEPARATION = 5.0  # in standard deviations within a domain; halving a smooth spread gives 2 to 3
-_MOST_IN_BETWEEN = 0.25  # the area of the wall itself, over that of the smaller domain
+_MOST_IN_BETWEEN = 0.5  # the area of the wall itself, over that of the smaller domain
 _DOUBT = 0.35  # the wall's error, as a share of the distance to the nearest measured place
 _MOST_SUPPORT = 300
 

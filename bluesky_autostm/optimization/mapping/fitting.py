@@ -9,7 +9,7 @@ from .grid import Array, Grid, Places, Steps
 from .kernels import Kernels, Pairs
 
 _MOST_PLACES = 320  # more would tell little more about the weights
-_PRIOR_STRENGTH = 0.04  # in degrees of freedom; keeps a term from being switched off for good
+_PRIOR_STRENGTH = 0.025  # in degrees of freedom; keeps a term from being switched off for good
 
 
 def inverse_factor(covariance: Array) -> Array:

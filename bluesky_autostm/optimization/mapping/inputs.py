@@ -1,6 +1,7 @@
 """Checks what the mapper is given."""
 
 import math
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -71,8 +72,10 @@ def check_size(places: int, points: int) -> None:
         )
 
 
-def check_options(target_error: float, goal: str, quantity: Any, travel_cost: float) -> None:
-    if not 0 <= target_error < 1:
+def check_options(target_error: float, goal: str, quantity: Any, travel_cost: float, seed: Any) -> None:
+    if seed is not None and not (isinstance(seed, Integral) and int(seed) >= 0):
+        raise ValueError(f"seed is {seed!r}. Give a whole number from 0.")
+    if not (isinstance(target_error, Real) and 0 <= float(target_error) < 1):
         raise ValueError(
             f"target_error is {target_error!r}. Give a share of the spectra's variation, from 0 to below 1, "
             "such as 0.25."

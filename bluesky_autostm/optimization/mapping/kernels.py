@@ -33,10 +33,8 @@ class Kernels:
         self.topography, self.grid = topography, topography.grid
         self.tables = _offset_tables(topography)
         self.distances_px = np.hypot(*self.grid.all_offsets())
-        groups = [group - group.mean(axis=0) for group in topography.patterns]
-        groups = [group / max(np.sqrt(np.sum(group**2) / len(group)), 1e-9) for group in groups]
-        self._patterns = np.hstack(groups, dtype=np.float32)
-        sizes = [group.shape[1] for group in groups] + [MOST_DOMAINS] * len(WALL_WIDTHS_PX)
+        self._patterns = topography.patterns
+        sizes = topography.pattern_counts + [MOST_DOMAINS] * len(WALL_WIDTHS_PX)
         self.pattern_groups = np.repeat(np.arange(len(sizes)), sizes)
         self.topography_patterns = slice(self._patterns.shape[1])
         self.domain_patterns = slice(self._patterns.shape[1], None)

@@ -1,6 +1,7 @@
 """Chooses where to take spectra, and predicts the rest of the grid."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Literal
 
@@ -9,13 +10,14 @@ from numpy.typing import ArrayLike
 
 from ..surrogate import one_thread
 from . import inputs
-from .grid import Array, Steps, finish
+from .components import Components
+from .grid import Array, Steps
 from .kernels import Kernels
 from .maximum import plan_maximum
-from .model import Model, learn
-from .planning import plan_map
+from .model import Fitted, learn
+from .planning import Request, plan_map
 from .predicting import predict
-from .prediction import Prediction, Progress
+from .prediction import Outcome, Prediction, Progress
 from .route import holes, landmarks, opening, short_tour
 from .stopping import judge
 from .topography import Topography
@@ -27,7 +29,7 @@ _FEWEST_TO_STOP = 32
 _GROWTH = 0.1  # the model is refitted when the spectra have grown by this share
 _SETTLED = 120  # with more spectra, the weights change little from fit to fit
 _SPOT_SHARE = 0.12  # of each batch goes to spots not yet measured, in case one only looks like the others
-_WIDEST_HOLE = 1.5  # no place is further from a spectrum than this many mean spacings
+_WIDEST_HOLE = 1.25  # no place is further from a spectrum than this many mean spacings
 _WIDEST_FINAL_HOLE = 0.16  # of the grid's side, before stopping: a larger hidden domain is found
 _PAIRS = 10  # of adjacent places are measured before variation is called scatter
 
@@ -74,24 +76,25 @@ class SpectrumMapper:
         goal: Literal["map", "maximum"] = "map",
         travel_cost: float = 0.0,
     ) -> None:
-        inputs.check_options(target_error, goal, quantity, travel_cost)
+        inputs.check_options(target_error, goal, quantity, travel_cost, seed)
         self._target_error, self._quantity, self._goal = target_error, quantity, goal
         self._travel_cost, self._rng = travel_cost, np.random.default_rng(seed)
         self._topography = topography = Topography(inputs.checked_topography(z_pm))
-        self._grid, self._kernels = topography.grid, Kernels(topography)
+        self._grid, self._fitted = topography.grid, Fitted.prior(Kernels(topography))
         self._landmarks = landmarks(topography)
         self._widest_final_hole_px = max(1.5, _WIDEST_FINAL_HOLE * np.sqrt(self._grid.size))
 
         self._spectra: dict[int, Array] = {}  # the mean of the repeats at each place
         self._repeats: dict[int, int] = {}
+        self._noises: dict[int, Array] = {}
         self._quantities: dict[int, float] = {}
         self._closed = np.zeros(self._grid.size, bool)  # measured or skipped
         self._route = self._tour(0, opening(topography, self._rng))
 
-        self._model: Model | None = None
         self._progress, self._last_outcome = Progress(), "mapping"
         self._work: Steps[None] | None = None
-        self._steps_taken, self._replan_at = 0, len(self._route)
+        self._replan_at = len(self._route) - 1
+        self._thoughts = self._lead = 1  # decisions that the present plan has taken, and that the next may
 
     def suggest(self, pending: Iterable[Place] = ()) -> Place:
         """Return the (row, column) to measure next. It stays the same until it is ingested or skipped.
@@ -100,37 +103,41 @@ class SpectrumMapper:
         been measured, those with the fewest repeats are suggested again.
         """
         busy = {inputs.checked_place(place, self._grid) for place in pending}
-        if busy.issuperset(self._route) and self._can_fit():
-            with one_thread():
-                finish(self._work or self._replan())
-            self._work = None
         if busy.issuperset(self._route):
             self._route.append(self._emptiest_place(busy))
         return divmod(
             next((place for place in self._route if place not in busy), self._route[-1]), self._grid.columns
         )
 
-    def ingest(self, place: Place, spectrum: ArrayLike) -> None:
-        """Learn a spectrum, from any (row, column). Spectra from one place are averaged."""
+    def ingest(self, place: Place, spectrum: ArrayLike, *, noise: ArrayLike | None = None) -> None:
+        """Learn a spectrum, from any (row, column). Spectra from one place are averaged.
+
+        `noise` is a sample of its noise, such as half the difference of the two directions whose mean it is.
+        Given for every spectrum, it tells hum and vibration from the surface's own variation.
+        """
         index = inputs.checked_place(place, self._grid)
         points = len(next(iter(self._spectra.values()))) if self._spectra else None
         values = inputs.checked_spectrum(spectrum, self._grid, points)
+        sample = None if noise is None else inputs.checked_spectrum(noise, self._grid, len(values))
         repeats = self._repeats.get(index, 0) + 1
         if repeats > 1:
             values = self._spectra[index] + (values - self._spectra[index]) / repeats
         if self._quantity:
             self._quantities[index] = inputs.checked_quantity(self._quantity(values.copy()))
         self._spectra[index], self._repeats[index] = values, repeats
+        if sample is not None:
+            self._noises[index] = sample / repeats**0.5
         self._close(index)
         self._think()
 
     def skip(self, place: Place) -> None:
         """Never suggest this (row, column), where no good spectrum can be had. It is still predicted."""
         self._close(inputs.checked_place(place, self._grid))
+        self._think()
 
     def predict(self) -> Prediction:
         """Return the predicted spectra, with `mean` and `sd` as [row, column, point]."""
-        return self._predict(self._spectra, None if self._quantity else self._model)
+        return self._predict(self._spectra)
 
     def predict_quantity(self) -> Prediction:
         """Return the predicted quantity, with `mean` and `sd` as [row, column]."""
@@ -138,7 +145,7 @@ class SpectrumMapper:
             raise ValueError(
                 "This mapper has no quantity. Pass quantity= to SpectrumMapper, or call predict()."
             )
-        prediction = self._predict(self._targets(), self._model)
+        prediction = self._predict(self._targets())
         return dataclasses.replace(prediction, mean=prediction.mean[..., 0], sd=prediction.sd[..., 0])
 
     @property
@@ -172,71 +179,59 @@ class SpectrumMapper:
             return self._spectra
         return {index: np.array([value]) for index, value in self._quantities.items() if np.isfinite(value)}
 
+    def _noises_of(self, targets: dict[int, Array]) -> Array | None:
+        is_known = targets is self._spectra and len(self._noises) == len(targets)
+        return np.array([self._noises[index] for index in targets]) if is_known else None
+
     def _can_fit(self) -> bool:
         return len(self._targets()) >= _FEWEST_TO_FIT and not self._closed.all()
 
-    def _steps_at_once(self) -> int:
-        """A step costs more with more spectra, until the map is cut into tiles; then there are more steps."""
-        count = len(self._spectra)
-        return max(2, min(12, round((520 / count) ** 1.5)), count // 300)
-
     @one_thread()
     def _think(self) -> None:
-        """Do a few steps of the next plan, so that no decision is slow and it is ready in time."""
-        if not self._work and len(self._spectra) >= self._replan_at and self._can_fit():
-            self._work, self._steps_taken = self._replan(), 0
-        for _ in range(self._steps_at_once()):
-            if self._work:
-                self._steps_taken += 1
-                if next(self._work, "finished"):
-                    self._work = None
+        """Do a few steps of the next plan, so that no decision is slow and the plan is ready in time."""
+        count = len(self._spectra)
+        if not self._work and (count >= self._replan_at or not self._route) and self._can_fit():
+            self._work, self._thoughts = self._replan(), 0
+        if self._work:
+            self._thoughts += 1
+            # A step costs more with more spectra, until the map is cut into tiles; then there are more steps.
+            steps = max(2, min(20, round((640 / count) ** 1.5)), count // 250)
+            if sum(1 for _ in itertools.islice(self._work, steps)) < steps:
+                self._work = None
 
     def _replan(self) -> Steps[None]:
-        targets = self._targets()
+        """Refit the model, judge it, and add a batch of places to the route."""
+        targets, has_pairs = self._targets(), self._has_pairs()
         places, values = np.array(list(targets)), np.array(list(targets.values()))
-        has_pairs = self._has_pairs()
-        del self._route[self._lead() + 2 :]  # left over if the caller chooses places itself
-        rounds = 2 if len(places) < _SETTLED else 1
-        model = yield from learn(
-            self._kernels, places, values, earlier=self._model, rounds=rounds, rng=self._rng
-        )
-        self._model = model
+        del self._route[self._lead + 2 :]  # left over if the caller chooses places itself
+        components, rounds = Components(values, self._noises_of(targets)), 2 if len(places) < _SETTLED else 1
+        model = yield from learn(self._fitted, places, components, rounds, self._rng)
+        self._fitted = model.fitted
 
-        count = max(3, self._lead() + 2, round(_GROWTH * len(places)))
-        self._route += self._checks(model, count)
+        count = max(3, self._lead + 1, round(_GROWTH * len(places)))
+        self._route += self._checks(count)
         # Places that were measured during the fit count as pending, since the model has not seen them.
-        pending = np.array(list(self._targets())[len(places) :] + self._route, int)
+        pending = np.array(np.setdiff1d(list(self._targets()), places).tolist() + self._route, int)
         closed = self._closed.copy()
         closed[pending] = True
+        request = Request(count=count, pending=pending, closed=closed, travel_cost=self._travel_cost)
         if self._goal == "maximum":
-            batch, margin = yield from plan_maximum(
-                model, count=count, pending=pending, closed=closed, rng=self._rng
-            )
-            outcome = "reached" if margin <= self._target_error else "mapping"
+            batch, margin = yield from plan_maximum(model, request, self._rng)
+            outcome: Outcome = "reached" if margin <= self._target_error else "mapping"
             progress = Progress(outcome=outcome, expected_error=margin, spectra=len(places))
         else:
-            batch, variances = yield from plan_map(
-                model,
-                count=count,
-                pending=pending,
-                closed=closed,
-                travel_cost=self._travel_cost,
-                rng=self._rng,
-            )
+            batch, variances = yield from plan_map(model, request, self._rng)
             progress = judge(variances, self._target_error, spectra=len(places), has_pairs=has_pairs)
-        self._adopt(
-            progress if np.ptp(values, axis=0).any() else Progress(outcome="uniform", spectra=len(places))
-        )
+        if not np.ptp(values, axis=0).any():
+            progress = Progress(outcome="uniform", expected_error=0.0, spectra=len(places))
+        self._adopt(progress)
 
         route = [index for index in dict.fromkeys(self._route + batch) if not self._closed[index]]
         self._route = route[:1] + self._tour(route[0], route[1:]) if route else []
-        self._replan_at = len(self._spectra) + max(1, len(self._route) - self._lead())
+        self._lead = round(1.2 * self._thoughts)
+        self._replan_at = len(self._spectra) + max(1, len(self._route) - self._lead)
 
-    def _lead(self) -> int:
-        """Return how many spectra are taken while a plan is made."""
-        return self._steps_taken // self._steps_at_once()
-
-    def _checks(self, model: Model, count: int) -> list[int]:
+    def _checks(self, count: int) -> list[int]:
         """Return places that test what the model cannot know: unseen spots, and adjacent pixels."""
         known = np.array([*self._spectra, *self._route])
         distance_px = self._grid.nearest(known)[1]
@@ -276,11 +271,11 @@ class SpectrumMapper:
         return min(self._repeats, key=lambda index: (index in busy, self._repeats[index]))
 
     @one_thread()
-    def _predict(self, targets: dict[int, Array], earlier: Model | None) -> Prediction:
+    def _predict(self, targets: dict[int, Array]) -> Prediction:
         if not targets:
             raise RuntimeError("There is nothing to predict from. Ingest a spectrum first.")
         places, values = np.array(list(targets)), np.array(list(targets.values()))
-        mean, sd = predict(self._kernels, places, values, earlier)
+        mean, sd = predict(self._fitted, places, values, self._noises_of(targets))
         measured, shape = np.isin(np.arange(self._grid.size), list(self._spectra)), self._grid.shape
         return Prediction(
             mean=mean.reshape(*shape, -1), sd=sd.reshape(*shape, -1), measured=measured.reshape(shape)

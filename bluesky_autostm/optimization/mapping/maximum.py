@@ -3,21 +3,21 @@
 import numpy as np
 from scipy.special import ndtr
 
-from .grid import Array, Places, Steps
+from .grid import Steps
 from .kernels import matern
 from .model import Model
+from .planning import Request
 
 _CHUNK = 1024
 _MOST_PLACES = 4096  # of a larger grid, a sample is looked at
 
 
-def plan_maximum(
-    model: Model, *, count: int, pending: Places, closed: Array, rng: np.random.Generator
-) -> Steps[tuple[list[int], float]]:
+def plan_maximum(model: Model, request: Request, rng: np.random.Generator) -> Steps[tuple[list[int], float]]:
     """Return the places of most expected improvement, and how much higher than the best the maximum may be.
 
     That margin is in standard deviations of the measured values.
     """
+    count, pending, closed, _ = request
     grid, components = model.kernels.grid, model.components
     values = components.scores[:, 0] * components.shapes[0, 0]
     from_best_px = np.hypot(

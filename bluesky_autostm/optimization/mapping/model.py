@@ -1,6 +1,7 @@
 """The model of a map, learned from the spectra so far."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,17 @@ _OPTIMISM = 8  # about how many spectra the fit of the weights uses up
 _PROMINENT = 2.5  # a place that stands out more than this is no witness to its domain
 
 
+class Fitted(NamedTuple):
+    """What one fit hands to the next."""
+
+    kernels: Kernels
+    weights: Array  # [group, term]
+
+    @classmethod
+    def prior(cls, kernels: Kernels) -> "Fitted":
+        return cls(kernels, np.tile(kernels.prior_weights, (_MOST_GROUPS, 1)))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Model:
     kernels: Kernels
@@ -28,6 +40,10 @@ class Model:
     errors: Array  # [place, component]: of each spectrum's prediction from the others
     correction: Correction
     calibration: Calibration
+
+    @property
+    def fitted(self) -> Fitted:
+        return Fitted(self.kernels, self.weights)
 
     def scatter_variances(self, places: Places) -> Array:
         """Return [group, place]."""
@@ -45,20 +61,11 @@ class Model:
 
 
 def learn(
-    kernels: Kernels,
-    places: Places,
-    values: Array,
-    *,
-    earlier: Model | None,
-    rounds: int,
-    rng: np.random.Generator,
+    start: Fitted, places: Places, components: Components, rounds: int, rng: np.random.Generator
 ) -> Steps[Model]:
-    """Fit a model to `values` [place, point], starting from an earlier one."""
-    components = Components(values)
+    """Fit a model to the spectra at `places`. `rounds` sets how long the weights are improved."""
+    kernels, weights = start
     chosen = places_to_fit(kernels.grid, places, rng)
-    weights = np.tile(kernels.prior_weights, (_MOST_GROUPS, 1))
-    if earlier:
-        kernels, weights = earlier.kernels, earlier.weights
     yield
 
     fit = Fit(kernels, places, components, chosen)

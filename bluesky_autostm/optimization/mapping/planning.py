@@ -1,8 +1,10 @@
 """Chooses the next few places: those that most reduce the variance of the whole map."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
 from .grid import Array, Places, Steps
@@ -16,6 +18,13 @@ _MOST_GROUPS = 3
 _WALL_PX = 0.06  # of the grid's side: a spectrum tells where a wall is for about this far
 
 
+class Request(NamedTuple):
+    count: int  # of places
+    pending: Places  # that will be measured before them
+    closed: NDArray[np.bool_]  # [place], not to be chosen
+    travel_cost: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Variances:
     """Means over the map, summed over the points of a spectrum."""
@@ -23,8 +32,8 @@ class Variances:
     mapped: float  # of the predicted spectra
     peak: float  # the largest that a predicted spectrum adds to that
     unknown: float  # what more spectra nearby would remove
-    scatter: float  # from pixel to pixel, white noise included
-    noise: float  # white
+    scatter: float  # from pixel to pixel, noise included
+    noise: float
 
 
 class _Covariance:
@@ -54,11 +63,14 @@ class _Covariance:
         self._overlaps -= change + change.T
 
 
-def plan_map(
-    model: Model, *, count: int, pending: Places, closed: Array, travel_cost: float, rng: np.random.Generator
-) -> Steps[tuple[list[int], Variances]]:
-    """Return the best `count` places after those `pending`, none `closed`, and the state of the map."""
+def plan_map(model: Model, request: Request, rng: np.random.Generator) -> Steps[tuple[list[int], Variances]]:
+    """Return the best places, and the state of the map."""
+    count, pending, closed, travel_cost = request
     components, ranked = model.components, []
+    # Components that are noise need no mapping.
+    is_noise = model.correction.noise_shares > 0.5
+    signal = np.array([np.sum((components.scales**2 * ~is_noise)[group]) for group in components.groups])
+    noise = float(np.sum(components.scales[is_noise] ** 2))
     moments, totals = np.zeros((2, len(components.scales))), np.zeros(2)
     seen = []
     for tile in model.tiles:
@@ -68,12 +80,12 @@ def plan_map(
         beliefs = yield from tile.beliefs(sample)
         walls = tile.wall_variances(sample)
         factors = model.calibration.factors(sample)
-        importance = factors[:-1] * components.group_variances[:, None]
+        importance = factors[:-1] * (signal + 1e-3 * components.group_variances)[:, None]
         unknown = np.sum(beliefs.variances * importance, axis=0) + components.group_variances @ walls
-        scatter = np.sum(model.scatter_variances(sample) * importance, axis=0)
+        scatter = np.sum(model.scatter_variances(sample) * importance, axis=0) + noise
         scatter += factors[-1] * model.calibration.leftover_variance.sum()
-        moments += areas @ np.array([beliefs.scores, beliefs.scores**2])
-        seen.append(beliefs.scores)
+        moments += areas @ np.array([scores := beliefs.scores * ~is_noise, scores**2])
+        seen.append(scores)
         totals += areas @ unknown, areas @ scatter
         yield
 
@@ -99,9 +111,9 @@ def plan_map(
     variances = Variances(
         mapped=float(np.maximum(moments[1] / size - (moments[0] / size) ** 2, 0) @ components.scales**2),
         peak=float(np.max((np.vstack(seen) - moments[0] / size) ** 2 @ components.scales**2)),
-        unknown=totals[0] / size,
+        unknown=totals[0] / size + components.leftover_noise / len(model.places),
         scatter=totals[1] / size,
-        noise=components.white_variance * len(components.mean),
+        noise=components.leftover_noise + noise + float(components.score_noises[~is_noise].sum()),
     )
     return [place for _, place in sorted(ranked, key=lambda pair: -pair[0])[:count]], variances
 

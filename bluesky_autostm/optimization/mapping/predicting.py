@@ -4,27 +4,28 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .components import Components
 from .grid import Array, Places, finish
-from .kernels import Kernels
-from .model import Model, learn
+from .model import Fitted, Model, learn
 from .posterior import Tile
 
 _CHUNK = 1024  # places predicted at once
 _LINEAR_BELOW = 0.25  # of the spectra's rms; the logarithm is an inverse sinh, which passes through zero
 
 
-def predict(kernels: Kernels, places: Places, values: Array, earlier: Model | None) -> tuple[Array, Array]:
+def predict(start: Fitted, places: Places, values: Array, noises: Array | None) -> tuple[Array, Array]:
     """Return the mean and the standard deviation, [place, point], given `values` at `places`."""
+    size = start.kernels.grid.size
     if len(places) < 3:
         # Too few to tell how much spectra vary: by as much as their size, for all that is known.
-        mean = np.tile(values.mean(axis=0), (kernels.grid.size, 1))
+        mean = np.tile(values.mean(axis=0), (size, 1))
         mean[places] = values
         return mean, np.full_like(mean, np.sqrt(np.mean(values**2)) or 1.0)
 
     # Its own random numbers, so that looking at the map does not change the run.
     rng = np.random.default_rng(0)
-    model = finish(learn(kernels, places, values, earlier=earlier, rounds=2 if earlier else 8, rng=rng))
-    logarithm = _Logarithm(model, values, rng)
+    model = finish(learn(start, places, Components(values, noises), 3, rng))
+    logarithm = _Logarithm(model, values, noises, rng)
     errors = model.left_out_errors()
     change = logarithm.errors - errors
     # Spectra that vary by factors are better mapped as logarithms. The left-out spectra say by how much.
@@ -32,7 +33,7 @@ def predict(kernels: Kernels, places: Places, values: Array, earlier: Model | No
     share = float(np.clip(gain / spread, 0, 1)) if spread else 0.0
     widening = model.calibration.interval_factor(errors + share * change)
 
-    mean = np.empty((kernels.grid.size, values.shape[1]))
+    mean = np.empty((size, values.shape[1]))
     sd = np.empty_like(mean)
     for index, tile, pixels in _chunks(model):
         beliefs = finish(tile.beliefs(pixels))
@@ -45,20 +46,19 @@ def predict(kernels: Kernels, places: Places, values: Array, earlier: Model | No
             mean[pixels] += share * (logarithm.spectra(index, pixels) - mean[pixels])
 
     mean[places] += _without_noise(model, values - mean[places])
-    if noise := model.components.white_variance:
-        sd[places] = np.minimum(sd[places], np.sqrt(noise))
     return mean, sd
 
 
 class _Logarithm:
     """A second model, of the spectra's logarithm, that answers in their own unit."""
 
-    def __init__(self, model: Model, values: Array, rng: np.random.Generator) -> None:
+    def __init__(self, model: Model, values: Array, noises: Array | None, rng: np.random.Generator) -> None:
         self._unit = _LINEAR_BELOW * np.sqrt(np.mean(values**2)) or 1.0
         logarithms = np.arcsinh(values / self._unit)
         margin = 0.1 * np.ptp(logarithms, axis=0)
         self._bounds = logarithms.min(axis=0) - margin, logarithms.max(axis=0) + margin
-        self._model = finish(learn(model.kernels, model.places, logarithms, earlier=model, rounds=2, rng=rng))
+        components = Components(logarithms, None if noises is None else noises / np.hypot(values, self._unit))
+        self._model = finish(learn(model.fitted, model.places, components, 2, rng))
         self.errors = values - self._undo(logarithms - self._model.left_out_errors())
 
     def spectra(self, tile_index: int, pixels: Places) -> Array:
@@ -75,14 +75,14 @@ def _chunks(model: Model) -> Iterator[tuple[int, Tile, Places]]:
 
 
 def _without_noise(model: Model, surprises: Array) -> Array:
-    """Return what measured spectra show beyond their prediction, less what may be white noise."""
-    shapes, noise = model.components.shapes, model.components.white_variance
+    """Return what measured spectra show beyond their prediction, less what may be noise."""
+    components = model.components
 
-    def kept(values: Array, axis: int, noise: float) -> Array:
-        variance = np.mean(values**2, axis=axis, keepdims=True)
-        return values * np.maximum(1 - noise / np.maximum(variance, 1e-200), 0)
+    def kept(values: Array, variances: Array, noise: Array | float) -> Array:
+        return values * np.maximum(1 - noise / np.maximum(variances, 1e-200), 0)
 
-    # Noise alone can fill a principal component up to this variance.
-    edge = (1 + np.sqrt(surprises.shape[1] / len(surprises))) ** 2
-    along = surprises @ shapes.T
-    return kept(along, 0, noise * edge) @ shapes + kept(surprises - along @ shapes, 1, noise)
+    along = surprises @ components.shapes.T
+    rest = surprises - along @ components.shapes
+    along = kept(along, np.mean(along**2, axis=0), 1.5 * model.correction.noise_shares * components.scales**2)
+    rest = kept(rest, np.sum(rest**2, axis=1, keepdims=True), 2 * components.leftover_noise)
+    return along @ components.shapes + rest

@@ -43,7 +43,7 @@ class Progress:
         place would map it. "complete": no place is left.
     expected_error
         The rms error of the predicted spectra, over their rms deviation from the mean spectrum, both without
-        white noise. Predicting the mean everywhere scores 1. When a maximum is sought, it is how much higher
+        noise. Predicting the mean everywhere scores 1. When a maximum is sought, it is how much higher
         the maximum may still be, in standard deviations of the map.
     noise_share
         The share of the spectra's variance that is noise, or scatter from pixel to pixel.

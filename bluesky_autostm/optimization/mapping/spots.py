@@ -12,6 +12,7 @@ from .grid import Array, Places, robust_sd
 _SIGNIFICANT = 4.5  # times the background's roughness at the spot's scale
 _FAINTEST = 0.04  # of the strongest spot; below this, a noiseless image shows only rounding and ripples
 _LONGEST = 4.0  # ratio of the two curvatures; a longer spot is part of a step or a wave
+_WHOLE = 0.5  # this power of the width favors a whole defect over its lobes
 _MOST_SPOTS = 600
 _MOST_KINDS = 6
 
@@ -83,7 +84,7 @@ def _extremes(response: Array, roughness: float, width_px: float) -> Array:
 
 def _without_echoes(found: Array) -> Array:
     """Keep each spot at its strongest scale, and drop the moat that the filter digs around it."""
-    found = found[np.argsort(-np.abs(found[:, 3]), kind="stable")]
+    found = found[np.argsort(-np.abs(found[:, 3]) * found[:, 2] ** _WHOLE, kind="stable")]
     kept = []
     while len(found) and len(kept) < _MOST_SPOTS:
         kept.append(spot := found[0])

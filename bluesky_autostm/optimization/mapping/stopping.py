@@ -6,21 +6,22 @@ from .planning import Variances
 from .prediction import Outcome, Progress
 
 _MARGIN = 1.15  # the expected error is itself uncertain by about this factor
+_NOISE_DOUBT = 1.7  # hum and slow noise look like shapes, so the noise may be this much more than it seems
 _NEGLIGIBLE = 0.35  # an error with this share of the scatter's variance adds 16% to it
 
 
 def judge(variances: Variances, target_error: float, *, spectra: int, has_pairs: bool) -> Progress:
     """Return the state of a map, from the parts of its variance.
 
-    Between distant places, a fine pattern looks like scatter. Only noise that is white along the sweep, or
+    Between distant places, a fine pattern looks like scatter. Only noise that shows along the sweep, or
     adjacent places that differ (`has_pairs`), show that it is none.
     """
     pattern, scatter = variances.mapped + variances.unknown, variances.scatter
     if not pattern + scatter > 0:
         return Progress(outcome="uniform", expected_error=0.0, spectra=spectra)
-    beyond_noise = max(scatter - variances.noise, 0)
+    beyond_noise = max(scatter - _NOISE_DOUBT * variances.noise, 0)
     error = math.sqrt((variances.unknown + beyond_noise) / max(pattern + beyond_noise, 1e-200))
-    is_scatter = has_pairs or beyond_noise < 0.2 * scatter
+    is_scatter = has_pairs or variances.noise > 0.8 * scatter
     # A rare defect adds little to the mean variance, so a surface is uniform only if no place stands out.
     is_flat = variances.peak < 1.5 * scatter and pattern < 0.8 * scatter
 

@@ -1,7 +1,7 @@
 """What the topography may tell about the spectrum at each place. The fit learns which of it does."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 from scipy.ndimage import gaussian_filter as blur
@@ -10,6 +10,7 @@ from scipy.ndimage import gaussian_gradient_magnitude, gaussian_laplace
 from .grid import Array, Grid, Places, robust_sd
 from .spots import Spots, find_spots
 
+_STRIPES_PX = ((1, 2), (2, 8))  # the bands in which line noise and Z drift show
 _WAVE_STEP = 0.06  # radians per pixel
 _RING_STEP_PX = 0.5
 _RING_ZONES_PX = (0, 5, 14, 44)  # standing waves are followed this far from their scatterer
@@ -20,8 +21,8 @@ class Topography:
 
     Attributes
     ----------
-    patterns
-        Groups of maps that the spectra may follow linearly. The maps of a group share a prior variance.
+    patterns, pattern_counts
+        Maps that the spectra may follow linearly, and the sizes of the groups that share a prior variance.
     fine, coarse
         Describe the surroundings of a place, with and without the atoms. Alike places may have alike spectra.
     prominence
@@ -33,17 +34,19 @@ class Topography:
         self.height = height = _leveled(z)
         # Tip changes shift whole rows, but so may the surface: both readings are offered.
         aligned = _rows_aligned(height)
-        is_striped = robust_sd(_band(aligned, 1, 2)) < 0.7 * robust_sd(_band(height, 1, 2))
+        is_striped = any(
+            robust_sd(_band(aligned, *px)) < 0.7 * robust_sd(_band(height, *px)) for px in _STRIPES_PX
+        )
         clean = aligned if is_striped else height
         self.spots = find_spots(clean)
 
         side_px = self.grid.side_px
         self.detail = _band(clean, 0, max(4, side_px / 10))
-        self.patterns = [
-            *_filters(height, aligned, side_px),
-            *_wavelengths(self.detail),
-            *_rings(self.grid, self.spots),
-        ]
+        groups = chain(
+            _filters(height, aligned, side_px), _wavelengths(self.detail), _rings(self.grid, self.spots)
+        )
+        patterns = [_of_unit_variance(group) for group in groups]
+        self.patterns, self.pattern_counts = np.hstack(patterns), [group.shape[1] for group in patterns]
         width_px = max(1.0, float(np.median(self.spots.widths_px))) if len(self.spots) else 1.5
         bands = [_band(clean, width_px * low, width_px * high) for low, high in ((0.6, 1.5), (1.5, 5))]
         slope = gaussian_gradient_magnitude(clean, width_px)
@@ -61,13 +64,17 @@ class Topography:
 
 
 def _leveled(z: Array) -> Array:
-    """Remove the tilt of the terraces, and scale to a standard deviation of 1."""
+    """Remove the tilt and the bow of the terraces, and scale to a standard deviation of 1."""
     z = z - np.median(z)
     span = np.abs(z).max()
     for axis in np.flatnonzero(np.array(z.shape) > 1):
         slopes = blur(np.diff(z, axis=axis), 1)
         usual = np.abs(slopes - np.median(slopes)) <= 3 * robust_sd(slopes)
-        z = z - slopes[usual].mean() * np.indices(z.shape)[axis]
+        between = np.indices(slopes.shape)[axis][usual] + 0.5
+        terms = np.column_stack([np.ones(len(between)), between])
+        tilt, bend = np.linalg.lstsq(terms, slopes[usual])[0]
+        index = np.indices(z.shape)[axis]
+        z = z - tilt * index - bend * index**2 / 2
     return (z - z.mean()) / z.std() if z.std() > 1e-6 * span else np.zeros_like(z)
 
 
@@ -86,6 +93,11 @@ def _columns(*images: Array, centered: bool = True) -> Array:
     if centered:
         columns = columns - columns.mean(axis=0)
     return (columns / np.maximum(np.sqrt(np.mean(columns**2, axis=0)), 1e-6)).astype(np.float32)
+
+
+def _of_unit_variance(group: Array) -> Array:
+    group = group - group.mean(axis=0)
+    return (group / max(np.sqrt(np.sum(group**2) / len(group)), 1e-9)).astype(np.float32)
 
 
 def _filters(height: Array, aligned: Array, side_px: int) -> Iterator[Array]:
