@@ -126,7 +126,7 @@ def wsxm(path, *, sample_type="double", channel="Topography", unit="nm", pixels=
     return path
 
 
-def mul(path, frames=(Z,), *, film=False, pixels=None):
+def mul(path, frames=(Z,), *, film=False, pixels=None, mode=0):
     data = b"" if film else struct.pack("<hi", 1, 3).ljust(384, b"\0")
     for number, frame in enumerate(frames, start=1):
         rows, columns = pixels or frame.shape
@@ -134,7 +134,7 @@ def mul(path, frames=(Z,), *, film=False, pixels=None):
         label = np.zeros(64, "<i2")
         label[:11] = number, 1 + len(body) // 128, columns, rows, 0, 2020, 1, 2, 3, 4, 5
         label[11:20] = 60, 40, 0, 0, 27, 0, 900, 819, 12
-        label[44] = 1
+        label[43:45] = mode, 1
         data += label.tobytes() + body
     path.write_bytes(data)
     return path
@@ -220,8 +220,43 @@ def sm4(path, pages=SM4_PAGES, *, x_sign=-1, y_sign=-1, pixels=None):
     return path
 
 
-def matrix(path, passes=((Z, Z_BACK),), *, recorded=None, pixels=None):
-    """An image, its current file, and a log in two parts in which the size changes before and after it."""
+def matrix(path, passes=((Z, Z_BACK),), *, recorded=None, pixels=None, zoom=1):
+    """An image, its current file, and their log."""
+    rows, columns = pixels or Z.shape
+    elements = {
+        "XYScanner": [
+            *(("Points", columns), ("Lines", rows), ("Width", 1e-7), ("Height", SIZE_NM[1] * 1e-9)),
+            *(("X_Retrace", len(passes[0]) == 2), ("Y_Retrace", len(passes) == 2)),
+            *(("Raster_Time", 0.25 / columns), ("X_Offset", 0.0), ("Y_Offset", 0.0), ("Zoom", zoom)),
+        ],
+        "GapVoltageControl": [("Voltage", BIAS_MV / 1e3, "Volt")],
+        "Regulator": [("Setpoint_1", SETPOINT_PA / 1e12, "Ampere")],
+    }
+    multilinear = {"NeutralFactor": 1e12, "Offset": 0.0, "PreFactor": 4.0, "PreOffset": -1.0, "Raw_1": 1.0}
+    signals = [
+        ("Z", "m", "TFF_Linear1D", {"Factor": 1e12, "Offset": 5.0}),
+        ("I", "A", "TFF_MultiLinear1D", multilinear),
+    ]
+    matrix_log(path, elements, signals)
+    samples = _in_scanning_order(passes)
+    for target, counts in ((path, samples + 5), (path.with_suffix(".I_mtrx"), samples * 4)):
+        matrix_samples(target, counts, recorded)
+    return path
+
+
+def _block(tag, content, time=bytes(8)):
+    return tag + struct.pack("<I", len(content)) + time + content
+
+
+def matrix_samples(path, counts, recorded=None):
+    kept = counts[:recorded].astype("<i4")
+    content = _block(b"CSED", struct.pack("<20xII28x", counts.size, kept.size), b"")
+    content += _block(b"ATAD", kept.tobytes(), b"")
+    path.write_bytes(b"ONTMATRX0101" + _block(b"TLKB", bytes(4) + content))
+
+
+def matrix_log(path, elements, signals, mark="MTRX$SAMPLE_NAME-"):
+    """The log of the file at `path`, in two parts, in which the width changes before and after that file."""
 
     def text(value):
         return struct.pack("<I", len(value)) + value.encode("utf-16-le")
@@ -230,54 +265,55 @@ def matrix(path, passes=((Z, Z_BACK),), *, recorded=None, pixels=None):
         tag, layout = {bool: (b"LOOB", "<I"), int: (b"GNOL", "<i"), float: (b"BUOD", "<d")}[type(item)]
         return tag + struct.pack(layout, item)
 
-    def block(tag, content, time=bytes(8)):
-        return tag + struct.pack("<I", len(content)) + time + content
-
     def parameter(name, item, unit="--"):
         return text(name) + text(unit) + bytes(4) + value(item)
 
     def change(name, item):
-        return block(b"DOMP", bytes(4) + text("XYScanner") + parameter(name, item))
+        return _block(b"DOMP", bytes(4) + text("XYScanner") + parameter(name, item))
 
-    rows, columns = pixels or Z.shape
-    elements = {
-        "XYScanner": [
-            *(("Points", columns), ("Lines", rows), ("Width", 1e-7), ("Height", SIZE_NM[1] * 1e-9)),
-            *(("X_Retrace", len(passes[0]) == 2), ("Y_Retrace", len(passes) == 2)),
-            *(("Raster_Time", 0.25 / columns), ("X_Offset", 0.0), ("Y_Offset", 0.0)),
-        ],
-        "GapVoltageControl": [("Voltage", BIAS_MV / 1e3, "Volt")],
-        "Regulator": [("Setpoint_1", SETPOINT_PA / 1e12, "Ampere")],
-    }
     parameters = struct.pack("<4xI", len(elements)) + b"".join(
         text(element) + struct.pack("<I", len(items)) + b"".join(parameter(*item) for item in items)
         for element, items in elements.items()
     )
-    multilinear = {"NeutralFactor": 1e12, "Offset": 0.0, "PreFactor": 4.0, "PreOffset": -1.0, "Raw_1": 1.0}
-    signals = [
-        ("Z", "m", "TFF_Linear1D", {"Factor": 1e12, "Offset": 5.0}),
-        ("I", "A", "TFF_MultiLinear1D", multilinear),
-    ]
     names, transfers = struct.pack("<8xII", 0, len(signals)), b""
     for n, (name, unit, function, terms) in enumerate(signals):
         names += struct.pack("<4xI8x", n) + text(name) + text(unit)
         transfers += struct.pack("<4xI", n) + text(function) + text(unit) + struct.pack("<I", len(terms))
         transfers += b"".join(text(key) + value(term) for key, term in terms.items())
-    setup = bytes(4) + block(b"TCID", names + bytes(4), b"") + block(b"REFX", transfers, b"")
-    stored = block(b"FERB", bytes(4) + text(path.name))
+    setup = bytes(4) + _block(b"TCID", names + bytes(4), b"") + _block(b"REFX", transfers, b"")
+    stored = _block(b"KRAM", text(mark)) + _block(b"FERB", bytes(4) + text(path.name))
     parts = [
-        block(b"APEE", parameters) + block(b"YSCC", setup),
+        _block(b"APEE", parameters) + _block(b"YSCC", setup),
         change("Width", SIZE_NM[0] * 1e-9) + stored + change("Width", 5e-8),
     ]
     for n, part in enumerate(parts, start=1):
         path.with_name(f"{path.name.rpartition('--')[0]}_{n:04d}.mtrx").write_bytes(b"ONTMATRX0101" + part)
 
-    samples = _in_scanning_order(passes)
-    for target, counts in ((path, samples + 5), (path.with_suffix(".I_mtrx"), samples * 4)):
-        kept = counts[:recorded].astype("<i4")
-        content = block(b"CSED", struct.pack("<20xII28x", counts.size, kept.size), b"")
-        content += block(b"ATAD", kept.tobytes(), b"")
-        target.write_bytes(b"ONTMATRX0101" + block(b"TLKB", bytes(4) + content))
+
+def scala(path):
+    """A parameter file, and heights in both directions in files whose letter case differs from what it lists."""
+    channels = ""
+    for direction, suffix, image in (("Forward", ".tf0", Z), ("Backward", ".tb0", Z_BACK)):
+        fields = (direction, -1000, 1000, -1.0, 1.0, 0.001, "nm", f"{path.stem}{suffix}".upper())
+        channels += "Topographic Channel : Z ;Channel\n" + "".join(f"    {item} ;x\n" for item in fields)
+        path.with_suffix(suffix).write_bytes(image[::-1].astype(">i2").tobytes())
+    path.write_text(
+        ";\n;   Omicron SPM Control.\n;\nVGAP Contact : TIP\n"
+        f"Field X Size in nm : {SIZE_NM[0]} ;[nm]\nField Y Size in nm : {SIZE_NM[1]} ;[nm]\n"
+        f"Image Size in X : {Z.shape[1]}\nImage Size in Y : {Z.shape[0]}\n{channels}"
+        f"Gap Voltage : {-BIAS_MV / 1e3} ;[V]\nFeedback Set : {SETPOINT_PA / 1e3} ;[nA]\n"
+    )
+    return path
+
+
+def bcr(path, *, kind="bcrf", pixels=None):
+    rows, columns = pixels or Z.shape
+    header = (
+        f"fileformat = {kind}\n% a comment\nheadersize = 2048\nxpixels = {columns}\nypixels = {rows}\n"
+        f"xlength = {SIZE_NM[0]}\nylength = {SIZE_NM[1]}\nintelmode = {int('bcrf' in kind)}\nbit2nm = 0.001\n"
+    ).ljust(2048)
+    values = (Z / 1e3).astype("<f4") if "bcrf" in kind else Z.astype(">i2")
+    path.write_bytes(header.encode("utf-16-le" if "unicode" in kind else "ascii") + values.tobytes())
     return path
 
 
@@ -356,6 +392,8 @@ WRITERS = {
     "scan.sm4": sm4,
     "scan--1_2.Z_mtrx": matrix,
     "scan.Z_flat": flat,
+    "scan.par": scala,
+    "scan.bcrf": bcr,
     "scan.npy": npy,
     "scan.npz": npz,
     "scan.mat": mat,

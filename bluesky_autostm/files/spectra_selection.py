@@ -144,6 +144,10 @@ def _lockin_name(signals: Sequence[Signal], wanted: str | None, notes: list[str]
         if _NOT_IN_PHASE.search(chosen):
             notes.append(f"The file has no in-phase lock-in signal, so {chosen} is taken as dI/dV.")
         return chosen
+    # A second demodulator mostly takes the second harmonic, but alone it may well take the first.
+    if others := [name for name in names if re.search(r"demod[ _]?\d[ _]?x", name, re.IGNORECASE)]:
+        notes.append(f"{others[0]} is taken as dI/dV, since the first demodulator was not saved.")
+        return others[0]
     # An external lock-in is wired to a spare input. Where only one was recorded, that is almost surely it.
     spare = [name for name in names if _SPARE_INPUT.match(name)]
     if len(spare) == 1:

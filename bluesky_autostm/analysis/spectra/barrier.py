@@ -143,4 +143,5 @@ def _fit(height: Array, current: Array) -> tuple[float, float, float, float] | N
     misfit = np.sqrt(
         max(rms(residuals[clear] / size[clear]) ** 2 - 2 * rms(noise[clear] / size[clear]) ** 2, 0)
     )
-    return float(decay), error, float(change), float(misfit)
+    # With a large offset, an exponential can be bent to fit a straight line.
+    return float(decay), error, float(change), float(max(misfit, has_tail * abs(found.x[2])))

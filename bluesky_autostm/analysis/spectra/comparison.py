@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import fdtri
+from scipy.special import chdtri
 
 from .conductance import Conductance, differentiate
 from .curves import Array, as_axis, as_curves, one_pass, rms
@@ -19,6 +19,8 @@ _CLEAR_SIGMAS = 20.0
 _BANDS = 12
 _FALSE_ALARMS = 1e-3
 _FIRM_REFERENCES = 3
+# Tuned for few false alarms among the places of two real grids and of four simulated samples.
+_FEW_REFERENCES, _SEEN_FACTOR, _UNSEEN_SHARE = 4.0, 4.0, 0.4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,7 +197,7 @@ def _setpoint_scale(mean: Conductance, clean: Conductance) -> float:
 
 
 def compare_spectra(
-    bias_mV: ArrayLike, current_pA: ArrayLike, earlier_pA: ArrayLike, *, tolerance: float = 0.03
+    bias_mV: ArrayLike, current_pA: ArrayLike, earlier_pA: ArrayLike, *, tolerance: float = 0.02
 ) -> SpectrumChange:
     """Test whether a spectrum differs from earlier ones beyond their scatter, as after a change of the tip.
 
@@ -210,7 +212,7 @@ def compare_spectra(
     earlier_pA
         One or more earlier spectra of the same tip, ``[spectrum, point]``.
     tolerance
-        The share by which dI/dV may vary in any case.
+        The share by which dI/dV may vary in any case; twice that against a single earlier spectrum.
 
     Returns
     -------
@@ -240,25 +242,24 @@ def compare_spectra(
     slopes, noise = slopes / factors, noise / factors
     usual, usual_noise = slopes[1:].mean(axis=0), np.mean(noise[1:] ** 2, axis=0)
 
-    scatter = np.zeros(bands)
-    if (
-        count > 1
-    ):  # a few spectra say little about each band, so none counts as steadier than the average band
-        scatter = np.maximum(slopes[1:].var(axis=0, ddof=1) - usual_noise, 0)
-        scatter = np.maximum(scatter, np.mean(scatter / level**2) * level**2)
-    steady = noise[0] ** 2 + usual_noise / count + (tolerance * level) ** 2
-    variance = steady + scatter * (1 + 1 / count)
-    squares = (slopes[0] - usual) ** 2 / variance
-    # Scatter from place to place moves many bands together, and is known from few spectra: both widen the
-    # limit.
-    unsteady = float(np.mean(1 - steady / variance))
-    independent = 1 / (unsteady**2 / 2 + (1 - unsteady**2) / bands)
-    known_from = 1 / (unsteady**2 / (2 * max(count - 1, 1)) + 1 / 100)
-    ratio = float(squares.mean() / fdtri(independent, known_from, 1 - _FALSE_ALARMS))
+    variance = noise[0] ** 2 + usual_noise / count + ((1 + 1 / count**2) * tolerance * level) ** 2
+    covariance = np.diag(variance)
+    if count > 1:
+        deviations = slopes[1:] - usual
+        scatter = np.maximum(deviations.var(axis=0, ddof=1) - usual_noise, 0)
+        # From place to place, a surface changes its spectra in a few ways. Changes of those kinds say little
+        # about the tip. A few spectra show neither all the ways nor their full extent, so the fewer, the more
+        # is allowed.
+        allowance = 1 + (_FEW_REFERENCES / (count - 1)) ** 2
+        covariance += np.diag(_UNSEEN_SHARE * allowance * (scatter + np.mean(scatter / level**2) * level**2))
+        covariance += _SEEN_FACTOR * allowance * deviations.T @ deviations / (count - 1)
+    change = slopes[0] - usual
+    squares = change * np.linalg.solve(covariance, change)
+    ratio = float(squares.sum() / chdtri(bands, _FALSE_ALARMS))
     return SpectrumChange(
         differs=ratio > 1,
         is_firm=count >= _FIRM_REFERENCES,
-        size=rms(slopes[0] - usual) / (rms(usual) or 1),
+        size=rms(change) / (rms(usual) or 1),
         ratio=ratio,
         bias_mV=float(centers[squares.argmax()]),
     )

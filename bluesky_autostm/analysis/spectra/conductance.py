@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.integrate import cumulative_trapezoid
 from scipy.sparse import csr_array
 
-from .curves import Array, as_axis, as_both_directions, as_curves, both_ways, one_pass
+from .curves import RESOLVING_POINTS, Array, as_axis, as_both_directions, as_curves, both_ways, one_pass
 from .noise import noise_of
 
 USUAL_WIDTH = 0.025  # of the sweep's span
@@ -103,7 +103,7 @@ def _window(axis: Array, width_mV: float | None) -> int:
         raise ValueError(f"width_mV is {width_mV!r}. Give a positive width, or None for the usual one.")
     step = np.median(abs(np.diff(axis)))
     if width_mV is None:
-        window = max(2 * round(USUAL_WIDTH * len(axis) / 2) + 1, 5 if len(axis) >= 16 else 3)
+        window = max(2 * round(USUAL_WIDTH * len(axis) / 2) + 1, 5 if len(axis) >= RESOLVING_POINTS else 3)
     else:
         window = max(2 * round(width_mV / step / 2) + 1, 3)
     return min(window, len(axis), max(_MOST_WEIGHTS // len(axis), 3))

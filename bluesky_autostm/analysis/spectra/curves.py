@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[np.float64]
 
 MIN_POINTS = 3
+RESOLVING_POINTS = 16  # with fewer, a feature cannot be told from a step or from noise
 
 
 def as_axis(axis: ArrayLike, name: str = "bias_mV") -> Array:
@@ -104,6 +105,11 @@ def one_pass(axis: Array, name: str = "bias_mV") -> NDArray[np.intp]:
         cause = "turns back on itself" if len(passes) > 1 else "is not swept"
         raise ValueError(f"{name} {cause}. Give one direction of a sweep, of {MIN_POINTS} points or more.")
     return passes[0]
+
+
+def runs_of(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """The start and the end, exclusive, of each run of True."""
+    return np.flatnonzero(np.diff(np.concatenate([[False], mask, [False]]))).reshape(-1, 2)
 
 
 def rms(values: Array) -> float:

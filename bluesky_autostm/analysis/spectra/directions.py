@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .curves import Array, rms
+from .curves import RESOLVING_POINTS, Array, rms
 from .noise import noise_of
 
 _SIGMAS = 3.0
@@ -15,14 +15,10 @@ class Mismatch:
     """Differences between the directions, as shares of the current."""
 
     drift: float  # the factor that grows steadily from the turning point, at the far end
-    drift_error: float
+    is_gradual: bool  # whether that stands out of the noise, and fits better than a constant factor
     total: float  # rms of all that neither noise, capacitance nor lag explains
     beside_drift: float  # the same, without the drift
     is_significant: bool  # whether `total` stands out of the noise
-
-    @property
-    def is_drift_significant(self) -> bool:
-        return abs(self.drift) > _SIGMAS * self.drift_error
 
 
 def longest_lag(points: int) -> int:
@@ -32,7 +28,7 @@ def longest_lag(points: int) -> int:
 
 def compare_directions(axis: Array, forward: Array, backward: Array) -> Mismatch:
     """Fit forward - backward with a constant (capacitance), a shift (lag) and a growing factor (Z drift)."""
-    if len(axis) >= 16:  # the ends have not settled, and carry no capacitive current
+    if len(axis) >= RESOLVING_POINTS:  # the ends have not settled, and carry no capacitive current
         axis, forward, backward = axis[1:-1], forward[1:-1], backward[1:-1]
     points = len(axis)
     mean, difference = (forward + backward) / 2, forward - backward
@@ -66,6 +62,7 @@ def compare_directions(axis: Array, forward: Array, backward: Array) -> Mismatch
     misfits = [rms(residuals * weights) for _, residuals, _ in fits]
     end = min((0, 1), key=lambda at: (misfits[at] > 1.2 * min(misfits), abs(fits[at][0][2]) * extents[at]))
     terms, beside_drift, inverse = fits[end]
+    stepped = rms(fit(np.column_stack([harmless, mean]), np.append(bounds, np.inf))[1] * weights)
     # In a sweep that drifts, the harmless terms alone would take up part of the drift.
     total = difference - harmless @ terms[:2]
     drift_error = float(np.linalg.norm(inverse[2] * weights * noise))
@@ -78,7 +75,7 @@ def compare_directions(axis: Array, forward: Array, backward: Array) -> Mismatch
     variance_error = 2 * np.sqrt(2 * np.sum(noise**4)) / points
     return Mismatch(
         drift=float(terms[2] * extents[end]),
-        drift_error=float(drift_error * extents[end]),
+        is_gradual=bool(abs(terms[2]) > _SIGMAS * drift_error and misfits[end] < 1.2 * stepped),
         total=np.sqrt(max(rms(total) ** 2 - variance, 0)) / size,
         beside_drift=np.sqrt(max(rms(beside_drift) ** 2 - variance, 0)) / size,
         is_significant=bool(rms(total) ** 2 - variance > _SIGMAS * variance_error),

@@ -7,7 +7,7 @@ from scipy import signal
 from scipy.ndimage import uniform_filter1d
 
 from .conductance import Conductance
-from .curves import Array
+from .curves import RESOLVING_POINTS, Array, runs_of
 from .fitting import fit_shape, step
 from .peaks import SIGMAS, find_peaks
 
@@ -77,20 +77,22 @@ def find_gap(conductance: Conductance) -> Gap | None:
     [-300.0, 500.0]
     """
     bias, didv, error = conductance.ascending()
-    if len(bias) < 16:
+    if len(bias) < RESOLVING_POINTS:
         return None
     smooth = uniform_filter1d(didv, max(3, len(bias) // 50))
     shoulders = np.minimum(np.maximum.accumulate(smooth), np.maximum.accumulate(smooth[::-1])[::-1])
     # Negative dI/dV beside a peak is no floor.
     lowest = int(np.argmax(shoulders - abs(smooth) - 2 * error))
     shoulder = shoulders[lowest]
+    if shoulder <= 0:
+        return None
     is_low = abs(smooth) < abs(smooth[lowest]) + 0.05 * shoulder
     floor, noise = float(np.median(didv[is_low])), float(np.median(error[is_low]))
     if floor > _DEEPEST_FLOOR * shoulder or shoulder - floor < 2 * SIGMAS * noise:
         return None
     rise = max(3 * noise, _LEAST_RISE * shoulder)
     # One noisy point does not end the gap: it ends where dI/dV goes on to twice the threshold.
-    runs = np.flatnonzero(np.diff(np.concatenate([[False], didv - floor < 2 * rise, [False]]))).reshape(-1, 2)
+    runs = runs_of(didv - floor < 2 * rise)
     runs = runs[(runs[:, 0] > 0) & (runs[:, 1] < len(bias))]
     if not len(runs):
         return None
@@ -102,10 +104,9 @@ def find_gap(conductance: Conductance) -> Gap | None:
     )
     peaks = _coherence_peaks(conductance, lower, upper)
     # The bottom of a V is narrow beside the distance in which dI/dV goes on to rise as much again, and again.
-    wider = np.ptp(
-        [_edge(bias[side], didv[side] - floor, min(4 * rise, shoulder / 3))[0] for side in outward]
-    )
-    if peaks is None and upper - lower < max(0.55 * wider, 2 * conductance.width_mV):
+    higher = min(4 * rise, shoulder / 3)
+    wider = np.ptp([_edge(bias[side], didv[side] - floor, higher)[0] for side in outward])
+    if peaks is None and upper - lower < max((rise / higher + 0.3) * wider, 2 * conductance.width_mV):
         return None
     blur = conductance.width_mV / 2
     return Gap(
@@ -130,12 +131,13 @@ def _edge(bias: Array, above_floor: Array, rise: float) -> tuple[float, float]:
 
 
 def _coherence_peaks(conductance: Conductance, lower: float, upper: float) -> tuple[float, float] | None:
-    """The most prominent peak on each side, if they lie opposite each other around a gap at zero bias."""
-    if not lower < 0 < upper:
+    """The outermost strong peaks that lie opposite each other around zero. Impurity states lie inside."""
+    if not -_WIDEST_SUPERCONDUCTOR_MV < lower < 0 < upper:
         return None
-    peaks = [peak.bias_mV for peak in find_peaks(conductance)]
-    for below in (bias for bias in peaks if -_WIDEST_SUPERCONDUCTOR_MV < bias < lower):
-        for above in (bias for bias in peaks if bias > upper):
+    peaks = find_peaks(conductance)
+    strong = sorted(peak.bias_mV for peak in peaks if peak.height_nS > 0.1 * peaks[0].height_nS)
+    for below in (bias for bias in strong if -_WIDEST_SUPERCONDUCTOR_MV < bias < lower):
+        for above in (bias for bias in reversed(strong) if bias > upper):
             if abs(above + below) < 0.1 * (above - below):
                 return below, above
     return None
@@ -164,7 +166,7 @@ def find_onset(conductance: Conductance, *, between_mV: tuple[float, float] | No
     -67
     """
     bias, didv, error = conductance.ascending()
-    if len(bias) < 16:
+    if len(bias) < RESOLVING_POINTS:
         return None
     lowest, highest = sorted(between_mV or (-np.inf, np.inf))
     reach = max(3, len(bias) // 30)

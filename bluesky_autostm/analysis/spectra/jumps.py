@@ -1,4 +1,4 @@
-"""Sudden steps and flat tops in one direction of a sweep."""
+"""Sudden steps in one direction of a sweep."""
 
 from dataclasses import dataclass
 
@@ -6,14 +6,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import median_filter
 
-from .curves import Array
+from .curves import RESOLVING_POINTS, Array
 from .noise import MAD_TO_SD, fit_variance
 
-_MIN_POINTS = 16  # in a shorter sweep, every feature is a step
 _SIGMAS = 6.0
 _LEAST_SHARE = 0.08  # of the current there; a tip that moves by 4 pm changes it so much
 _LEAST_OF_PEAK = 0.005
-_LOWEST_RANGE_PA = 50.0  # no preamplifier saturates below this
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Jump:
 
 def find_jumps(axis: Array, current: Array) -> list[Jump]:
     """The steps that stand out of the noise, are large enough to matter, and start within one point."""
-    if len(axis) < _MIN_POINTS:
+    if len(axis) < RESOLVING_POINTS:
         return []
     spacing = abs(np.diff(axis))
     slopes = np.diff(current) / spacing
@@ -87,41 +85,3 @@ def could_be_a_level(jump: Jump, bias: Array, current: Array) -> bool:
     if abs(opposite - jump.index) <= 4 or not 0 < opposite < len(bias) - 1:
         return False
     return repeats_in(Jump(opposite, jump.size_pA, 0, 0), bias, current, 2)
-
-
-def clipped_points(current: Array, noise: Array, range_pA: float | None) -> np.ndarray:
-    """True for each point at the amplifier's limit: a top far flatter than the approach to it allows."""
-    size = abs(current)
-    if range_pA is not None and size.max() >= 0.995 * range_pA:
-        return size >= 0.995 * range_pA
-    clipped = np.zeros(len(current), bool)
-    for signed in (current, -current):
-        top = signed.max()
-        if top < max(0.5 * size.max(), _LOWEST_RANGE_PA):
-            continue
-        at_top = np.concatenate([[False], signed >= 0.998 * top, [False]])
-        for first, end in np.flatnonzero(np.diff(at_top)).reshape(-1, 2):
-            count = end - first
-            if _bends_into_a_decade(signed, top, noise[first], first, end):
-                clipped[first:end] = True
-            if count < 2:
-                continue
-            reach = min(count // 2 + 1, 8)
-            approach = top - signed[max(first - reach, 0) : end + reach].min()
-            # The run's outer points may still be on their way up. A short run is more easily flat by chance.
-            spread = np.std(signed[first + count // 4 : end - count // 4])
-            if count == 2:
-                clipped[first:end] |= spread <= 1e-6 * top and approach > 0.04 * top
-            else:
-                clipped[first:end] |= spread <= (
-                    approach / 40 if count > 5 else min(approach / 300, 5e-5 * top)
-                )
-    return clipped
-
-
-def _bends_into_a_decade(signed: Array, top: float, noise_pA: float, first: int, end: int) -> bool:
-    """Whether the sweep ends by leveling off at 1, 10 or 100 nA, the ranges of the usual preamplifiers."""
-    if top < 900 or abs(np.log10(top) - round(np.log10(top))) > 0.001 or (first > 0 and end < len(signed)):
-        return False
-    rises = -np.diff(signed[:5] if first == 0 else signed[:-6:-1])
-    return bool(rises.max() - rises[0] > max(0.02 * top, 12 * noise_pA))

@@ -79,10 +79,12 @@ def fit_peaks(
         return ()
     excess = didv if background is None else didv - background
     tops, found = signal.find_peaks(excess, prominence=_LEAST_PROMINENCE * abs(didv).max(), width=0)
+    # At the ends the current has not settled, and the filter has only one side. A dip there is no valley.
+    doubt = np.where(np.minimum(bias - bias[0], bias[-1] - bias) < smoothed_mV, np.inf, 2) * error
     # The valleys are the lowest of many noisy points, so they are raised by their own error first.
     valleys = np.array(
         [
-            max((excess + 2 * error)[left : top + 1].min(), (excess + 2 * error)[top : right + 1].min())
+            max((excess + doubt)[left : top + 1].min(), (excess + doubt)[top : right + 1].min())
             for top, left, right in zip(tops, found["left_bases"], found["right_bases"], strict=True)
         ]
     )

@@ -42,11 +42,12 @@ def survey_spectra(bias_mV: Array, current_pA: Array, back_pA: Array | None, loc
     if not is_sound.any():
         return Survey(quality=quality, derivative=derivative, lockin=calibrated)
     quieter = min(filter(None, (derivative, calibrated)), key=lambda one: np.nanmedian(one.error_nS))
+    gap = find_gap(quieter)
     return Survey(
         quality=quality,
         derivative=derivative,
         lockin=calibrated,
         peaks=find_peaks(quieter),
-        gap=find_gap(quieter),
-        onset=find_onset(quieter),
+        gap=gap,
+        onset=None if gap and gap.coherence_peaks_mV else find_onset(quieter),
     )

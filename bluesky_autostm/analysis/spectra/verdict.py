@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .curves import MIN_POINTS, Array, as_axis, as_both_directions, fold, rms
+from .clipping import clipped_points
+from .curves import MIN_POINTS, RESOLVING_POINTS, Array, as_axis, as_both_directions, fold, rms, runs_of
 from .directions import compare_directions, longest_lag
-from .jumps import Jump, clipped_points, could_be_a_level, find_jumps, repeats_in
+from .jumps import Jump, could_be_a_level, find_jumps, repeats_in
 from .noise import noise_of
 
 TOLERANCE = (
@@ -190,7 +191,7 @@ def _judge(
         found = compare_directions(axis, *record)
         mismatch, drift = found.total, found.drift
         is_apart = found.is_significant and found.total > tolerance
-        is_drifting = found.is_drift_significant and (is_apart or abs(drift) > _DRIFT_PER_RMS * tolerance)
+        is_drifting = found.is_gradual and (is_apart or abs(drift) > _DRIFT_PER_RMS * tolerance)
         if faults.keys() & {"jumping", "switching"}:
             pass  # that is why the directions differ
         elif is_drifting and found.beside_drift < max(0.5 * found.total, 0.5 * tolerance):
@@ -208,7 +209,9 @@ def _judge(
     noise_pA = rms(noise)
     noise_of_mean = noise_pA / np.sqrt(len(record))
     signal = np.sqrt(max(np.var(mean) - noise_of_mean**2, 0))
-    if noise_of_mean >= _MOST_NOISE * signal or np.ptp(mean) == 0:
+    # Among a few points, the spectrum's own shape counts as noise.
+    most = _MOST_NOISE if len(axis) >= RESOLVING_POINTS else 3 * _MOST_NOISE
+    if noise_of_mean >= most * signal or np.ptp(mean) == 0:
         faults["noisy"] = (
             f"The current varies by {signal:.2g} pA under {noise_pA:.2g} pA of noise, too little to judge. "
             "Check that the tip is in range, raise the setpoint, or average longer."
@@ -231,11 +234,12 @@ def _reached(current: Array) -> np.ndarray:
     if not len(filled):
         return np.zeros_like(reached)
     # A current that fades to zero, or is rounded to it, was measured.
-    least = max(1e-3 * abs(current[filled]).max(), 3 * abs(current[filled]).min())
-    for edge, beyond in ((filled[0], slice(0, filled[0])), (filled[-1], slice(filled[-1] + 1, None))):
-        is_abrupt = abs(current[edge]) > min(least, 0.05 * abs(current[filled]).max())
-        if is_abrupt and len(current[beyond]) > 1:
-            reached[beyond] = False
+    is_rounded = (current[filled[0] : filled[-1]] == 0).sum() > 1
+    for inward, beyond in ((filled, slice(0, filled[0])), (filled[::-1], slice(filled[-1] + 1, None))):
+        if len(current[beyond]) > 1:
+            sizes = abs(current[inward])
+            fades = is_rounded or (np.diff(sizes[:8]) >= 0).all()
+            reached[beyond] &= bool(fades and sizes[0] < 0.05 * sizes.max())
     return reached
 
 
@@ -285,6 +289,5 @@ def _setpoint_faults(
 
 
 def _widest(axis: Array, usable: np.ndarray) -> tuple[float, float] | None:
-    runs = np.flatnonzero(np.diff(np.concatenate([[False], usable, [False]]))).reshape(-1, 2)
-    ranges = [(float(axis[first]), float(axis[end - 1])) for first, end in runs]
+    ranges = [(float(axis[first]), float(axis[end - 1])) for first, end in runs_of(usable)]
     return max(ranges, key=lambda ends: abs(ends[1] - ends[0]), default=None)

@@ -1,6 +1,7 @@
 """Createc `.VERT`. Parsed here because the createc package leaves counts, and drops some channels."""
 
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from bluesky_autostm.files.units import number
 
 _SIGNALS = dict(enumerate(("Current", "dI/dV", "d2I/dV2", "ADC0", "ADC1", "ADC2", "ADC3")))
 _SIGNALS |= {10: "dI/dV quadrature", 11: "d2I/dV2 quadrature", 12: "Topography"}
+_MOST_HEADER_LINES = 20_000
 _OLD_COLUMNS = ("index", "Current", "dI/dV", "bias", "z")  # before version 3, the columns were fixed
 
 
@@ -23,12 +25,16 @@ def read(path: Path) -> Recording | None:
     if not createc.is_spectrum(path):
         return None
     lines = path.read_text(encoding="latin-1").replace("\0", "").split("\n")
-    marker = next((n for n, line in enumerate(lines) if line.strip(rows.PADDING).upper() == "DATA"), None)
-    summary = next(
-        (n for n in range((marker or len(lines)) + 1, len(lines)) if lines[n].strip(rows.PADDING)), None
-    )
-    if summary is None:
+    filled = [n for n, line in enumerate(lines[:_MOST_HEADER_LINES]) if line.strip(rows.PADDING)]
+    # What is left of an older header may stand before the marker.
+    starts = [
+        (marker, summary)
+        for marker, summary in pairwise(filled)
+        if lines[marker].strip(rows.PADDING).upper().endswith("DATA") and rows.is_row(lines[summary], 3)
+    ]
+    if not starts:
         raise EOFError("it ends within its header")
+    marker, summary = starts[0]
     header = createc.read_header(
         "\n".join(line.strip(rows.PADDING) for line in lines[:marker]).encode("latin-1")
     )
