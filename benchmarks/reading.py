@@ -1,6 +1,6 @@
-"""`read_scan` against each format's usual reader, and the time of `autostm analyze`.
+"""`read_scan` and `read_spectra` against each format's usual reader, and the time of `autostm analyze`.
 
-Run: python -m benchmarks.reading
+Run: python -m benchmarks.reading [readers]
 """
 
 import resource
@@ -21,7 +21,7 @@ import mulfile
 import nanonispy2
 import numpy as np
 
-from bluesky_autostm.files import read_scan
+from bluesky_autostm.files import read_scan, read_spectra
 from harness import file_writers as writers
 from harness.real_scans import SCANS, manifest
 
@@ -68,6 +68,32 @@ def race_readers() -> None:
         print(f"| {path.suffix} | {name} | {theirs:.2f} | {ours:.2f} | {theirs / ours:.1f}x |")
 
 
+def matrix_curves(path: str) -> list[Any]:
+    reader = access2thematrix.MtrxData()
+    return [reader.select_curve(trace)[0].data for trace in reader.open(path)[0].values()]
+
+
+def nanonis_currents(kind: Any, path: str) -> list[Any]:
+    return [values for name, values in kind(path).signals.items() if name.startswith(("Current", "LI"))]
+
+
+SPECTRA_PEERS: dict[str, tuple[str, Callable[[str], list[Any]]]] = {
+    "bad-drift": ("nanonispy2", partial(nanonis_currents, nanonispy2.read.Spec)),
+    "iz-nanonis": ("nanonispy2", partial(nanonis_currents, nanonispy2.read.Spec)),
+    "grid-constant-height-20": ("nanonispy2", partial(nanonis_currents, nanonispy2.read.Grid)),
+    "fmt-matrix-iv": ("access2theMatrix", matrix_curves),
+}
+
+
+def race_spectra_readers() -> None:
+    print("\n| File | Peer | Peer (ms) | read_spectra (ms) | Speed-up |\n|---|---|--:|--:|--:|")
+    for folder, (name, peer) in SPECTRA_PEERS.items():
+        files = (SCANS.parent / "spectra/files" / folder).iterdir()
+        path = next(file for file in files if file.suffix != ".mtrx")
+        theirs, ours = best_ms(partial(scaled, peer, str(path))), best_ms(partial(read_spectra, path))
+        print(f"| {path.suffix} | {name} | {theirs:.2f} | {ours:.2f} | {theirs / ours:.1f}x |")
+
+
 def time_command(label: str, *words: str | Path) -> None:
     def cpu_s() -> float:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
@@ -97,5 +123,7 @@ def time_commands(folder: Path) -> None:
 
 if __name__ == "__main__":
     race_readers()
-    with tempfile.TemporaryDirectory() as scratch:
-        time_commands(Path(scratch))
+    race_spectra_readers()
+    if "readers" not in sys.argv:
+        with tempfile.TemporaryDirectory() as scratch:
+            time_commands(Path(scratch))

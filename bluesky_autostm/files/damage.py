@@ -79,18 +79,21 @@ def _is_garbled(channel: Channel) -> bool:
 
 def _breaks_off(channel: Channel, contrast: float = 100) -> bool:
     """Whether an edge row is far rougher or smoother than most of the image's rows, or takes a leap."""
+    if channel.raw is None or (channel.raw.dtype.kind == "f" and to_si(channel.unit)[1] == "A"):
+        return False  # a current varies so widely by itself, and shows its damage at once
     image = channel.image()
-    steps = np.abs(np.diff(image[np.isfinite(image).all(axis=1)], axis=1))
+    image = image[np.isfinite(image).all(axis=1)]
+    steps = np.abs(np.diff(image, axis=1))
     roughness = np.median(steps, axis=1) if steps.size else np.zeros(0)
     if (roughness > 0).sum() < 2:
         return False
     steps, roughness = steps[roughness > 0], roughness[roughness > 0]
     ends = roughness[[0, -1]]
-    if channel.raw is not None and channel.raw.dtype.kind == "f" and to_si(channel.unit)[1] == "A":
-        return False  # a current varies so widely by itself, and shows its damage at once
     # The rows at the image's start are whole, so they are the measure for those at its end.
     is_uneven = ends.max() > contrast * max(ends.min(), np.quantile(roughness, 0.05))
-    return bool(is_uneven or steps[[0, -1]].max() > 30 * contrast * np.median(roughness))
+    shifts = np.abs(np.diff(np.median(image, axis=1)))
+    leap = max(steps[[0, -1]].max(), shifts.max())
+    return bool(is_uneven or leap > 30 * contrast * max(np.median(roughness), np.median(shifts)))
 
 
 def _without_zero_tail(channels: list[Channel]) -> list[Channel]:
@@ -110,7 +113,11 @@ def _without_zero_tail(channels: list[Channel]) -> list[Channel]:
         last += 1
     elif all(end is not None for end in ends):  # the scan was stopped, or nothing else is whole
         note = "The rows of zeros at the end were not scanned or were lost in a copy, and are left out."
-        return [_masked(channel, note) for channel in channels]
+        names = {channel.name for channel in channels[: last + 1]}
+        if not any(channel.name in names for channel in channels[last + 1 :]):
+            return [_masked(channel, note) for channel in channels]
+        last += 1
+        channels = [_masked(channel, note) for channel in channels[:last]] + channels[last:]
     return channels[:last] + [replace(channel, raw=None, damage=_ZERO_TAIL) for channel in channels[last:]]
 
 
@@ -131,7 +138,7 @@ def _zero_pixels(channel: Channel) -> Raw | None:
         zeros = run + (len(is_empty) - 1 - last) * raw.shape[1]
         first = last if run else last + 1
         # Counts are zero now and then, and so is the background of a drawing.
-        is_rare = is_zero[::down][:first].mean() < 0.01 if first else run == row.sum()
+        is_rare = is_zero[::down][:first].mean() < 0.2 if first else run == row.sum()
         if (
             zeros >= 4 + 12 * has_zero[:first].any()
             and is_rare

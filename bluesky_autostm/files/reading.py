@@ -160,7 +160,7 @@ def _lockin_map(path: Path, file_format: Format, lockin: str | None) -> Recordin
         if file_format.name == "text":
             raise ScanFileError(
                 'has no columns named like "Bias (V)" and "Current (A)". '
-                "Put a line of such names, with the bias or the height first, above its numbers."
+                "Put a line of such names above its numbers."
             ) from None
         raise ScanFileError(
             f"holds no image, and the spectra of {file_format.name} files are not read."

@@ -32,7 +32,7 @@ def spectra_file_figure(
         and np.nanstd(spectra.xy_nm.reshape(-1, 2), axis=0).max() > 1e-3
     )
     has_heights = is_grid and spectra.z_pm is not None and np.nanstd(spectra.z_pm) > 1e-3
-    count = 2 * has_curves + is_grid + has_heights + has_places
+    count = int(2 * has_curves + is_grid + has_heights + has_places)
     columns = 2 if count == 4 else max(count, 1)
     figure, axes = new_figure(columns, 2 if count == 4 else 1, (5.0, 4.3))
     panels = iter(axes)

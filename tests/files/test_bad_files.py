@@ -26,6 +26,7 @@ CLAIMING = [
     "scan.sm4",
     "scan--1_2.Z_mtrx",
     "scan.Z_flat",
+    "scan.bcrf",
 ]
 
 

@@ -87,12 +87,13 @@ def fold(axis: Array, curves: Array) -> tuple[Array, Array, Array | None]:
     if len(whole[0]) < MIN_POINTS:
         return axis, curves, None
     common = axis[whole[0]]
-    forward, backward = [curves[..., whole[0]]], []
+    forward, backward = [curves[..., whole[0]]], list[Array]()
     for one in whole[1:]:
         order = one[np.argsort(axis[one])]
-        resampled = np.apply_along_axis(
-            lambda curve, at=order: np.interp(common, axis[at], curve[at]), -1, curves
-        )
+        rows = [np.interp(common, axis[order], curve[order]) for curve in curves.reshape(-1, len(axis))]
+        resampled = np.reshape(rows, forward[0].shape)
+        beyond = np.maximum(axis[order[0]] - common, common - axis[order[-1]])
+        resampled[..., beyond > 1.5 * abs(np.diff(common)).max()] = np.nan
         is_forward = (axis[one[-1]] > axis[one[0]]) == (common[-1] > common[0])
         (forward if is_forward else backward).append(resampled)
     return common, np.mean(forward, axis=0), np.mean(backward, axis=0) if backward else None

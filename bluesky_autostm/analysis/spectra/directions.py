@@ -40,7 +40,7 @@ def compare_directions(axis: Array, forward: Array, backward: Array) -> Mismatch
     bounds = np.array([np.inf, longest_lag(points)])
 
     def fit(columns: Array, limits: Array) -> tuple[Array, Array, Array]:
-        inverse = np.linalg.pinv(columns * weights[:, None])
+        inverse = np.asarray(np.linalg.pinv(columns * weights[:, None]), np.float64)
         terms = inverse @ (difference * weights)
         if (abs(terms) > limits).any():  # more lag than a filter gives: the rest must be explained otherwise
             terms[1] = np.clip(terms[1], -limits[1], limits[1])

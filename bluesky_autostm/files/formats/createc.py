@@ -93,7 +93,8 @@ def read_header(data: bytes) -> dict[str, str]:
 def _inflate(stream: bytes, declared_bytes: int) -> bytes:
     check_inflated(declared_bytes)
     room = declared_bytes + max(declared_bytes, 2**20)  # real streams carry a few spare rows
-    body = zlib.decompressobj().decompress(stream, room)
+    # The zeros that fill up a broken-off copy would unpack to nonsense.
+    body = zlib.decompressobj().decompress(stream.rstrip(b"\0"), room)
     if len(body) == room:
         raise ScanFileError(
             f"has a compressed stream that runs past the limit set by its header, {declared_bytes} bytes."

@@ -47,6 +47,8 @@ def read(path: Path) -> Recording | None:
     columns = dict(zip(_names(rest, table.shape[1]), table.T, strict=False))
     missing = planned - len(table)
 
+    if rest and "dac-type" not in header:  # only the oldest files leave it out
+        raise KeyError("DAC-Type")
     volts_per_count = createc.volts_per_count(header)
     bias_mV = columns.pop("bias")
     # The piezo's voltage is in mV, and its constant in angstrom a volt.

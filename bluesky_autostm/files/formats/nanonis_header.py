@@ -11,7 +11,7 @@ Header = dict[str, str]
 
 _TAG = re.compile(r"\[(bwd|avg|filt|\d+)\]", re.IGNORECASE)
 _BACKWARD = re.compile(r"\[bwd\]|[ _](backward|back|bwd)(?![a-z])", re.IGNORECASE)
-_UNIT = re.compile(r"(.*?)\s*(?:\(([^()]*)\)|\[([^\[\]]*)\]|_([mnp]?[AV]|[np]m|nS))\s*$", re.DOTALL)
+_UNIT = re.compile(r"(.*?)\s*(?:\(([^()]*)\)|\[([^\[\]]*)\]|[_ ]([mnp]?[av]|[np]m|ns))\s*$", re.IGNORECASE)
 
 
 class Title(NamedTuple):

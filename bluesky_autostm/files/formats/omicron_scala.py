@@ -71,11 +71,12 @@ def _settings(values: dict[str, list[str]], backward: bool) -> Settings:
         """In dual mode a key comes twice, the second time for the backward direction."""
         return number(values[key][-backward]) * factor if key in values else None
 
-    width_nm, speed = stated("Field X Size in nm"), stated("Scan Speed")
+    width_nm, height_nm = (number(values[f"Field {axis} Size in nm"][0]) for axis in "XY")
+    speed = stated("Scan Speed")
     on_current = values.get("SPM Method", ["STM"])[0] == "STM"
     return Settings(
         width_nm=width_nm,
-        height_nm=stated("Field Y Size in nm"),
+        height_nm=height_nm,
         bias_mV=stated("Gap Voltage", -1e3 if values.get("VGAP Contact", [""])[0].upper() == "TIP" else 1e3),
         setpoint_pA=stated("Feedback Set", 1e3) if on_current else None,
         line_time_s=2 * width_nm / speed if width_nm and speed else None,

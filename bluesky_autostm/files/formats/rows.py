@@ -37,6 +37,7 @@ def read_text(path: Path) -> str:
 def is_row(line: str, least: int) -> bool:
     """Whether a line is mostly numbers, `least` or more. A row with one bad cell is still no title."""
     words = re.findall(r'[^\s,;|"]+', line[:MAX_LINE_CHARACTERS])
+    words = ["nan" if word.lower() in _MISSING else word for word in words]
     numbers = sum(bool(_NUMBER.fullmatch(word)) for word in words)
     return numbers >= max(least, 0.75 * len(words)) and not is_comment(line)
 
@@ -113,10 +114,10 @@ def read_columns(lines: list[str], first: int) -> tuple[Values, bool]:
         for line_number, line in enumerate(lines[first:], start=first + 1)
         if line.strip(PADDING) and not is_comment(line)
     ]
-    if not body:
+    if not body or body[0][0] == len(lines):
         raise ScanFileError("is cut short, and no point is left. Copy it again from its source.")
     separator = separator_of(body[0][1])
-    ends_within_a_row = body[-1][0] == len(lines) and len(body) > 1
+    ends_within_a_row = body[-1][0] == len(lines)
     table = _table(body[:-1] if ends_within_a_row else body, separator)
     if not ends_within_a_row:
         return table, False

@@ -10,19 +10,19 @@ from pathlib import Path
 import numpy as np
 
 from bluesky_autostm.files.formats import rows
-from bluesky_autostm.files.formats.nanonis_header import Header, split_title, sweep_settings, value_of
+from bluesky_autostm.files.formats.nanonis_header import Header, Title, split_title, sweep_settings, value_of
 from bluesky_autostm.files.limits import MAX_SWEEP_POINTS, check_spectra
 from bluesky_autostm.files.recording import Recording, Signal
 from bluesky_autostm.files.scan import ScanFileError
 from bluesky_autostm.files.spectra import Values
-from bluesky_autostm.files.units import to_si
+from bluesky_autostm.files.units import standard_unit, to_si
 
 _MAX_TITLE_LINES = 5000
 _AXES = {"V": re.compile(r"bias|volt|^[uv]$", re.IGNORECASE), "m": re.compile(r"^z\b|height", re.IGNORECASE)}
 
 
 def read(path: Path) -> Recording | None:
-    """The sweep is the first column, and both directions share it."""
+    """One column is the sweep, and both directions share it."""
     lines = rows.read_text(path).split("\n")
     start = [line.strip(rows.PADDING).upper() for line in lines[:_MAX_TITLE_LINES]]
     marker = start.index("[DATA]") if "[DATA]" in start else None
@@ -37,17 +37,23 @@ def read(path: Path) -> Recording | None:
 
     separator = rows.separator_of(lines[first])
     names = _titles(lines[titles], separator)
+    above = _titles(lines[titles - 1], separator) if titles else []
+    if (
+        len(above) == len(names) and to_si(standard_unit(names[0].strip("()[]")))[1] in _AXES
+    ):  # a row of units
+        names = [f"{name} ({unit.strip('()[]')})" for name, unit in zip(above, names, strict=True)]
     columns = [split_title(name) for name in names]
-    # A spreadsheet may have put an empty column or row numbers first.
-    skipped = next((n for n, column in enumerate(columns) if column.name), 0)
-    axis_column = columns[skipped] if columns else split_title("")
-    is_axis = _AXES.get(to_si(axis_column.unit)[1])
-    if not (is_axis and is_axis.search(axis_column.name)):
+    swept = _swept_column(columns, is_nanonis=marker is not None)
+    if swept is None:
         if marker is not None:
-            raise ScanFileError(f"holds a sweep of {names[skipped]!r:.40}, not of the bias or the height.")
+            raise ScanFileError(f"holds a sweep of {names[0]!r:.40}, not of the bias or the height.")
         return None
+    axis_column = columns[swept]
     table, is_cut = rows.read_columns(lines, first)
-    if table.shape[1] < len(columns) or np.isfinite(table[:, len(columns) :]).any():
+    is_padded = len(rows.cells_of(lines[first], separator)) >= len(columns)  # with empty cells
+    if is_padded:
+        table = np.pad(table, [(0, 0), (0, max(len(columns) - table.shape[1], 0))], constant_values=np.nan)
+    if not is_padded or np.isfinite(table[:, len(columns) :]).any():
         raise ScanFileError(
             f"has {len(columns)} names on line {titles + 1}, and {table.shape[1]} values below. "
             "Give every column a name, and keep the separator out of names and numbers."
@@ -55,18 +61,18 @@ def read(path: Path) -> Recording | None:
     check_spectra(1, len(table))
 
     header = _header(lines[: marker or 0], separator)
-    planned = _planned_axis(
-        table[:, skipped] * to_si(axis_column.unit)[0], to_si(axis_column.unit)[1], header
-    )
+    planned = _planned_axis(table[:, swept] * to_si(axis_column.unit)[0], to_si(axis_column.unit)[1], header)
     missing = len(planned) - len(table)
     table = np.vstack([table, np.full((missing, table.shape[1]), np.nan)])
     lost = (f"the last {missing} points",) if missing else ("the last points",) * is_cut
 
     # Single sweeps and filtered copies are used only where the plain or averaged signal is absent.
     found: dict[tuple[str, str, bool], dict[int, list[Values]]] = defaultdict(lambda: defaultdict(list))
-    for column, values in list(zip(columns, table.T, strict=False))[skipped + 1 :]:
+    for place, (column, values) in enumerate(zip(columns, table.T, strict=False)):
+        if place == swept or not column.name:
+            continue
         if column.name.lower() == axis_column.name.lower() and column.rank == 0 and marker is None:
-            if not np.allclose(values, table[:, skipped], equal_nan=True):
+            if not np.allclose(values, table[:, swept], equal_nan=True):
                 raise ScanFileError(
                     "holds several sweeps with different axes. Save each in a file of its own."
                 )
@@ -87,6 +93,20 @@ def read(path: Path) -> Recording | None:
         z_pm=None if z_m is None else np.full(count, z_m * 1e12),
         lost=lost,
     )
+
+
+def _swept_column(columns: list[Title], *, is_nanonis: bool) -> int | None:
+    """Which column is the axis. Nanonis puts it first, and may record bias and height in any sweep."""
+    names = [column.name.lower() for column in columns]
+    for name in ("bias calc", "z rel"):
+        if name in names:
+            return names.index(name)
+    named = [n for n, name in enumerate(names) if name]  # a spreadsheet may have put row numbers first
+    for n in named[: 1 if is_nanonis else None]:
+        axis = _AXES.get(to_si(columns[n].unit)[1])
+        if axis and axis.search(names[n]):
+            return n
+    return None
 
 
 def _titles(line: str, separator: str) -> list[str]:

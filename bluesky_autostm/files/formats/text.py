@@ -23,6 +23,7 @@ _TABLE_COLUMNS, _TABLE_ROWS = (
     16,
     64,
 )  # narrower and longer than this, a matrix is a table of spectra or points
+_DECIMAL = re.compile(r"^\W*\d+[.,]\d")
 _HEADER_KEY = re.compile(r"(channel|width|value units)\s*:", re.IGNORECASE)
 
 
@@ -41,6 +42,9 @@ def read(path: Path) -> Iterator[Channel]:
     if first is None:
         raise NotAnImageError("holds no matrix of numbers: it is a spectrum or other text, not an image.")
     separator = text_rows.separator_of(lines[first])
+    # A row with many bad cells looks like a title, and must not be dropped as one.
+    while first and _is_spoiled_row(lines[first - 1], lines[first], separator):
+        first -= 1
     blocks, empty_rows = _blocks(lines, first, separator)
     matrices = _join(blocks, len(text_rows.cells_of(lines[first].rstrip(PADDING), separator)))
     for number, matrix in enumerate(matrices, start=1):
@@ -59,6 +63,12 @@ def read(path: Path) -> Iterator[Channel]:
         unit = header.get("value units") or header.get("z amplitude", "").partition(" ")[2]
         name = "matrix" if len(matrices) == 1 else f"matrix {number}"
         yield Channel.titled(header.get("channel", name), image, unit, settings)
+
+
+def _is_spoiled_row(line: str, next_row: str, separator: str) -> bool:
+    decimals = sum(bool(_DECIMAL.search(cell)) for cell in text_rows.cells_of(line, separator))
+    columns = len(text_rows.cells_of(next_row, separator))
+    return decimals > max(0.75 * columns, 2) and not text_rows.is_comment(line)
 
 
 def _blocks(lines: list[str], first: int, separator: str) -> tuple[list[_Block], list[int]]:
