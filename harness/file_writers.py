@@ -291,7 +291,7 @@ def matrix_log(path, elements, signals, mark="MTRX$SAMPLE_NAME-"):
 
 
 def scala(path):
-    """A parameter file, and heights in both directions in files whose letter case differs from what it lists."""
+    """A parameter file, and heights in both directions, in files that it lists in another letter case."""
     channels = ""
     for direction, suffix, image in (("Forward", ".tf0", Z), ("Backward", ".tb0", Z_BACK)):
         fields = (direction, -1000, 1000, -1.0, 1.0, 0.001, "nm", f"{path.stem}{suffix}".upper())

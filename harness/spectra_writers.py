@@ -64,7 +64,8 @@ def grid_3ds(path, *, angle_deg=0.0, alternates=False, measured=12, segments=Non
         f'Filetype={"MLS" if segments else "Linear"}\r\nSweep Signal="Bias (V)"\r\n'
         'Fixed parameters="Sweep Start;Sweep End"\r\nExperiment parameters="X (m);Y (m);Z (m)"\r\n'
         "# Parameters (4 byte)=5\r\n"
-        f"Segment Start (V), Segment End (V), Settling (s), Integration (s), Steps (xn), Lockin={segments}\r\n"
+        f"Segment Start (V), Segment End (V), Settling (s), Integration (s), Steps (xn), Lockin"
+        f"={segments}\r\n"
         'Points=21\r\nChannels="Current (A);LIX 1 omega (A);Current [bwd] (A)"\r\n'
         'Comment="two lines\r\nPoints=3"\r\n:HEADER_END:\r\n'
     )
@@ -156,7 +157,11 @@ def matrix(path, *, as_grid=False):
         ("Aux2(V)", "V", "TFF_Linear1D", {"Factor": 100.0, "Offset": 0.0}),
     ]
     matrix_log(path, elements, signals, mark="MTRX$STS_LOCATION-1,2;2e-009,-7e-009%%a-1-1-0%%")
-    current = np.concatenate([GRID, 2 * GRID[..., ::-1]], axis=-1)[::-1] if as_grid else [*CURRENT, *CURRENT_BACK[::-1]]
+    current = (
+        np.concatenate([GRID, 2 * GRID[..., ::-1]], axis=-1)[::-1]
+        if as_grid
+        else [*CURRENT, *CURRENT_BACK[::-1]]
+    )
     lockin = np.resize([*DIDV, *DIDV_BACK[::-1]], np.size(current))
     for target, values in ((path, current), (path.with_suffix(".Aux2(V)_mtrx"), lockin)):
         matrix_samples(target, np.round(np.ravel(values) * 100))

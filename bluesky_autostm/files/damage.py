@@ -74,7 +74,8 @@ def _is_garbled(channel: Channel) -> bool:
     tiny = (edges > 0) & (edges < _SMALLEST_POSSIBLE)
     if is_impossible(channel.raw, scale) or (tiny.mean(axis=1) > 0.5).any():
         return True
-    return bool((edges > _LARGEST_USUAL).any()) and _breaks_off(channel, contrast=1e5)
+    is_steady = np.ptp(edges) < 1e4 * np.abs(np.diff(edges)).mean(axis=1).min()  # as a tall AFM image is
+    return bool((edges > _LARGEST_USUAL).any() and not is_steady) and _breaks_off(channel, contrast=1e5)
 
 
 def _breaks_off(channel: Channel, contrast: float = 100) -> bool:

@@ -36,6 +36,9 @@ def find_jumps(axis: Array, current: Array) -> list[Jump]:
     # At a kink the slope lies between those on either side. Only at a step does it pass both.
     excess = (slopes - np.clip(slopes, gentler, steeper)) * spacing
     level = np.maximum(abs(current[1:]), abs(current[:-1]))
+    least = np.maximum(_LEAST_SHARE * level, _LEAST_OF_PEAK * level.max())
+    if (2 * abs(excess) <= least).all():  # as in most sound sweeps, whose noise then need not be known
+        return []
     scatter = (slopes - sides.mean(axis=1)) * spacing
     floor, share = fit_variance(scatter, level)
     noise = np.maximum(np.sqrt(floor + share * level**2), MAD_TO_SD * median_filter(abs(scatter), 25))
@@ -53,7 +56,7 @@ def find_jumps(axis: Array, current: Array) -> list[Jump]:
         if min(rises[0], rises[2]) > 0.12 * rises[1] + 2 * noise[index]:
             continue
         size = abs(excess[index]) + max(sign * excess[index - 1], sign * excess[index + 1], 0)
-        if size > max(_LEAST_SHARE * level[index], _LEAST_OF_PEAK * level.max()):
+        if size > least[index]:
             jumps.append(Jump(int(index), sign * size, current[index - 1], current[index + 2]))
     return sorted(jumps, key=lambda jump: jump.index)
 

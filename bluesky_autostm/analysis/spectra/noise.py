@@ -1,5 +1,7 @@
 """A spectrum's own noise: a floor from the amplifier, and a share of the current from vibration."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -22,17 +24,26 @@ def noise_of(axis: Array, curves: Array, level: Array | None = None, *, block: i
     block = max(1, min(block, len(axis) // 16, _LONGEST_BLOCK))
     if len(axis) < 5:
         return np.zeros_like(curves)
-    at, values, strength = (
-        sliding_window_view(a, block, axis=-1).mean(axis=-1) for a in (axis, curves, level)
+    weights = _difference_weights(axis.tobytes(), block)
+    values, strength = _block_means(curves, block), _block_means(level, block)
+    residuals = np.sum(
+        [values[..., n * block :][..., : len(weights)] * weights[:, n] for n in range(5)], axis=0
     )
-    nodes = sliding_window_view(at, 4 * block + 1)[:, ::block]
-    # The fourth divided difference vanishes for any cubic, however the points are spaced.
-    apart = (nodes[:, :, None] - nodes[:, None, :]) / np.ptp(nodes, axis=1)[:, None, None]
-    weights = 1 / (apart + np.eye(5)).prod(axis=2)
-    weights /= np.linalg.norm(weights, axis=1, keepdims=True)
-    residuals = (sliding_window_view(values, 4 * block + 1, axis=-1)[..., ::block] * weights).sum(axis=-1)
     floor, share = fit_variance(residuals, strength[..., 2 * block : -2 * block])
     return np.sqrt(block * (floor + share * np.nan_to_num(level) ** 2))
+
+
+def _block_means(values: Array, block: int) -> Array:
+    return values if block == 1 else sliding_window_view(values, block, axis=-1).mean(axis=-1)
+
+
+@lru_cache(maxsize=16)
+def _difference_weights(axis_bytes: bytes, block: int) -> Array:
+    """Those of the fourth divided difference, which vanishes for any cubic, however the points are spaced."""
+    nodes = sliding_window_view(_block_means(np.frombuffer(axis_bytes), block), 4 * block + 1)[:, ::block]
+    apart = (nodes[:, :, None] - nodes[:, None, :]) / np.ptp(nodes, axis=1)[:, None, None]
+    weights = 1 / (apart + np.eye(5)).prod(axis=2)
+    return weights / np.linalg.norm(weights, axis=1, keepdims=True)
 
 
 def fit_variance(residuals: Array, level: Array) -> tuple[Array, Array]:

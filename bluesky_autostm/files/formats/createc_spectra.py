@@ -69,7 +69,9 @@ def read(path: Path) -> Recording | None:
             notes.append(
                 f"The ramp has {passes} stretches. Those over its whole range are averaged by direction."
             )
-    if missing > 0 and backward is None:
+    if missing > 0 and backward is not None:
+        backward[:, 0] = np.nan  # the way back did not get there
+    elif missing > 0:
         # The axis of the lost points is not stored, and stays unknown.
         axis, forward = np.append(axis, np.nan), np.column_stack([forward, np.full(len(forward), np.nan)])
 
