@@ -79,8 +79,10 @@ def fit_peaks(
         return ()
     excess = didv if background is None else didv - background
     tops, found = signal.find_peaks(excess, prominence=_LEAST_PROMINENCE * abs(didv).max(), width=0)
+    # The more independent points there are, the further the extreme ones stray by chance.
+    chance = max(np.sqrt(2 * np.log(1 + np.ptp(bias) / smoothed_mV)) - 0.75, 2)
     # At the ends the current has not settled, and the filter has only one side. A dip there is no valley.
-    doubt = np.where(np.minimum(bias - bias[0], bias[-1] - bias) < smoothed_mV, np.inf, 2) * error
+    doubt = np.where(np.minimum(bias - bias[0], bias[-1] - bias) < smoothed_mV, np.inf, chance) * error
     # The valleys are the lowest of many noisy points, so they are raised by their own error first.
     valleys = np.array(
         [
