@@ -32,7 +32,7 @@ class TwoWayConductance(Conductance):
             name: np.interp(bias_mV, self.bias_mV[order], getattr(self, name)[order])
             for name in ("didv_nS", "error_nS", "noise_nS")
         }
-        return replace(self, bias_mV=bias_mV, **curves)
+        return replace(self, bias_mV=np.asarray(bias_mV, np.float64), **curves)
 
 
 def conductance_of(spectrum: Any) -> TwoWayConductance:
