@@ -11,7 +11,16 @@ from bluesky import RunEngine
 from ophyd import Signal
 
 from bluesky_autostm.catalog import StoredRun, catalog_writer, open_catalog
-from bluesky_autostm.model import PRIMARY, VERDICTS, Survey, Sweep, ZSweep, survey_stream
+from bluesky_autostm.model import (
+    PRIMARY,
+    SPECTRAL_MAP,
+    VERDICTS,
+    SpectralMap,
+    Survey,
+    Sweep,
+    ZSweep,
+    survey_stream,
+)
 from bluesky_autostm.model.night import KINDS, STEPS, Step
 from bluesky_autostm.views import export_runs
 from bluesky_autostm.views.export import spectra
@@ -31,6 +40,26 @@ JUDGED = [
     composed.judged(4, "clean", tip_epoch=1),
     composed.judged(5, "defect", 120, kind=0, target=0, tip_epoch=1, **TARGET_NM),  # no clean one follows
 ]
+_PREDICTED_NS = np.arange(60.0).reshape(3, 4, 5)
+_MEASURED = np.arange(12).reshape(3, 4) == 7  # row 1, column 3
+MAP = SpectralMap(
+    bias_mV=np.linspace(200, -200, 5),
+    predicted_didv_nS=_PREDICTED_NS,
+    predicted_sd_nS=_PREDICTED_NS / 10,
+    measured=_MEASURED,
+    measured_didv_nS=np.where(_MEASURED[..., None], -_PREDICTED_NS, np.nan),  # no prediction is negative
+    quantity="gap_mV",
+    predicted_quantity=np.full((3, 4), 30.0),
+    predicted_quantity_sd=np.full((3, 4), 3.0),
+    measured_quantity=np.where(_MEASURED, -31.0, np.nan),
+    topography_pm=_PREDICTED_NS[..., 0],
+    size_nm=np.array([2.4, 1.8]),
+    spectra=1,
+    tip_epoch=0,
+    expected_error=0.3,
+    target_error=0.25,
+    outcome="unfinished",
+)
 
 
 def store_survey(run):
@@ -67,6 +96,7 @@ def store_night(write):
         drifted = replace(spectrum, x_nm=spectrum.x_nm + 0.5)
         run.emit(verdict.stream, {f"stm_sweep_{key}": value for key, value in vars(drifted).items()})
         run.emit(VERDICTS, verdict.to_data())
+    run.emit(SPECTRAL_MAP, MAP.to_data())
     run.stop()
     return {"night": night, "spectra": run.uid}
 

@@ -17,7 +17,7 @@ from bluesky_autostm.files import read_scan, read_spectra
 from bluesky_autostm.files.gwyddion_file import GwyddionFile
 from bluesky_autostm.files.names import DistinctNames, safe_name
 from bluesky_autostm.model import CHANNELS
-from tests.export.conftest import JUDGED, SAMPLE
+from tests.export.conftest import JUDGED, MAP, SAMPLE
 
 MARKS = ["bad_tip0", "good_tip0", "good_tip0", "good_tip1", "good_tip_unknown"]
 
@@ -169,8 +169,32 @@ def test_nexus_has_an_entry_for_each_mark_and_opens_on_good_spectra(exported):
             assert_array_equal(entry["data/current_pA"], [JUDGED[n].spectrum.current_pA for n in numbers])
 
 
+def test_a_maps_measured_and_predicted_values_stay_apart_in_every_format(exported):
+    folder, measured_nS = exported["spectra"][1], MAP.measured_didv_nS[1, 3]
+    (row,) = rows_of(folder / "csv/map_measured.csv")
+    assert [float(row[key]) for key in ("x_nm", "y_nm", "measured_gap_mV")] == pytest.approx([10, 20.9, -31])
+    assert [float(row[f"measured_didv_nS at {bias:g} mV"]) for bias in MAP.bias_mV] == list(measured_nS)
+    rows = rows_of(folder / "csv/map_predicted.csv")
+    assert [float(row["predicted_didv_nS at 0 mV"]) for row in rows] == list(
+        MAP.predicted_didv_nS[..., 2].flat
+    )
+
+    ((place_m, line),) = sets_of(folder / "gwy/map_measured.gwy")["Measured dI/dV"]
+    assert_allclose([*place_m, *line["data"]], np.array([8.8 + 2.1, 19.1 + 0.9, *measured_nS[::-1]]) * 1e-9)
+    assert b"Predicted" not in (folder / "gwy/map_measured.gwy").read_bytes()
+    file = gwyfile.load(str(folder / "gwy/map_predicted.gwy"))
+    assert file["/brick/0/title"] == "Predicted dI/dV"
+    assert_allclose(file["/brick/0"]["data"].reshape(5, 3, 4)[0], MAP.predicted_didv_nS[..., -1] * 1e-9)
+    assert_allclose(read_scan(folder / "gwy/map_predicted.gwy").z_pm, MAP.topography_pm, atol=1e-9)
+
+    with h5py.File(folder / "nexus/map.nxs") as file:
+        assert_array_equal(file["entry"][file["entry"].attrs["default"]]["measured_didv_nS"], [measured_nS])
+        assert_array_equal(file["entry/prediction/predicted/predicted_sd_nS"], MAP.predicted_sd_nS)
+
+
 @pytest.mark.parametrize(
-    ("name", "stem"), [("own", "primary_0000"), ("own", "_nul"), ("spectra", "spectra_201")]
+    ("name", "stem"),
+    [("own", "primary_0000"), ("own", "_nul"), ("spectra", "spectra_201"), ("spectra", "map")],
 )
 def test_the_official_validator_accepts_the_nexus_files(exported, name, stem):
     assert is_valid_nexus(exported[name][1] / f"nexus/{stem}.nxs")

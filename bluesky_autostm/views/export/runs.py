@@ -19,6 +19,8 @@ from bluesky_autostm.files.names import DistinctNames, safe_name
 
 from .folder import FORMATS, RunFolder
 from .frames import write_frames
+from .labels import local_time
+from .maps import write_map
 from .single import export_table
 from .spectra import write_spectra
 from .tables import table_writers
@@ -76,21 +78,25 @@ def export_runs(
         )
     if not (named := {name: run for name, run in named.items() if name not in there}):
         return []
-    index = table_of_runs((run.metadata["start"], run.metadata.get("stop") or {}) for run in named.values())
+    starts = [run.metadata["start"] for run in named.values()]
+    index = table_of_runs(
+        zip(starts, (run.metadata.get("stop") or {} for run in named.values()), strict=True)
+    )
+    index = index.loc[[start["uid"] for start in starts]].assign(time=[local_time(s["time"]) for s in starts])
     folder.mkdir(parents=True, exist_ok=True)
-    written, missing = {}, []
+    written, missing = [], []
     for name, run in tqdm(named.items(), desc="Exporting", unit="run", delay=2, leave=False, disable=None):
         path, problems = _export(StoredRun(run), folder, name, formats)
-        written[run.metadata["start"]["uid"]] = path
+        written.append(path)
         missing += [f"{path.name}: {problem}" for problem in problems]
-    index.insert(0, "folder", [written[uid].name for uid in index.index])
+    index.insert(0, "folder", [path.name for path in written])
     export_table(index, _free_path(folder, _INDEX, ".csv"))
     if missing:
         raise CatalogError(
             f"The export to {folder} lacks {len(missing)} of its parts; each folder's {_MISSING} lists them. "
             f"All the rest is written. The first is {missing[0]}"
         )
-    return list(written.values())
+    return written
 
 
 def _checked(formats: str | Collection[str]) -> set[str]:
@@ -165,6 +171,7 @@ def _writers(run: StoredRun, folder: RunFolder) -> Iterator[tuple[str, Callable[
         yield f"the frames of {stream}", partial(write_frames, run, folder, stream)
     for stream in run.spectra_streams:
         yield f"the spectra of {stream}", partial(write_spectra, run, folder, stream)
+    yield "the map", partial(write_map, run, folder)
 
 
 def _free_path(folder: Path, stem: str, suffix: str = "") -> Path:

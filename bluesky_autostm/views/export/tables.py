@@ -11,7 +11,16 @@ from bluesky_autostm.catalog import StoredRun, read_night
 from bluesky_autostm.catalog.run import _once_each as once_each
 from bluesky_autostm.catalog.surveys import read_surveys, read_verdicts
 from bluesky_autostm.files.names import safe_name
-from bluesky_autostm.model import ATOMS, PRIMARY, SURROGATE, SURVEY, TRIALS, VERDICTS
+from bluesky_autostm.model import (
+    ATOMS,
+    MAP_PREVIEWS,
+    PRIMARY,
+    SPECTRAL_MAP,
+    SURROGATE,
+    SURVEY,
+    TRIALS,
+    VERDICTS,
+)
 from bluesky_autostm.model.night import KINDS
 
 from .folder import RunFolder
@@ -19,7 +28,7 @@ from .labels import local_time
 from .single import atoms_table, export_table
 
 # Their scalars mean nothing without their arrays, or they have a better table below.
-_NOT_AS_STORED = (TRIALS, VERDICTS, KINDS, SURROGATE, "map_previews", "spectral_map")
+_NOT_AS_STORED = (TRIALS, VERDICTS, KINDS, SURROGATE, MAP_PREVIEWS, SPECTRAL_MAP)
 
 
 def table_writers(run: StoredRun, folder: RunFolder) -> Iterator[tuple[str, Callable[[], None]]]:
