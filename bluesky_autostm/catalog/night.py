@@ -9,7 +9,7 @@ from bluesky_autostm.model.night import KINDS, PLACES, STEPS, KindSummary, Place
 
 from .opening import BlueskyRun, Catalog
 from .queries import by_night
-from .run import StoredRun, _once_each
+from .run import StoredRun, once_each
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,9 +73,9 @@ def read_night(run: BlueskyRun | StoredRun) -> StoredNight:
             f"catalog[{stored.start['parent_uid']!r}]."
         )
     latest = {row["kind"]: index for index, row in enumerate(stored.rows(KINDS))}
-    kinds = [KindSummary.from_data(stored._event(KINDS, index)) for index in latest.values()]
+    kinds = [KindSummary.from_data(stored.event(KINDS, index)) for index in latest.values()]
     return StoredNight(
-        steps=[Step.from_data(row) for row in _once_each(stored.rows(STEPS))],
+        steps=[Step.from_data(row) for row in once_each(stored.rows(STEPS))],
         places=read_places(stored),
         kinds=sorted(kinds, key=lambda kind: (not kind.is_established, kind.kind)),
         notices=stored.notices,
@@ -97,4 +97,4 @@ def runs_of_night(catalog: Catalog, uid: str) -> list[BlueskyRun]:
 
 def read_places(run: StoredRun) -> list[Place]:
     """Return the places that a run of `find_area` or `explore` recorded, in order."""
-    return [Place.from_data(row) for row in _once_each(run.rows(PLACES))]
+    return [Place.from_data(row) for row in once_each(run.rows(PLACES))]

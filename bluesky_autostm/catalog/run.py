@@ -75,7 +75,7 @@ class StoredRun:
     @cached_property
     def trials(self) -> list[Trial]:
         """Every attempt at an image, in order. Stock plans record none."""
-        trials = [Trial.from_data(row) for row in _once_each(self.rows(TRIALS))]
+        trials = [Trial.from_data(row) for row in once_each(self.rows(TRIALS))]
         if self.stop is None:  # what was read earlier may lack the frames that these refer to
             vars(self).pop("_names", None)
             self._parts_by_stream, self._rows_by_stream = {}, {TRIALS: self.rows(TRIALS)}
@@ -89,7 +89,7 @@ class StoredRun:
     @cached_property
     def notices(self) -> list[Notice]:
         """What happened between trials."""
-        return [Notice.from_data(row) for row in _once_each(self.rows(NOTICES))]
+        return [Notice.from_data(row) for row in once_each(self.rows(NOTICES))]
 
     @cached_property
     def result(self) -> Result | None:
@@ -132,10 +132,22 @@ class StoredRun:
             self._rows_by_stream[stream] = rows
         return self._rows_by_stream[stream]
 
+    def event(self, stream: str, index: int) -> dict[str, Any]:
+        """Return one event of `stream`: its row of scalars, and its arrays."""
+        rows = self.rows(stream)
+        if not -len(rows) <= index < len(rows):
+            raise IndexError(f"The stream {stream!r} holds {len(rows)} events, so none has index {index}.")
+        declared = self.data_keys(stream)
+        return rows[index] | {
+            key: part[index % len(rows)]
+            for key, part in self._parts(stream).items()
+            if key != ROWS and "external" not in declared[key]
+        }
+
     def frame(self, stream: str = PRIMARY, index: int = -1) -> Frame:
         """Return one frame with its read-backs; by default the last full one."""
         self._device(stream)
-        frame = Frame.from_data(self._event(stream, index))
+        frame = Frame.from_data(self.event(stream, index))
         assert frame is not None
         return frame
 
@@ -177,7 +189,7 @@ class StoredRun:
         from bluesky_autostm.analysis.atoms import Atoms
 
         name = atoms_stream(stream, index + len(self.rows(stream)) if index < 0 else index)
-        return Atoms.from_record(self._event(name, 0)) if self.rows(name) else None
+        return Atoms.from_record(self.event(name, 0)) if self.rows(name) else None
 
     def defects(self, stream: str = PRIMARY) -> "pd.DataFrame":
         """Return a row for each defect in each full frame, in scanner coordinates: see `defects_table`."""
@@ -236,7 +248,7 @@ class StoredRun:
         """Return the GP's `mean`, `sd` and `allowed` over setpoint and bias; by default its last state."""
         if not self.rows(SURROGATE):
             return None
-        return map_dataset(self._event(SURROGATE, index)["map"], self.start["map_axes"])
+        return map_dataset(self.event(SURROGATE, index)["map"], self.start["map_axes"])
 
     def table(self) -> "pd.DataFrame":
         """Return a row for each trial, indexed by its number."""
@@ -333,17 +345,6 @@ class StoredRun:
             )
         return device
 
-    def _event(self, stream: str, index: int) -> dict[str, Any]:
-        rows = self.rows(stream)
-        if not -len(rows) <= index < len(rows):
-            raise IndexError(f"The stream {stream!r} holds {len(rows)} events, so none has index {index}.")
-        declared = self.data_keys(stream)
-        return rows[index] | {
-            key: part[index % len(rows)]
-            for key, part in self._parts(stream).items()
-            if key != ROWS and "external" not in declared[key]
-        }
-
 
 def rescore(run: "BlueskyRun | StoredRun") -> "pd.DataFrame":
     """Score a run's frames with today's analysis. Nothing is written: a run keeps the scores that it used.
@@ -366,8 +367,8 @@ def rescore(run: "BlueskyRun | StoredRun") -> "pd.DataFrame":
     return table.assign(stored_score=trials_table(stored.trials)["score"].astype(float))
 
 
-def _once_each(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A pause just after an event makes Bluesky emit it again, under the same number."""
+def once_each(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Drop the repeated rows. A pause just after an event makes Bluesky emit it again, under its number."""
     return list({row["seq_num"]: row for row in rows}.values())
 
 

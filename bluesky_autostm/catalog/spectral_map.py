@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 def read_spectral_map(run: StoredRun) -> SpectralMap | None:
     """Return the stored map. If `map_spectra` was cut short, predict it from the run's own spectra."""
     if run.rows(SPECTRAL_MAP):
-        return SpectralMap.from_data(run._event(SPECTRAL_MAP, -1))
+        return SpectralMap.from_data(run.event(SPECTRAL_MAP, -1))
     if run.start.get("plan_name") != "map_spectra" or not (spectra := list(mapped_spectra(run))):
         return None
     asked, epochs = run.start["plan_args"], [verdict.tip_epoch for verdict, _ in spectra]
     grid, epoch = grid_of(run), max(set(epochs), key=epochs.count)
     assert grid
     if run.rows(MAP_PREVIEWS):  # a resumed run's places lie on an earlier run's image
-        grid = replace(grid, topography_pm=MapPreview.from_data(run._event(MAP_PREVIEWS, -1)).topography_pm)
+        grid = replace(grid, topography_pm=MapPreview.from_data(run.event(MAP_PREVIEWS, -1)).topography_pm)
     builder = MapBuilder(grid, MapGoal(target_error=asked["target_error"]), epoch)
     for verdict, conductance in spectra:
         if verdict.tip_epoch == epoch:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bluesky_autostm.catalog import StoredRun, read_night
-from bluesky_autostm.catalog.run import _once_each as once_each
+from bluesky_autostm.catalog.run import once_each
 from bluesky_autostm.catalog.surveys import read_surveys, read_verdicts
 from bluesky_autostm.files.names import safe_name
 from bluesky_autostm.model import (
