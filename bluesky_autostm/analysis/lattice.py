@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 # Piezo calibration and mild drift bend a real lattice by this much without hiding its symmetry.
-_HEXAGONAL_TOLERANCE = 1.3
+HEXAGONAL_TOLERANCE = 1.3
 _SQUARE_TOLERANCE = 1.15
 _ANGLE_TOLERANCE_DEG = 7.0
 
@@ -104,7 +104,7 @@ class Lattice:
     def kind(self) -> str:
         """One of "hexagonal", "square", "rectangular" and "oblique", which is what strong drift leaves."""
         if len(self.peaks_per_nm) == 3:
-            return "hexagonal" if self.distortion < _HEXAGONAL_TOLERANCE else "oblique"
+            return "hexagonal" if self.distortion < HEXAGONAL_TOLERANCE else "oblique"
         if self.distortion < _SQUARE_TOLERANCE:
             return "square"
         if self.angle_deg > 90 - _ANGLE_TOLERANCE_DEG:

@@ -1,5 +1,7 @@
 """Every atom in an image, with no parameter to choose."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -12,7 +14,7 @@ from .inputs import Progress, checked_image
 from .kernel import render
 from .mosaic import Fit, fit_atoms
 from .pixels import scanned_part, smoothed, without_plane, without_spikes
-from .proposals import lattice_in_pixels, propose
+from .proposals import are_shown, lattice_in_pixels, propose
 from .result import Atoms
 from .strain import deformation
 from .unjudged import bad_lines, bridged, unexplained_slope, unjudged_part
@@ -125,6 +127,7 @@ def _decompose(
     def fit_and_slope(heights: NDArray, left_out: NDArray) -> tuple[Fit, Spacing, NDArray]:
         start, heights = propose(heights, aspect, lattice_px), np.where(left_out, np.nan, heights)
         fit = fit_atoms(heights, start, progress)
+        fit = replace(fit, real=fit.real & are_shown(fit.xy_px, heights, start))
         strength = np.minimum(fit.strength, _TALLEST * fit.usual)
         model = render(fit.xy_px, strength, fit.covariance_px2, heights.shape)
         proposed_px = start.xy_px[_scanned(start.xy_px, heights, start.spacing)]

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from ..lattice import Lattice
 from ..quality import find_lattice
-from .bumps import CLEAR_SD, Bumps, Relief
-from .geometry import Spacing, inside
+from .bumps import CLEAR_SD, ROUNDNESS, Bumps, Relief, curvatures
+from .geometry import Spacing, inside, pixel_at
+from .pixels import filled, without_line_offsets
 from .sites import lattice_sites
 from .waves import Detail, high_pass
 
@@ -55,6 +57,16 @@ def propose(image: NDArray, aspect: float, lattice: Lattice | None) -> Proposals
         visible=np.append(visible[keep], np.ones(len(others_px), bool)),
         spacing=spacing,
     )
+
+
+def are_shown(xy_px: NDArray, image: NDArray, start: Proposals) -> NDArray:
+    """Mark the sources that were proposed or lie on a bump. The fit adds others to draw slopes and islands."""
+    proposed = start.spacing.nearest(xy_px, start.xy_px)[0] < _SAME_ATOM
+    if proposed.all():
+        return proposed
+    sx, sy = _BUMP_WIDTH * start.spacing.chords_px
+    mean, lesser = curvatures(ndimage.gaussian_filter(without_line_offsets(filled(image)), (sy, sx)), sx, sy)
+    return proposed | pixel_at((mean > 0) & (lesser > ROUNDNESS * mean), xy_px)
 
 
 def _off_the_lattice(bumps: Bumps, sites_px: NDArray, spacing: Spacing) -> NDArray:

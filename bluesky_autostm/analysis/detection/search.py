@@ -1,10 +1,10 @@
 """From candidate lattices to an answer: which are the atoms, and which a superstructure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..lattice import Lattice, Rows
+from ..lattice import HEXAGONAL_TOLERANCE, Lattice, Rows, reduced_basis
 from ..prepared import PreparedScan
 from ..spectrum import LOBE_BINS
 from .evidence import Candidate, confirms, weigh_pairs
@@ -90,7 +90,9 @@ def _distinct(peak_map: PeakMap, candidates: list[Candidate], enough: float) -> 
     accepted = [
         one for one in accepted if one.evidence - np.sum(unexplained > one.first_orders.power.max()) > enough
     ]
-    return sorted((_closed(one.first_orders) for one in accepted), key=strength, reverse=True)
+    return sorted(
+        (_regular(peak_map, _closed(one.first_orders)) for one in accepted), key=strength, reverse=True
+    )
 
 
 def _named(
@@ -143,6 +145,18 @@ def _follow(peak_map: PeakMap, expected: Lattice) -> Peaks | None:
     # A peak too faint to place keeps its expected position, or the one that the other two imply.
     placed = Peaks(np.where(peaks.contrast[:, None] > FAINT, peaks.bins, bins), peaks.power, peaks.contrast)
     return _closed(placed)
+
+
+def _regular(peak_map: PeakMap, peaks: Peaks) -> Peaks:
+    """Return the lattice's shortest waves if they make a regular hexagon, however strong a higher order is."""
+    size_nm = peak_map.frame.size_nm
+    if Lattice(peaks.bins / size_nm).distortion < HEXAGONAL_TOLERANCE:
+        return peaks
+    u, v = reduced_basis(*(peaks.bins[:2] / size_nm))
+    if Lattice([u, v, v - u]).distortion > HEXAGONAL_TOLERANCE:
+        return peaks
+    bins = np.array([u, v, v - u]) * size_nm
+    return replace(peak_map.measure(bins), bins=bins)
 
 
 def _closed(peaks: Peaks) -> Peaks:
