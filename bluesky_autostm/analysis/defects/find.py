@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..inputs import as_image, as_size
 from ..steps import median_of_three_lines
+from .cut_off import completed
 from .filters import ScaleSpace
 from .kinds import describe_kind, sort_into_kinds
 from .outlines import Outlines, outline_defects
@@ -58,7 +59,7 @@ def find_defects(z_pm: ArrayLike, size_nm: ArrayLike, retrace_pm: ArrayLike | No
             "Give both passes of one frame."
         )
     grid = SearchGrid.of(image, size)
-    outlines = Outlines(np.empty((0, 2)), *np.empty((3, 0)))
+    outlines = Outlines(np.empty((0, 2)), *np.empty((4, 0)))
     kind, kinds, flat_pm = np.empty(0, np.intp), [], np.full(image.shape, np.nan)
     if trace := _separate(image, grid):
         flat_pm = grid.to_image(trace.rest_pm + trace.pattern_pm)
@@ -68,9 +69,11 @@ def find_defects(z_pm: ArrayLike, size_nm: ArrayLike, retrace_pm: ArrayLike | No
             spots = spots.select(seen_in_retrace(spots, trace.smooth_pm, back.smooth_pm, grid.pixel_nm))
         if len(spots.xy_nm):
             outlines = outline_defects(spots, np.nan_to_num(trace.smooth_pm), grid.pixel_nm)
+            outlines = completed(outlines, trace.smooth_pm, grid.pixel_nm)
+        if len(outlines.xy_nm):
             kind, angles = sort_into_kinds(outlines, trace.smooth_pm, grid.pixel_nm)
             for members in kind == np.unique(kind)[:, None]:
-                alike = Outlines(*(column[members] for column in outlines))
+                alike = outlines.select(members)
                 kinds.append(describe_kind(alike, angles[members], trace.rest_pm, grid.pixel_nm))
     return Defects(
         xy_px=grid.to_image_px(outlines.xy_nm),

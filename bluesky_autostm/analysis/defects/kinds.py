@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import squareform
 
 from .filters import directions, robust_sd, sample
-from .outlines import Outlines
+from .outlines import RADIUS_PER_EXTENT, Outlines
 from .result import DefectKind
 
 _ALIKE = 0.45  # the rms difference within a kind, over the rms height; as between heights of 5 to 8
@@ -15,7 +15,6 @@ _DISTINCT = 0.25  # a smaller difference, down to this, still parts two groups..
 _GAP, _LEAST_GROUP = 2.0, 3  # ...if it is this many times that within each, and each has so many members
 _TURNS = 24  # steps of 15 degrees, which include the rotations of every lattice
 _RINGS = (np.arange(8) + 0.5) / 8
-_RADIUS_PER_EXTENT = 0.7  # of the circle that is compared, for all but the largest tenth of the defects
 _MOST_EXAMPLES = 150  # that are compared in pairs; the others join the kind that they are most like
 _TURN_COST = 0.01  # so that round defects are not turned to match their noise
 _IMAGE_PX = 33
@@ -26,7 +25,7 @@ def sort_into_kinds(outlines: Outlines, smooth_pm: NDArray, pixel_nm: NDArray) -
 
     `smooth_pm` is the image without its pattern, and NaN where it was not judged.
     """
-    radius_nm = _RADIUS_PER_EXTENT * np.percentile(outlines.extent_nm, 90)
+    radius_nm = RADIUS_PER_EXTENT * np.percentile(outlines.extent_nm, 90)
     points_nm = outlines.xy_nm[:, None, None] + radius_nm * _RINGS[:, None, None] * directions(_TURNS)
     patches = sample(smooth_pm, points_nm / pixel_nm)
     examples = _examples(patches, outlines, radius_nm)
@@ -61,7 +60,7 @@ def _cut(node: ClusterNode) -> list[ClusterNode]:
 
 def _examples(patches: NDArray, outlines: Outlines, radius_nm: float) -> NDArray:
     """Choose the defects that may found a kind. One cut by an edge may only if none of its sign is whole."""
-    own_rings = radius_nm * _RINGS < _RADIUS_PER_EXTENT * outlines.extent_nm[:, None]
+    own_rings = radius_nm * _RINGS < RADIUS_PER_EXTENT * outlines.extent_nm[:, None]
     is_whole = ~(np.isnan(patches).any(axis=2) & own_rings).any(axis=1)
     signs = np.sign(outlines.height_pm)
     chosen = np.flatnonzero(is_whole | ~np.isin(signs, signs[is_whole]))

@@ -1,6 +1,6 @@
 """Join the spots that are lobes of one defect, and measure each defect."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,16 +12,15 @@ from scipy.spatial.distance import cdist
 
 from .spots import Spots
 
+RADIUS_PER_EXTENT = 0.7  # of the circle that holds all of a defect
 _FURTHEST_LOBES_NM = 0.8  # two lattice constants
 _CHANCE_NEIGHBOR = 0.2  # lobes must also be closer than this share of randomly placed spots would be
 _FURTHEST_RECURRING_NM = 1.2  # for lobes whose spacing recurs across the image...
 _SPACING_SCATTER = 0.15  # ...to within this share
 _APART = 1.3  # spacings, within which no group may grow past...
 _MOST_LOBES = 6
-_CORE_SD, _REACH_SD = (
-    1.5,
-    5.0,
-)  # of a spot: its defect's top lies within the first, all of it within the second
+# In a spot's sd: its defect's top lies within the first, and all of it within the second.
+_CORE_SD, _REACH_SD = 1.5, 5.0
 
 
 class Outlines(NamedTuple):
@@ -31,6 +30,10 @@ class Outlines(NamedTuple):
     extent_nm: NDArray
     height_pm: NDArray
     significance: NDArray
+    is_top_hidden: NDArray  # by the frame's edge or a step, for every lobe
+
+    def select(self, chosen: NDArray) -> Self:
+        return type(self)(*(column[chosen] for column in self))
 
 
 def outline_defects(spots: Spots, smooth_pm: NDArray, pixel_nm: NDArray) -> Outlines:
@@ -43,7 +46,7 @@ def outline_defects(spots: Spots, smooth_pm: NDArray, pixel_nm: NDArray) -> Outl
         links = np.vstack([links, alike[_recurring_links(spots.xy_nm[alike])]])
     owners = _connected(links, len(spots.xy_nm))
     groups = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
-    rows = [_measure(spots.select(group), tree, smooth_pm, pixel_nm) for group in groups]
+    rows = [(*_measure(spots.select(group), tree, smooth_pm, pixel_nm), spots.is_top_hidden[group].all()) for group in groups]
     return Outlines(*map(np.array, zip(*sorted(rows, key=lambda row: -abs(row[2])), strict=True)))
 
 

@@ -45,6 +45,7 @@ class Spots(NamedTuple):
     significance: NDArray
     is_round: NDArray
     is_sure: NDArray  # on its own evidence
+    is_top_hidden: NDArray  # it may rise further beyond the frame's edge, or on a step
 
     def select(self, chosen: NDArray) -> Self:
         return type(self)(*(column[chosen] for column in self))
@@ -57,7 +58,7 @@ def find_spots(
 
     `rest_pm` is the image less `pattern_pm`, and NaN where it cannot be judged.
     """
-    none = Spots(np.empty((0, 2)), *np.empty((3, 0)), *np.empty((2, 0), bool))
+    none = Spots(np.empty((0, 2)), *np.empty((3, 0)), *np.empty((3, 0), bool))
     parts = [none, *_candidates(rest_pm, pattern_pm, pixel_nm, sizes_nm, rounding_pm)]
     spots = Spots(*map(np.concatenate, zip(*parts, strict=True)))
     sure = _without_side_effects(spots.select(spots.is_sure))
@@ -91,9 +92,9 @@ def _candidates(
         if not (count := len(at[0])):
             continue
         xy_nm, unknown = np.column_stack(at[::-1]) * pixel_nm, np.zeros(count, bool)
-        spots = Spots(xy_nm, np.full(count, sd_nm), blobs_pm[at], significance[at], unknown, unknown)
+        spots = Spots(xy_nm, np.full(count, sd_nm), blobs_pm[at], significance[at], unknown, unknown, unknown)
         smooth_pm = np.where(judged, rest.blurred(sd_nm / 2), np.nan)
-        is_isolated, is_round, is_near_edge = _shapes(spots, smooth_pm, pixel_nm)
+        is_isolated, is_round, is_near_edge, is_top_hidden = _shapes(spots, smooth_pm, pixel_nm)
         doubt = np.where(is_round & ~is_near_edge, 1, _DOUBT_FACTOR)
         is_sure = (significance[at] > doubt * _SURE_SIGNIFICANCE) & (size_pm[at] > doubt**2 * least_pm)
         if (rest_pm.shape[::-1] * pixel_nm).max() < _NEIGHBORHOOD_SD * sd_nm:
@@ -106,7 +107,7 @@ def _candidates(
         # Standing waves beside a step break up into spots that are alike, so that is no evidence there.
         is_by_step = from_step_px[at] * pixel_nm.max() < _NEIGHBORHOOD_SD / 2 * sd_nm
         is_spot &= ~is_by_step | (is_sure & (significance[at] > _DOUBT_FACTOR * _SURE_SIGNIFICANCE))
-        yield spots._replace(is_round=is_round, is_sure=is_sure).select(is_spot)
+        yield spots._replace(is_round=is_round, is_sure=is_sure, is_top_hidden=is_top_hidden).select(is_spot)
 
 
 def _local_maxima(image: NDArray, among: NDArray[np.bool_]) -> tuple[NDArray, NDArray]:
@@ -116,8 +117,8 @@ def _local_maxima(image: NDArray, among: NDArray[np.bool_]) -> tuple[NDArray, ND
     return rows[is_highest], columns[is_highest]
 
 
-def _shapes(spots: Spots, smooth_pm: NDArray, pixel_nm: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """Say which spots are isolated, which are round, and which are near the edge of what was judged.
+def _shapes(spots: Spots, smooth_pm: NDArray, pixel_nm: NDArray) -> tuple[NDArray, ...]:
+    """Say which spots are isolated, which are round, and which are near or on the edge of what was judged.
 
     An isolated spot falls off in every direction, as steps, streaks and the crests of waves do not.
     A round one does so as soon as a Gaussian would.
@@ -129,11 +130,12 @@ def _shapes(spots: Spots, smooth_pm: NDArray, pixel_nm: NDArray) -> tuple[NDArra
     )
     has_fallen, is_cut_off = top[:, None, None] - rays > _LEAST_FALL, np.isnan(rays)  # [spot, ray, step]
     has_ended, is_close = has_fallen | is_cut_off, _RAY_STEPS_SD <= _CLOSE_SD
-    is_isolated = has_ended.any(axis=2).all(axis=1) & (has_fallen.any(axis=2).mean(axis=1) > 0.5)
-    is_isolated &= ~is_cut_off[:, :, 0].any(axis=1)  # or its center may lie beyond the edge
+    is_top_hidden = is_cut_off[:, :, 0].any(axis=1)
+    is_isolated = has_ended.any(axis=2).all(axis=1)
+    is_isolated &= has_fallen.any(axis=2).mean(axis=1) > np.where(is_top_hidden, 0.25, 0.5)
     is_isolated &= top > _LEAST_FALL  # a gap between bright spots is no lower than the surface
     is_round = has_ended[:, :, is_close].any(axis=2).all(axis=1)
-    return is_isolated, is_round, is_cut_off[:, :, is_close].any(axis=(1, 2))
+    return is_isolated, is_round, is_cut_off[:, :, is_close].any(axis=(1, 2)), is_top_hidden
 
 
 def _is_streak(spots: Spots, rest_pm: NDArray, pixel_nm: NDArray) -> NDArray[np.bool_]:
