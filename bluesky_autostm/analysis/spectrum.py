@@ -18,6 +18,7 @@ LOBE_BINS = 2.0
 MEDIAN_POWER = float(np.log(2))
 # Gaussian noise has this median magnitude, for a standard deviation of one.
 MEDIAN_MAGNITUDE = 0.6745
+_SAMPLES = 5000  # enough for a median to 2%
 
 
 def hann(length: int) -> NDArray[np.float32]:
@@ -28,6 +29,14 @@ def hann(length: int) -> NDArray[np.float32]:
 def quantile(values: NDArray, share: float = 0.5) -> NDArray:
     """Along the last axis, without interpolation; several times quicker than numpy's on small arrays."""
     return np.sort(values)[..., int(share * values.shape[-1])]
+
+
+def robust_sd(values: NDArray, where: NDArray[np.bool_] | None = None) -> float:
+    """Return the standard deviation about zero that the median magnitude implies, ignoring NaN."""
+    stride = 1 + 2 * (values.size // (2 * _SAMPLES))
+    sample = values.ravel()[::stride]
+    sample = sample[~np.isnan(sample) if where is None else where.ravel()[::stride]]
+    return float(quantile(abs(sample))) / MEDIAN_MAGNITUDE if sample.size else 0.0
 
 
 def between_bins(before: NDArray, center: NDArray, after: NDArray) -> NDArray:

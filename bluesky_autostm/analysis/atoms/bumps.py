@@ -86,7 +86,8 @@ class Relief:
         ]
         found = [self.at_width(sigma_px) for sigma_px in widths_px]
         layers = [bumps for bumps, pits in found if _is_layer(bumps, pits)]
-        if not layers and (rowless := _without_rows(self._image)) is not None:
+        # With a limit on the width, the rows are a known lattice, and spots beside it are left to the fit.
+        if not layers and widest_px == np.inf and (rowless := _without_rows(self._image)) is not None:
             found = [self.at_width(sigma_px, rowless) for sigma_px in widths_px]
         scattered = [_taller_than_pits(bumps, pits) for bumps, pits in found if bumps.sigma_px.min() > 0.99]
         best = max(scattered, key=lambda bumps: bumps.height.sum(), default=None)

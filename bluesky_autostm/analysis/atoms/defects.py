@@ -15,7 +15,6 @@ _LEAST_ROWS = 3
 _COMPASS = np.array([[0, 0], [1, 0], [0, 1], [-1, 0], [0, -1]])
 _LOOSEST_LAYER = 1.3  # third neighbor's distance over the first's: 1.1 in a glass, 1.7 for random points
 _DEEP_SD = 4.0
-_DEEP_HERE_SD = 2.5  # lower, since the scatter of a few atoms is uncertain and includes any slope
 
 
 def find_vacancies(image: NDArray, xy_px: NDArray, spacing: Spacing, cell_px: NDArray | None) -> NDArray:
@@ -61,11 +60,15 @@ def find_vacancies(image: NDArray, xy_px: NDArray, spacing: Spacing, cell_px: ND
     tops = pixel_at(heights, xy_px)
     depths = np.where(go_on, (tops[ends] + tops[beyond]) / 2 - pixel_at(heights, sites_px)[site], np.inf)
     scatter = robust_sd(tops[second] - (tops[first] + tops[third]) / 2)
-    corrugation = np.median(tops - pixel_at(smoothed(heights, 1.5 * spacing.xy_px), xy_px))
-    # They scatter more in places, as in the standing waves beside a step.
-    halves = go_on * (tops[ends] - tops[beyond]) / 2
-    scatter_here = np.sqrt(np.bincount(site, halves**2) / np.maximum(crossings, 1))
-    least = np.maximum(_DEEP_HERE_SD * scatter_here, max(_DEEP_SD * scatter, corrugation))
+    rises = tops - pixel_at(smoothed(heights, 1.5 * spacing.xy_px), xy_px)
+    corrugation = np.median(rises)
+    # They scatter more in places, as in the standing waves beside a step. A slope does not count.
+    mean, square = (
+        np.bincount(site, go_on * (rises[ends] ** power + rises[beyond] ** power)) / np.maximum(2 * crossings, 1)
+        for power in (1, 2)
+    )
+    scatter_here = np.sqrt(np.maximum(square - mean**2, 0))
+    least = np.maximum(_DEEP_SD * np.maximum(scatter_here, scatter), corrugation)
     vacant &= np.bincount(site, depths < least[site]) <= crossings / 4
 
     if cell_px is not None:  # a hole in every cell is part of the structure

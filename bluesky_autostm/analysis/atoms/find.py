@@ -17,7 +17,7 @@ from .pixels import scanned_part, smoothed, without_plane, without_spikes
 from .proposals import are_shown, lattice_in_pixels, propose
 from .result import Atoms
 from .strain import deformation
-from .unjudged import bad_lines, bridged, unexplained_slope, unjudged_part
+from .unjudged import bad_lines, on_one_level, steps, unexplained_slope, unjudged_part
 
 MAX_SIDE = 4096
 _TALLEST = 1.5  # of its neighbors' strength, up to which a source explains a slope
@@ -124,22 +124,24 @@ def _decompose(
 ) -> tuple[NDArray, Fit, Spacing, NDArray]:
     """Return the image with NaN where it cannot be judged, the fit, its scale, and which sources to list."""
 
-    def fit_and_slope(heights: NDArray, left_out: NDArray) -> tuple[Fit, Spacing, NDArray]:
+    def fit_and_slope(heights: NDArray, left_out: NDArray) -> tuple[Fit, Spacing, NDArray, NDArray]:
         start, heights = propose(heights, aspect, lattice_px), np.where(left_out, np.nan, heights)
         fit = fit_atoms(heights, start, progress)
         fit = replace(fit, real=fit.real & are_shown(fit.xy_px, heights, start))
         strength = np.minimum(fit.strength, _TALLEST * fit.usual)
         model = render(fit.xy_px, strength, fit.covariance_px2, heights.shape)
         proposed_px = start.xy_px[_scanned(start.xy_px, heights, start.spacing)]
-        return fit, start.spacing, unexplained_slope(heights, model, proposed_px, start.spacing)
+        slope = unexplained_slope(heights, model, proposed_px, start.spacing)
+        atom_height = np.median(pixel_at(model, proposed_px)) if len(proposed_px) else np.inf
+        return fit, start.spacing, slope, steps(heights - model, slope, atom_height, start.spacing)
 
     unjudged = np.zeros(heights.shape, bool)
-    fit, spacing, slope = fit_and_slope(heights, unjudged)
+    fit, spacing, slope, edges = fit_and_slope(heights, unjudged)
     if slope.max() > _DISTURBING:
-        unjudged = unjudged_part(slope, spacing, _DISTURBING)
-        heights = without_plane(bridged(heights, unjudged))
-        fit, spacing, slope = fit_and_slope(heights, unjudged)
-    unjudged |= unjudged_part(slope, spacing)
+        unjudged = unjudged_part(slope, spacing, _DISTURBING) | edges
+        heights = on_one_level(heights, unjudged)
+        fit, spacing, slope, edges = fit_and_slope(heights, unjudged)
+    unjudged |= unjudged_part(slope, spacing) | edges
     shown = fit.real & _scanned(fit.xy_px, heights, spacing) & ~pixel_at(unjudged, fit.xy_px)
     return np.where(unjudged, np.nan, heights), fit, spacing, shown
 

@@ -75,7 +75,8 @@ def _off_the_lattice(bumps: Bumps, sites_px: NDArray, spacing: Spacing) -> NDArr
         return bumps.xy_px
     xy_px = bumps[bumps.height > 0.4 * np.median(bumps.height)].xy_px
     miss = spacing.nearest(xy_px, sites_px)[0]
-    patch = np.median(miss[spacing.neighbors(xy_px, xy_px, 13)], axis=1) > _OUT_OF_STEP
+    patch = spacing.nearest(xy_px, xy_px[miss > _OUT_OF_STEP], within=2)[0] < 2  # the rest need no look
+    patch[patch] = np.median(miss[spacing.neighbors(xy_px[patch], xy_px, 13)], axis=1) > _OUT_OF_STEP
     return xy_px[patch | (miss > _ROOM)]
 
 

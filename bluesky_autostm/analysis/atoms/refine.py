@@ -45,6 +45,7 @@ class Linearized:
         reshape: bool = False,
     ) -> None:
         self._sources, self._covariance, self._spacing = sources, covariance_px2, spacing
+        self._move = move  # until atoms move, a rough step will do
         self._noise, self._shape, self._holes = noise, missing.shape, np.flatnonzero(missing)
         patches = Patches(sources.xy_px, covariance_px2, missing.shape)
         count, size = patches.value.shape
@@ -136,7 +137,7 @@ class Linearized:
     def step(self, image: NDArray) -> tuple[Sources, NDArray, NDArray]:
         """Return better sources, a better covariance, and what to take from the missing pixels' values."""
         residual = self._noise.transform(image)[self._band] - self._model
-        local, holes, shared = self._solve(residual, self._offset, 0.05)
+        local, holes, shared = self._solve(residual, self._offset, 0.05 if self._move else 0.15)
         change, sources = local.reshape(-1, 3), self._sources
         shift = change[:, 1:]
         # Where the model fits badly Gauss-Newton overshoots: an atom that turns back may go half the way.
@@ -177,7 +178,7 @@ class Linearized:
         ratios = []
         for _ in range(int(np.clip(200 / len(alone), 1, 6))):
             offset = rng.standard_normal(alone.shape) / np.sqrt(self._prior)
-            local, _, shared = self._solve(self._noise.sample(rng)[self._band], offset, 0.03)
+            local, _, shared = self._solve(self._noise.sample(rng)[self._band], offset, 0.05)
             ratios.append((local.reshape(-1, 3) + np.outer(self._sources.usual, [shared[0], 0, 0])) / alone)
         inflation = np.sqrt(
             (np.mean(np.square(ratios), axis=0) * measured).sum(0) / np.maximum(measured.sum(0), 1)

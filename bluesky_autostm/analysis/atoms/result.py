@@ -13,7 +13,7 @@ from ..lattice import Lattice
 from ..leveling import level
 from .kernel import render
 from .pixels import without_background
-from .unjudged import bridged
+from .unjudged import on_one_level
 
 # The columns of a record's "atoms" array. Stored runs depend on this order: only ever append.
 _COLUMNS: dict[str, slice | int] = {
@@ -116,7 +116,7 @@ class Atoms:
         if heights.shape != self.shape:
             raise ValueError(f"These atoms are from an image of shape {self.shape}, not {heights.shape}.")
         rest = heights - self.model()
-        rest = np.where(np.isnan(rest) | self.unjudged, np.nan, level(bridged(rest, self.unjudged), "lines"))
+        rest = np.where(np.isnan(rest) | self.unjudged, np.nan, level(on_one_level(rest, self.unjudged), "lines"))
         return without_background(rest, 6 * np.sqrt(self.covariance_px2.diagonal()))
 
     def table(self) -> dict[str, NDArray]:

@@ -2,14 +2,16 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, ndimage
+from scipy import ndimage
 
+from ..terraces import bridged, step_edges
 from .geometry import Spacing, pixel_at
-from .pixels import filled, without_line_offsets
+from .pixels import filled, without_line_offsets, without_plane
 
 # Slopes are in units of the steepest that a typical atom has. Tuned on half of the real scans.
 _EDGE = 2.0  # that an edge reaches somewhere
 _FLANK = 1.2  # down to which it is followed
+_WIDEST_ADSORBATE = 10.0  # spacings; anything wider is an island
 _BAD_LINE = 3.0  # its noise over that of the median line
 _HARMLESS = 0.2  # noise, as a share of the relief along a typical line
 
@@ -55,22 +57,17 @@ def unjudged_part(slope: NDArray, spacing: Spacing, reaching: float = _EDGE) -> 
     return ~_widened(~_widened(steep, spacing, 0.8), spacing, 0.8) if steep.any() else steep
 
 
-def bridged(image: NDArray, steep: NDArray) -> NDArray:
-    """Return the image with no slope where it is `steep`, which brings the terraces to one level.
+def steps(residual: NDArray, slope: NDArray, atom_height: float, spacing: Spacing) -> NDArray:
+    """Mark the whole of each step in what the atoms leave of an image, given its `unexplained_slope`."""
+    if slope.max() < _FLANK:  # no step is steep enough to disturb an atom
+        return np.zeros(residual.shape, bool)
+    edges = step_edges(residual, 1 / spacing.chords_px, lowest=atom_height, widest=_WIDEST_ADSORBATE)
+    return edges & np.isfinite(residual)
 
-    This integrates the remaining slopes by least squares: Poisson's equation, solved by cosine transform.
-    """
-    heights = filled(image)
-    divergence = np.zeros(image.shape)
-    for axis in (0, 1):
-        slope = np.diff(heights, axis=axis)
-        usual = np.median(slope, axis=1, keepdims=True) if axis == 0 else np.median(slope)
-        cut = np.delete(steep, 0, axis) | np.delete(steep, -1, axis)
-        divergence += np.diff(np.where(cut, usual, slope), axis=axis, prepend=0, append=0)
-    down, along = (2 * np.cos(np.pi * np.arange(side) / side) - 2 for side in image.shape)
-    laplacian = down[:, None] + along
-    laplacian[0, 0] = np.inf
-    return np.where(np.isnan(image), np.nan, fft.idctn(fft.dctn(divergence) / laplacian))
+
+def on_one_level(image: NDArray, unjudged: NDArray) -> NDArray:
+    """Return the image with no tilt, and no slope where it is `unjudged`. NaN stays NaN."""
+    return without_plane(np.where(np.isnan(image), image, bridged(filled(image), unjudged, level_lines=False)))
 
 
 def _widened(values: NDArray, spacing: Spacing, reach: float) -> NDArray:

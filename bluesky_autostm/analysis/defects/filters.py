@@ -4,18 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import fft, ndimage
 
+from ..spectrum import robust_sd
 from ..steps import widened
 
-_SD_PER_MAD = 1.4826
-_SAMPLES = 5000  # enough for a median to 2%
-
-
-def robust_sd(values: NDArray, where: NDArray[np.bool_] | None = None) -> float:
-    """Return the standard deviation about zero that the median magnitude implies, ignoring NaN."""
-    stride = 1 + 2 * (values.size // (2 * _SAMPLES))
-    sample = values.ravel()[::stride]
-    sample = sample[~np.isnan(sample) if where is None else where.ravel()[::stride]]
-    return _SD_PER_MAD * float(np.sort(abs(sample))[sample.size // 2]) if sample.size else 0.0
+__all__ = ["ScaleSpace", "directions", "robust_sd", "sample", "widen"]
 
 
 def widen(mask: NDArray, reach_nm: float, pixel_nm: NDArray) -> NDArray[np.bool_]:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..inputs import as_image, as_size
 from ..steps import median_of_three_lines
+from ..terraces import bridged, step_edges
 from .cut_off import completed
 from .filters import ScaleSpace
 from .kinds import describe_kind, sort_into_kinds
@@ -16,9 +17,9 @@ from .result import Defects
 from .retrace import seen_in_retrace
 from .search_grid import SearchGrid, scanned_rows
 from .spots import find_spots
-from .terraces import without_steps
 
 _LEAST_PX = 16
+_LOWEST_STEP_PM = 30.0  # steps are 136 pm on Si(001) and more elsewhere, but may look lower
 _ROUNDING = 1e-6  # of the heights, in single precision
 
 
@@ -98,9 +99,10 @@ def _separate(image: NDArray, grid: SearchGrid) -> _Parts | None:
     z_pm = grid.resample(image)
     if min(z_pm[scanned_rows(z_pm)].shape) < _LEAST_PX:
         return None
-    flat_pm, edges = without_steps(z_pm, grid.pixel_nm, widest_nm=4 * grid.largest_nm)
+    edges = step_edges(z_pm, grid.pixel_nm, lowest=_LOWEST_STEP_PM, widest=4 * grid.largest_nm)
     if np.count_nonzero(~edges) < _LEAST_PX**2:
         return None
+    flat_pm = bridged(z_pm, edges, level_lines=True)
     rest_pm, pattern_pm = without_pattern(flat_pm, ~edges, grid.pixel_nm, smooth_nm=2 * grid.largest_nm)
     rest_pm = median_of_three_lines(rest_pm) * ~edges
     smooth_pm = ScaleSpace(rest_pm, grid.pixel_nm).blurred(grid.sizes_nm[0] / 2)

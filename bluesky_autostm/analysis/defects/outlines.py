@@ -46,7 +46,10 @@ def outline_defects(spots: Spots, smooth_pm: NDArray, pixel_nm: NDArray) -> Outl
         links = np.vstack([links, alike[_recurring_links(spots.xy_nm[alike])]])
     owners = _connected(links, len(spots.xy_nm))
     groups = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
-    rows = [(*_measure(spots.select(group), tree, smooth_pm, pixel_nm), spots.is_top_hidden[group].all()) for group in groups]
+    rows = [
+        (*_measure(spots.select(group), tree, smooth_pm, pixel_nm), spots.is_top_hidden[group].all())
+        for group in groups
+    ]
     return Outlines(*map(np.array, zip(*sorted(rows, key=lambda row: -abs(row[2])), strict=True)))
 
 

@@ -1,33 +1,46 @@
-"""Bring all terraces and scan lines to one height, and mark the step edges."""
+"""Step edges: marking them, and bringing the terraces between them to one height."""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from .filters import robust_sd
+from .spectrum import robust_sd
 
 _STEEP_SD = 4.0  # of the slopes that atoms and noise make
-_LOWEST_STEP_PM = 30.0  # steps are 136 pm on Si(001) and more elsewhere, but may look lower
 _ONE_WAY = 0.6  # the share of an edge's slope that points one way: 1 for a straight step, 0 around a bump
 _BLURS_PX = (1, 3)  # the second finds the steps that are no steeper than the atoms beside them
 
 
-def without_steps(z_pm: NDArray, pixel_nm: NDArray, widest_nm: float) -> tuple[NDArray, NDArray[np.bool_]]:
-    """Return the image less its tilt, line offsets and steps, and the mask of step edges and NaN pixels.
+def step_edges(heights: NDArray, pixel: NDArray, *, lowest: float, widest: float) -> NDArray[np.bool_]:
+    """Mark the steps that are higher than `lowest`, and the pixels that are NaN.
 
-    The slopes across steps are set to zero and the rest are integrated again, so terraces need not be
-    told apart. An island or a pit counts as a terrace if it is more than `widest_nm` across.
+    An island or a pit counts as a terrace if it is more than `widest` across, in the unit of `pixel` (x, y).
     """
-    along, down = (np.diff(z_pm, axis=axis).astype(np.float32) for axis in (1, 0))
-    edges = np.isnan(z_pm)
-    along -= np.median(_row_quantile(along, 0.5)[~edges.all(axis=1)])
-    x_slopes, y_slopes = np.nan_to_num(along), np.nan_to_num(down - _offsets_that_keep_steps(down))
+    along, down = _slopes(heights)
+    edges = np.isnan(heights)
+    along, down = np.nan_to_num(along), np.nan_to_num(down - _offsets_that_keep_steps(down))
     for blur_px in _BLURS_PX:
-        edges |= _step_edges(x_slopes, y_slopes, blur_px, pixel_nm, widest_nm)
-        cut_along, cut_down = edges[:, 1:] | edges[:, :-1], edges[1:] | edges[:-1]
-        x_slopes[cut_along], y_slopes[cut_down] = 0, 0
-    down[cut_down] = np.nan
-    return _integrate(x_slopes, np.nan_to_num(down - _row_quantile(down, 0.5))), edges
+        edges |= _steep_regions(along, down, blur_px, pixel, lowest, widest)
+        along[edges[:, 1:] | edges[:, :-1]], down[edges[1:] | edges[:-1]] = 0, 0
+    return edges
+
+
+def bridged(heights: NDArray, edges: NDArray[np.bool_], *, level_lines: bool) -> NDArray:
+    """Return the image less its tilt and its slopes across `edges`, which brings terraces to one height.
+
+    The other slopes are integrated again, so terraces need not be told apart. `level_lines` removes the
+    lines' offsets, and with them any rows of atoms that run along the lines.
+    """
+    along, down = _slopes(np.where(edges, np.nan, heights))
+    offsets = _row_quantile(down, 0.5)
+    return _integrate(np.nan_to_num(along), np.nan_to_num(down - offsets) + (0 if level_lines else offsets))
+
+
+def _slopes(heights: NDArray) -> tuple[NDArray, NDArray]:
+    """Return the slopes along the lines, less the terraces' own, and the rises from line to line."""
+    along, down = (np.diff(heights, axis=axis).astype(np.float32) for axis in (1, 0))
+    known = ~np.isnan(along).all(axis=1)
+    return along - (np.median(_row_quantile(along, 0.5)[known]) if known.any() else 0), down
 
 
 def _offsets_that_keep_steps(down: NDArray) -> NDArray:
@@ -43,8 +56,8 @@ def _row_quantile(values: NDArray, *shares: float) -> NDArray:
     return np.nan_to_num(np.take_along_axis(np.sort(values), (counts * shares).astype(int), axis=1))
 
 
-def _step_edges(
-    along: NDArray, down: NDArray, blur_px: float, pixel_nm: NDArray, widest_nm: float
+def _steep_regions(
+    along: NDArray, down: NDArray, blur_px: float, pixel: NDArray, lowest: float, widest: float
 ) -> NDArray[np.bool_]:
     """Mark the steep regions that lead from one level to another, across the frame or around an island."""
     along, down = np.pad(along, ((0, 0), (1, 1)), "edge"), np.pad(down, ((1, 1), (0, 0)), "edge")
@@ -56,7 +69,7 @@ def _step_edges(
     at_border = set(np.concatenate([regions[0], regions[-1], regions[:, 0], regions[:, -1]]))
     for number, box in enumerate(ndimage.find_objects(regions), start=1):
         size_px = np.array([box[1].stop - box[1].start, box[0].stop - box[0].start])
-        is_wide = ((size_px - 6 * blur_px) * pixel_nm).max() > widest_nm
+        is_wide = ((size_px - 6 * blur_px) * pixel).max() > widest
         if not (is_wide or number in at_border):
             continue
         inside = regions[box] == number
@@ -64,7 +77,7 @@ def _step_edges(
         rows, columns = np.nonzero(inside)
         outward = np.exp(1j * np.arctan2(rows - rows.mean(), columns - columns.mean()))
         rise = max(abs(slopes.sum()), is_wide * abs((slopes / outward).sum().real))
-        is_step[number] = rise > max(_ONE_WAY * abs(slopes).sum(), _LOWEST_STEP_PM * np.hypot(*size_px))
+        is_step[number] = rise > max(_ONE_WAY * abs(slopes).sum(), lowest * np.hypot(*size_px))
     return is_step[regions]
 
 
