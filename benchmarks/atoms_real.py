@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from bluesky_autostm.analysis.atoms import Atoms, DecompositionError, find_atoms
 from bluesky_autostm.views.atoms import atoms_figure
-from harness.atom_checks import disagreement, erased, more_scan
-from harness.real_scans import arrays, manifest
+from harness.atom_checks import disagreement, erased
+from harness.real_scans import MORE_SCANS, arrays, manifest
 
-MORE_SCANS = (
+OTHERS = (
     "rect-aarhus-1",
     "rect-aarhus-2",
     "tio2-rows",
@@ -40,10 +40,11 @@ def scans() -> Iterator[tuple[str, NDArray, NDArray | None, dict]]:
     for name, entry in manifest().items():
         if entry["kind"] in ("lattice", "no-lattice"):
             image, _, retrace = arrays(name)
-            yield name, image, retrace, entry
-    for name in MORE_SCANS:
-        image, entry = more_scan(name)
-        yield name, image, None, entry
+            if name == "tase2-npy-1":  # a corner of its 20,000 atoms
+                image, entry = image[:128, :128], entry | {"expected_atoms": entry["expected_atoms"] / 16}
+            yield name, image, retrace if name == "cu111-createc-1" else None, entry
+    for name in OTHERS:
+        yield name, arrays(name)[0], None, manifest(MORE_SCANS)[name]
 
 
 def main(pictures: Path | None) -> None:
@@ -57,8 +58,10 @@ def main(pictures: Path | None) -> None:
             print(f"| {name} | refused | | | | | |")
             continue
         back = attempt(retrace) if retrace is not None and atoms.cell_px is not None else None
-        label = (entry.get("expected_atoms") or 0) * entry.get("atoms_per_cell", 12 if "7x7" in name else 1)
-        ratio = f"{len(atoms) / label:.2f}" if label else ""
+        label = (entry.get("expected_atoms") or 0) * entry.get(
+            "atoms_per_cell", 12 if "7x7" in name else 1 + ("ge001" in name)
+        )
+        ratio = f"{len(atoms) / label / (1 - atoms.unjudged.mean()):.2f}" if label else ""
         agreement = "{:.0%}, {:.3f}, {:.3f}".format(*disagreement(atoms, back)) if back else ""
         counts = f"{len(atoms)} | {ratio} | {len(atoms.vacancies_px)} | {atoms.unjudged.mean():.0%}"
         print(f"| {name} | {counts} | {agreement} | {seconds:.1f} |", flush=True)

@@ -43,6 +43,9 @@ SURFACES = {
     "6 px a spacing": partial(rough_surface, spacing_px=6, shape=(128, 200)),
     "60 px a spacing": partial(rough_surface, spacing_px=60, shape=(512, 512)),
     "Disordered layer": glass_surface,
+    "Layer with atoms 12% of a spacing off their sites": partial(
+        rough_surface, spacing_px=8.9, jitter=0.12, vacancies=0
+    ),
     "Two grains, 30 degrees apart": grain_surface,
     "Step of 10 atoms' heights": partial(with_obstacle, "step"),
     "Adsorbate of 10 atoms' heights": partial(with_obstacle, "adsorbate"),

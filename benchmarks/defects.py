@@ -4,12 +4,16 @@ import argparse
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
+import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_laplace
+from scipy.spatial import KDTree
 
 from bluesky_autostm.analysis import find_defects
 from harness.defects import DEVELOPED_ON, HELD_OUT, real_scan, simulated_frame, tally
+from sim_ioc.physics.labs import Dirt, make_lab
 
 FIRST_SEED = 3000  # the constants were set on lower ones
 
@@ -22,17 +26,24 @@ def real() -> None:
 
 
 def simulated(frames: int) -> None:
-    totals: dict[float, Counter[str]] = {0.0: Counter(), 0.5: Counter()}
-    for seed in range(FIRST_SEED, FIRST_SEED + frames):
-        frame, true_px = simulated_frame(seed)
-        defects = find_defects(frame.z_pm, frame.raster.size_nm, frame.retrace_pm)
-        for margin_nm, total in totals.items():
-            total += tally(defects, true_px, margin_nm)
-    for margin_nm, total in totals.items():
+    print("| Laboratory | True | Found | False | Right kind | Frames with three kinds | Error (nm) |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for name, count in (("default", frames), ("random", frames // 2)):
+        total: Counter[str] = Counter()
+        errors_nm: list[float] = []
+        for seed in range(FIRST_SEED, FIRST_SEED + count):
+            lab = replace(make_lab(name, seed), dirt=Dirt()) if name == "random" else None
+            frame, true_px = simulated_frame(seed, lab)
+            defects = find_defects(frame.z_pm, frame.raster.size_nm, frame.retrace_pm)
+            total += tally(defects, true_px) + Counter(three=len(defects.kinds) == 3)
+            nearest_px = KDTree(defects.xy_px).query(np.vstack(list(true_px.values())))[0]
+            errors_nm += [one for one in nearest_px * frame.size_nm[0] / frame.raster.pixels if one < 0.4]
+        median_nm, most_nm = np.percentile(errors_nm, (50, 90))
         print(
-            f"{total['true']} defects over {margin_nm} nm from the frame's edge: "
-            f"{total['found'] / total['true']:.1%} found, {total['false'] / total['reported']:.1%} false, "
-            f"{total['right_kind'] / total['found']:.1%} of the right kind"
+            f"| {name} | {total['true']} | {total['found'] / total['true']:.1%} "
+            f"| {total['false'] / total['reported']:.1%} | {total['right_kind'] / total['found']:.1%} "
+            f"| {total['three']} of {count} | {median_nm:.3f}, {most_nm:.3f} |",
+            flush=True,
         )
 
 

@@ -1,23 +1,11 @@
-"""Real scans for the atom finder, and checks of located atoms that need no labels."""
-
-import json
+"""Checks of located atoms that need no labels."""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from bluesky_autostm.analysis import Atoms
-from bluesky_autostm.files import read_scan
-from harness.real_scans import SCANS
 from harness.surfaces import match
-
-
-def more_scan(name: str) -> tuple[NDArray, dict]:
-    """The trace and the manifest's entry of a scan in the second folder of real scans."""
-    folder = SCANS.parent / "more-scans"
-    entry = next(one for one in json.loads((folder / "manifest.json").read_text()) if one["id"] == name)
-    path = folder / entry["file"]
-    return np.load(path) if path.suffix == ".npy" else read_scan(path, index=entry["index"]).z_pm, entry
 
 
 def disagreement(trace: Atoms, retrace: Atoms) -> tuple[float, float, float]:

@@ -1,6 +1,5 @@
 """Surfaces with known defects, and how well a search for them did."""
 
-import json
 from collections import Counter
 from dataclasses import replace
 
@@ -8,8 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from bluesky_autostm.files import read_scan
-from harness.real_scans import SCANS
+from harness.real_scans import MORE_SCANS, arrays, manifest
 from sim_ioc.physics import ROOM_TEMPERATURE, Environment, Microscope, make_sample, true_defects_px
 
 # For `scene`: height in pm, lobes, their distance from the center in nm, and their sd in nm.
@@ -38,26 +36,15 @@ _COUNTS |= {"ov-single-adatoms": 15, "tip-before": 10}
 
 def real_scan(scan_id):
     """The arguments of `find_defects` for a real scan, and how many defects it is labelled with."""
-    for folder in (SCANS, SCANS.parent / "more-scans"):
-        for entry in json.loads((folder / "manifest.json").read_text()):
-            if entry["id"] == scan_id:
-                scan = read_scan(folder / entry["file"], size_nm=entry["size_nm"])
-                image, retrace = (
-                    (scan.current_pA, scan.current_retrace_pA)
-                    if scan.constant_height
-                    else (scan.z_pm, scan.retrace_pm)
-                )
-                return (image, scan.size_nm, retrace), _COUNTS.get(
-                    scan_id, sum(entry.get("point_defects", {}).values())
-                )
-    raise KeyError(scan_id)
+    entry = (manifest() | manifest(MORE_SCANS))[scan_id]
+    return arrays(scan_id), _COUNTS.get(scan_id, sum(entry.get("point_defects", {}).values()))
 
 
-def simulated_frame(seed, **raster):
+def simulated_frame(seed, lab=None, **raster):
     """A frame of a random `defects` sample, and its true defects by kind. Odd seeds drift as if warm."""
     sample = make_sample("defects", np.random.default_rng(seed))
     environment = ROOM_TEMPERATURE if seed % 2 else Environment(drift_nm_per_min=0.05)
-    scope = Microscope(sample, seed=seed, environment=environment)
+    scope = Microscope(sample, seed=seed, **({"lab": lab} if lab else {"environment": environment}))
     # Half a terrace from the origin, so that a step crosses the frame.
     terraces = sample.surface.terraces
     center_nm = terraces.width_nm / 2 * np.exp(1j * np.radians(terraces.angle_deg))

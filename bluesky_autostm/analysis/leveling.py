@@ -77,7 +77,7 @@ def _background(heights: NDArray) -> tuple[float, NDArray]:
         scale = (
             6 * np.sum(trust * misfit, axis=1, keepdims=True) / (trust.sum(axis=1, keepdims=True) + 1e-300)
         )
-        trust = weights / (1 + (misfit / (np.median(scale) or 1.0)) ** 4)
+        trust = weights / (1 + np.minimum(misfit / (np.median(scale) or 1.0), 1e9) ** 4)
     return slope, rise
 
 

@@ -66,11 +66,15 @@ def _steep_regions(
     steep = x_slope**2 + y_slope**2 > (_STEEP_SD * max(robust_sd(x_slope), robust_sd(y_slope))) ** 2
     regions, count = ndimage.label(steep, np.ones((3, 3)))
     is_step = np.zeros(count + 1, bool)
-    at_border = set(np.concatenate([regions[0], regions[-1], regions[:, 0], regions[:, -1]]))
     for number, box in enumerate(ndimage.find_objects(regions), start=1):
         size_px = np.array([box[1].stop - box[1].start, box[0].stop - box[0].start])
-        is_wide = ((size_px - 6 * blur_px) * pixel).max() > widest
-        if not (is_wide or number in at_border):
+        across = ((size_px - 6 * blur_px) * pixel).max()
+        borders = sum(
+            (span.start == 0) + (span.stop == side) for span, side in zip(box, steep.shape, strict=True)
+        )
+        # Half of an adsorbate at the frame's edge also rises one way, but it is short and cuts no corner.
+        is_wide = across > widest
+        if not (is_wide or borders > 1 or (borders and across > widest / 2)):
             continue
         inside = regions[box] == number
         slopes = x_slope[box][inside] + 1j * y_slope[box][inside]

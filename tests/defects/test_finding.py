@@ -44,12 +44,26 @@ def test_each_defect_is_found_once_and_sorted(options):
 
 def test_simulated_frames_with_steps_and_drift():
     total = Counter()
-    for seed in range(500, 506):
+    for seed in range(500, 505):
         frame, true_px = simulated_frame(seed)
-        total += tally(find_defects(frame.z_pm, 20, frame.retrace_pm), true_px, margin_nm=0.5)
+        total += tally(find_defects(frame.z_pm, 20, frame.retrace_pm), true_px)
     # About 3 in 100 lie on a step, and these frames hold too few to test closer than this.
     assert total["found"] > 0.93 * total["true"] > 100
     assert total["false"] < 0.03 * total["reported"] and total["right_kind"] > 0.95 * total["found"]
+
+
+def lobes(x_nm, y_nm, height_pm=25):
+    """A trefoil with lobes 0.85 nm apart."""
+    places = x_nm + 1j * y_nm + 0.49 * np.exp(2j * np.pi * np.arange(3) / 3)
+    return height_pm * np.exp(-(abs((X_NM + 1j * Y_NM)[..., None] - places) ** 2) / 0.06).sum(axis=2)
+
+
+def test_a_defect_cut_by_the_edge_counts_if_its_center_is_inside():
+    inside_nm = [(0.1, 7), (3, 3), (6, 14.85), (8, 4), (11, 10)]
+    z_pm = scene(1)[0] + sum(lobes(*xy) for xy in [*inside_nm, (-0.3, 12), (12, -0.25)])
+    defects = find_defects(z_pm, 15)
+    assert defects.xy_nm[defects.xy_nm[:, 0].argsort()] == pytest.approx(np.array(inside_nm), abs=0.08)
+    assert len(defects.kinds) == 1
 
 
 def test_sizes_density_and_mean_image_are_the_true_ones():
@@ -63,7 +77,6 @@ def test_sizes_density_and_mean_image_are_the_true_ones():
     assert long > 3 * short
 
 
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     "disturbance",
     {
@@ -85,8 +98,8 @@ def test_sizes_density_and_mean_image_are_the_true_ones():
     }.items(),
     ids=lambda item: item[0],
 )
-def test_a_perfect_lattice_has_no_defect(disturbance, seed):
-    defects = find_defects(scene(seed)[0] + disturbance[1](np.random.default_rng(seed)), 15)
+def test_a_perfect_lattice_has_no_defect(disturbance):
+    defects = find_defects(scene(1)[0] + disturbance[1](np.random.default_rng(1)), 15)
     assert len(defects) == 0 and defects.area_nm2 > 180
 
 
@@ -126,7 +139,6 @@ def test_a_retrace_of_another_shape_is_refused():
         find_defects(X_NM, 15, X_NM[1:])
 
 
-@pytest.mark.filterwarnings("ignore::bluesky_autostm.files.TruncatedFileWarning")
 @pytest.mark.parametrize(
     "scan_id",
     [

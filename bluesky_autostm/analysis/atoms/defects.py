@@ -64,7 +64,8 @@ def find_vacancies(image: NDArray, xy_px: NDArray, spacing: Spacing, cell_px: ND
     corrugation = np.median(rises)
     # They scatter more in places, as in the standing waves beside a step. A slope does not count.
     mean, square = (
-        np.bincount(site, go_on * (rises[ends] ** power + rises[beyond] ** power)) / np.maximum(2 * crossings, 1)
+        np.bincount(site, go_on * (rises[ends] ** power + rises[beyond] ** power))
+        / np.maximum(2 * crossings, 1)
         for power in (1, 2)
     )
     scatter_here = np.sqrt(np.maximum(square - mean**2, 0))

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from ..lattice import Lattice
 from ..quality import find_lattice
-from .bumps import CLEAR_SD, ROUNDNESS, Bumps, Relief, curvatures
+from .bumps import CLEAR_SD, Bumps, Relief, curvatures
 from .geometry import Spacing, inside, pixel_at
 from .pixels import filled, without_line_offsets
 from .sites import lattice_sites
@@ -18,7 +18,7 @@ _SECOND_LOOKS_PX = (11, 5, 3)
 # Of the power at a lattice's own scale. On the real scans, most lattices have over 0.2, and hum 0.06.
 _CONVINCING_SHARE = 0.12
 _LEAST_CELL_PX = 10  # in a cell; with about three each way, an atom falls between them
-_MORE_THAN_SITES = 1.2  # bumps for each site, from which on the sites are not the atoms
+_LARGE_CELL = 2.5  # sites; more than a honeycomb has
 _BUMP_WIDTH = 0.2  # spacings; the Laplacian of Gaussian that responds most to a close-packed layer
 _SAME_ATOM = 0.4  # spacings
 _OUT_OF_STEP = 0.25  # spacings from a patch's median bump to a site; an unrelated grain has 0.37
@@ -41,10 +41,11 @@ def propose(image: NDArray, aspect: float, lattice: Lattice | None) -> Proposals
     sites_px, spacing = lattice_sites(Detail(image, lattice))
     bumps = relief.atoms(aspect, widest_px=_BUMP_WIDTH * spacing.area_px2**0.5)
     framed = inside(sites_px, image.shape).sum()
-    if bumps and len(bumps) > _MORE_THAN_SITES * framed:
-        # The lattice is a superstructure, or only the brighter sublattice. It then need not limit the width.
-        wider = relief.atoms(aspect)
-        return _at_bumps(wider if wider and len(wider) > _MORE_THAN_SITES * framed else bumps)
+    is_large_cell = framed * lattice.area_nm2 > _LARGE_CELL * image.size
+    if bumps and is_large_cell and len(bumps) > framed:
+        return _at_bumps(relief.atoms(aspect) or bumps)  # the mean cell has lost some of its many atoms
+    if bumps and len(bumps) > 1.5 * framed and bumps.spacing.area_px2 < _ROOM * spacing.area_px2:
+        return _at_bumps(bumps)  # the lattice is a superstructure, or only the brighter sublattice
 
     bumps = relief.at_width(_BUMP_WIDTH * spacing.chords_px)[0]
     bumps = bumps[bumps.height > CLEAR_SD * bumps.noise_sd]
@@ -60,13 +61,13 @@ def propose(image: NDArray, aspect: float, lattice: Lattice | None) -> Proposals
 
 
 def are_shown(xy_px: NDArray, image: NDArray, start: Proposals) -> NDArray:
-    """Mark the sources that were proposed or lie on a bump. The fit adds others to draw slopes and islands."""
+    """Mark the sources that were proposed or lie on a bulge. The fit adds others to draw slopes."""
     proposed = start.spacing.nearest(xy_px, start.xy_px)[0] < _SAME_ATOM
     if proposed.all():
         return proposed
     sx, sy = _BUMP_WIDTH * start.spacing.chords_px
-    mean, lesser = curvatures(ndimage.gaussian_filter(without_line_offsets(filled(image)), (sy, sx)), sx, sy)
-    return proposed | pixel_at((mean > 0) & (lesser > ROUNDNESS * mean), xy_px)
+    bulge, _ = curvatures(ndimage.gaussian_filter(without_line_offsets(filled(image)), (sy, sx)), sx, sy)
+    return proposed | (pixel_at(bulge, xy_px) > 0)
 
 
 def _off_the_lattice(bumps: Bumps, sites_px: NDArray, spacing: Spacing) -> NDArray:

@@ -45,7 +45,6 @@ class Linearized:
         reshape: bool = False,
     ) -> None:
         self._sources, self._covariance, self._spacing = sources, covariance_px2, spacing
-        self._move = move  # until atoms move, a rough step will do
         self._noise, self._shape, self._holes = noise, missing.shape, np.flatnonzero(missing)
         patches = Patches(sources.xy_px, covariance_px2, missing.shape)
         count, size = patches.value.shape
@@ -137,7 +136,7 @@ class Linearized:
     def step(self, image: NDArray) -> tuple[Sources, NDArray, NDArray]:
         """Return better sources, a better covariance, and what to take from the missing pixels' values."""
         residual = self._noise.transform(image)[self._band] - self._model
-        local, holes, shared = self._solve(residual, self._offset, 0.05 if self._move else 0.15)
+        local, holes, shared = self._solve(residual, self._offset, 0.05)
         change, sources = local.reshape(-1, 3), self._sources
         shift = change[:, 1:]
         # Where the model fits badly Gauss-Newton overshoots: an atom that turns back may go half the way.

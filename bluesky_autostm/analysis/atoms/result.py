@@ -116,7 +116,9 @@ class Atoms:
         if heights.shape != self.shape:
             raise ValueError(f"These atoms are from an image of shape {self.shape}, not {heights.shape}.")
         rest = heights - self.model()
-        rest = np.where(np.isnan(rest) | self.unjudged, np.nan, level(on_one_level(rest, self.unjudged), "lines"))
+        rest = np.where(
+            np.isnan(rest) | self.unjudged, np.nan, level(on_one_level(rest, self.unjudged), "lines")
+        )
         return without_background(rest, 6 * np.sqrt(self.covariance_px2.diagonal()))
 
     def table(self) -> dict[str, NDArray]:

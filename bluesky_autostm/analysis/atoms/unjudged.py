@@ -67,7 +67,9 @@ def steps(residual: NDArray, slope: NDArray, atom_height: float, spacing: Spacin
 
 def on_one_level(image: NDArray, unjudged: NDArray) -> NDArray:
     """Return the image with no tilt, and no slope where it is `unjudged`. NaN stays NaN."""
-    return without_plane(np.where(np.isnan(image), image, bridged(filled(image), unjudged, level_lines=False)))
+    return without_plane(
+        np.where(np.isnan(image), image, bridged(filled(image), unjudged, level_lines=False))
+    )
 
 
 def _widened(values: NDArray, spacing: Spacing, reach: float) -> NDArray:

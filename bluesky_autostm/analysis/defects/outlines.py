@@ -14,11 +14,13 @@ from .spots import Spots
 
 RADIUS_PER_EXTENT = 0.7  # of the circle that holds all of a defect
 _FURTHEST_LOBES_NM = 0.8  # two lattice constants
+_ALIKE_LOBES, _ALIKE_FURTHER = 1.5, 1.2  # heights within this factor allow that many times the distance
 _CHANCE_NEIGHBOR = 0.2  # lobes must also be closer than this share of randomly placed spots would be
 _FURTHEST_RECURRING_NM = 1.2  # for lobes whose spacing recurs across the image...
 _SPACING_SCATTER = 0.15  # ...to within this share
 _APART = 1.3  # spacings, within which no group may grow past...
 _MOST_LOBES = 6
+_MISSED_LOBE = 4.0  # has at least one over this of the largest lobe's volume above half height
 # In a spot's sd: its defect's top lies within the first, and all of it within the second.
 _CORE_SD, _REACH_SD = 1.5, 5.0
 
@@ -42,12 +44,19 @@ def outline_defects(spots: Spots, smooth_pm: NDArray, pixel_nm: NDArray) -> Outl
     link_nm = min(_FURTHEST_LOBES_NM, np.sqrt(_CHANCE_NEIGHBOR * area_nm2 / (np.pi * len(spots.xy_nm))))
     tree = KDTree(spots.xy_nm)
     links = tree.query_pairs(link_nm, output_type="ndarray")
+    # Lobes that are alike may lie a little further apart.
+    pairs = tree.query_pairs(_ALIKE_FURTHER * link_nm, output_type="ndarray")
+    ratio = np.divide(*spots.height_pm[pairs].T)
+    links = np.vstack([links, pairs[(ratio > 1 / _ALIKE_LOBES) & (ratio < _ALIKE_LOBES)]])
     for alike in map(np.flatnonzero, (spots.height_pm > 0, spots.height_pm < 0)):
         links = np.vstack([links, alike[_recurring_links(spots.xy_nm[alike])]])
     owners = _connected(links, len(spots.xy_nm))
     groups = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
     rows = [
-        (*_measure(spots.select(group), tree, smooth_pm, pixel_nm), spots.is_top_hidden[group].all())
+        (
+            *_measure(spots.select(group), tree, smooth_pm, pixel_nm, _ALIKE_FURTHER * link_nm),
+            spots.is_top_hidden[group].all(),
+        )
         for group in groups
     ]
     return Outlines(*map(np.array, zip(*sorted(rows, key=lambda row: -abs(row[2])), strict=True)))
@@ -78,19 +87,28 @@ def _connected(links: NDArray, count: int) -> NDArray:
 
 
 def _measure(
-    lobes: Spots, all_spots: KDTree, smooth_pm: NDArray, pixel_nm: NDArray
+    lobes: Spots, all_spots: KDTree, smooth_pm: NDArray, pixel_nm: NDArray, link_nm: float
 ) -> tuple[NDArray, float, float, float]:
-    """Measure what is connected to the lobes at half their height, and no nearer to any other spot."""
+    """Measure what is connected to the lobes at half their height, and no nearer to any other spot.
+
+    A like patch within `link_nm` is a lobe that the search missed.
+    """
     sign, sd_nm = np.sign(lobes.height_pm[0]), lobes.sd_nm[:, None]
-    first = np.maximum((lobes.xy_nm - _REACH_SD * sd_nm).min(axis=0) // pixel_nm, 0).astype(int)
-    last = ((lobes.xy_nm + _REACH_SD * sd_nm).max(axis=0) // pixel_nm).astype(int) + 2
+    reach_nm = np.maximum(_REACH_SD * sd_nm, link_nm + _CORE_SD * sd_nm)
+    first = np.maximum((lobes.xy_nm - reach_nm).min(axis=0) // pixel_nm, 0).astype(int)
+    last = ((lobes.xy_nm + reach_nm).max(axis=0) // pixel_nm).astype(int) + 2
     size_pm = sign * smooth_pm[first[1] : last[1], first[0] : last[0]]
     xy_nm = (np.indices(size_pm.shape).reshape(2, -1).T[:, ::-1] + first) * pixel_nm
     distances_nm = cdist(lobes.xy_nm, xy_nm)
     is_core = (distances_nm <= _CORE_SD * sd_nm).any(axis=0)
     height_pm = size_pm.ravel()[is_core].max()
     regions = ndimage.label(size_pm > height_pm / 2)[0].ravel()
-    inside = np.flatnonzero((regions > 0) & np.isin(regions, regions[is_core]))
+    volumes = np.bincount(regions, size_pm.ravel() - height_pm / 2).clip(0)
+    is_own, is_near = (
+        np.bincount(regions, mask) > 0 for mask in (is_core, distances_nm.min(axis=0) < link_nm)
+    )
+    is_own |= is_near & (volumes > volumes[is_own].max() / _MISSED_LOBE)
+    inside = np.flatnonzero((regions > 0) & is_own[regions])
     inside = inside[distances_nm[:, inside].min(axis=0) <= 1.001 * all_spots.query(xy_nm[inside])[0]]
     if not len(inside):
         return lobes.xy_nm[0], 2 * lobes.sd_nm[0], lobes.height_pm[0], lobes.significance.max()

@@ -23,7 +23,7 @@ _FURTHEST_DRIFT = 0.4  # of the frame, from one frame to the next
 _FURTHEST_UNPROVEN_DRIFT = 0.1  # the same, where fewer than `_LEAST_VOTES` defects show it
 _LEAST_VOTES = 3
 _MOST_VOTERS = 100
-_SAME_PLACE_NM, _SAME_PLACE_PX = 0.4, 3  # whichever is more
+_SAME_PLACE_NM, _SAME_PLACE_PX = 0.6, 3  # whichever is more; beside a step, only one lobe may show
 _LEAST_FOR_SHEAR = 6  # matched defects
 _SAME_KIND = 1.3  # the ratio of heights and of extents, for kinds that share no defect
 

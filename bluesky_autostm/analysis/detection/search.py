@@ -148,7 +148,7 @@ def _follow(peak_map: PeakMap, expected: Lattice) -> Peaks | None:
 
 
 def _regular(peak_map: PeakMap, peaks: Peaks) -> Peaks:
-    """Return the lattice's shortest waves if they make a regular hexagon, however strong a higher order is."""
+    """Return the shortest waves if they make a regular hexagon, however strong a higher order is."""
     size_nm = peak_map.frame.size_nm
     if Lattice(peaks.bins / size_nm).distortion < HEXAGONAL_TOLERANCE:
         return peaks
