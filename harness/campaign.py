@@ -154,6 +154,7 @@ def _sweeps(stm: Any, rng: np.random.Generator) -> Any:
             except FailedStatus as error:
                 if not (tries_left and isinstance(error.__cause__, SpectrumLost | WriteRefused)):
                     raise
+    yield from bps.checkpoint()  # or Bluesky would answer a late pause by reading into a closed run
 
 
 def _pulse_loop(stm: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import suppress
 
 import numpy as np
 
@@ -105,4 +106,6 @@ def _close_loop(junction: Junction, state: State) -> None:
     )
     if state.feedback:
         junction.ramp.switch_feedback(False)
+    with suppress(WriteRefused):  # a controller may still be busy, and plans sweep again after a refusal
+        junction.close_loop()
     junction.close_loop()
