@@ -2,12 +2,16 @@
 
 import asyncio
 import math
+import traceback
 from collections import Counter
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
+from types import SimpleNamespace
+from unittest.mock import patch
 
+import event_model
 import numpy as np
 
 from bluesky_autostm import Conditioning, explore
@@ -24,6 +28,7 @@ BOX = {"bias_mV": (300, 700), "setpoint_pA": (50, 500)}
 BOUNDS = Conditioning(max_pulses=100, max_time_s=4 * 3600)
 ON_DEFECT_NM = 0.3
 FAULTS = ("frozen_scan", "partial_frame", "stale_frame", "nan_frame", "refused_write", "link", "tip_change")
+_SPECTRUM_S, _MOST_REPEATS = 90.0, 20  # real spectra take 1 to 2.5 min
 _FAULTS_PER_HOUR, _FILL_S = 1.0, 1200.0
 
 
@@ -33,7 +38,8 @@ class Night:
     def __init__(self, seed, hours):
         rng = np.random.default_rng([seed, *b"night"])
         self.seed, self.lab, self.tip = seed, make_lab("random", seed), str(rng.choice(TIPS))
-        frame = Raster(15, 15, *rng.uniform(-300, 300, 2), pixels=128, lines=128, speed_nm_per_s=30)
+        side_nm, place_nm = int(rng.choice([12, 16, 20])), rng.uniform(-300, 300, 2)
+        frame = Raster(side_nm, side_nm, *place_nm, pixels=8 * side_nm, lines=8 * side_nm, speed_nm_per_s=25)
         self.sample = replace(make_sample("landscape", rng), raster=frame)
         self.fill_s = rng.uniform(0, 12 * 3600)
         times_s = np.cumsum(rng.exponential(3600 / _FAULTS_PER_HOUR, 100))
@@ -45,7 +51,7 @@ def sweep_for(lab):
     """The sweep that an operator who knows the drift would choose: passes short enough to hold Z."""
     z_pm_per_s = 1e3 * lab.environment.drift_nm_per_min / 60 / 3
     pass_s = float(np.clip(3 * math.sqrt(4.5 / lab.environment.barrier_eV) / z_pm_per_s, 0.2, 28))
-    repeats = int(np.clip(round(60 / pass_s), 2, 10))
+    repeats = int(min(round(_SPECTRUM_S / pass_s), _MOST_REPEATS))
     return Sweep(bias_mV=(500, -500), points=101, point_time_s=pass_s / 202, repeats=repeats)
 
 
@@ -77,6 +83,15 @@ def injected(rig, night):
     rig.engine.msg_hook = hook
     yield struck
     rig.engine.msg_hook = None
+
+
+@contextmanager
+def without_self_checks():
+    """Skip Bluesky's check of each document and its stack trace for each stub: a quarter of the CPU time."""
+    accepting = dict.fromkeys(event_model.schema_validators, SimpleNamespace(validate=lambda document: None))
+    no_stack = SimpleNamespace(**vars(traceback) | {"format_stack": list})
+    with patch.dict(event_model.schema_validators, accepting), patch("bluesky.utils.traceback", no_stack):
+        yield
 
 
 class NightRows:
@@ -114,7 +129,7 @@ def explore_night(seed, hours, verbose=False):
             "notify": messages.append,
             "verbose": verbose,
         }
-        with injected(rig, night) as struck, suppress(STMError):
+        with injected(rig, night) as struck, without_self_checks(), suppress(STMError):
             rig.engine(explore(rig.stm, **BOX, sweep=night.sweep, duration_s=3600 * hours, **options))
         rig.restore_link()
         is_safe = rows.result["safe"] and (scope.withdrawn or (scope.feedback and not scope.crashed))

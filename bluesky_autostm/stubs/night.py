@@ -23,8 +23,10 @@ from .spectra_history import SpectraHistory
 from .spectra_run import SpectraRun
 from .step_record import StepRecord
 
-_LEAST_BLOCKED = 0.01  # of an area: a speck of debris costs less than the search for a place without any
-_MOST_BLOCKED = 0.9
+_LEAST_BLOCKED = 0.02  # of an area: a speck of debris costs less than the search for a place without any
+_SLIGHTLY_BLOCKED = 0.15  # one step across it: accepted to save time
+_MOST_BLOCKED = 0.9  # accepted only where there is nothing better
+_SEARCH_SHARE = 0.06  # of the night, which the search for areas should stay under
 _TUNING_SHARE, _FIRST_TUNING_S = 0.1, 1800.0  # tuning again has to wait while it has taken more than these
 _RETUNE_BELOW = 0.5  # of the tuned score
 _LEAD = 8  # the good spectra by which one kind may get ahead of the usual kind
@@ -226,8 +228,13 @@ class Night:
 
     def _adapt_to_ground(self, places: list[Place], reason: str) -> None:
         if used := [place for place in places if place.fate == "used"]:
-            needed = min(self.max_blocked, 1.5 * used[0].blocked)
-            self.max_blocked = max(0.8 * self.max_blocked, needed, _LEAST_BLOCKED)
+            searching_s = sum(s.microscope_time_s - s.began_s for s in self.steps if s.plan == "find_area")
+            is_slow = any(p.fate == "rejected" for p in places) and searching_s > _SEARCH_SHARE * self.time_s
+            if is_slow and self.max_blocked < _SLIGHTLY_BLOCKED:
+                self.max_blocked = min(2 * self.max_blocked, _SLIGHTLY_BLOCKED)
+            elif not is_slow:
+                needed = min(self.max_blocked, 1.5 * used[0].blocked)
+                self.max_blocked = max(0.8 * self.max_blocked, needed, _LEAST_BLOCKED)
         elif self.max_blocked < _MOST_BLOCKED:
             rejected = [place.blocked for place in places if place.fate == "rejected" and place.blocked < 1]
             needed = 1.5 * min(rejected, default=0.1)
