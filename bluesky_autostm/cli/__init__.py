@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from importlib import import_module
 
 COMMANDS = {
-    "demo": "tune a simulated microscope, and write a catalog and a report",
+    "demo": "tune a simulated microscope, or explore with it, and write a catalog and a report",
     "sim": "serve a simulated microscope over Channel Access or the Nanonis protocol",
+    "explore": "go from area to area all night, and take spectra of each kind of defect",
+    "find-area": "move the frame to a flat, clean place",
     "tune": "find the best bias and setpoint on an instrument",
     "spectra": "take spectra on defects, or at points, along a line or on a grid",
     "map": "map spectra over the frame from a few percent of its places",

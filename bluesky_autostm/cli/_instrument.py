@@ -29,10 +29,12 @@ def add_instrument_arguments(parser: argparse.ArgumentParser, statuses: str) -> 
     parser.add_argument("--dry-run", action="store_true", help="check and describe the run; move nothing")
 
 
-def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+def add_run_arguments(parser: argparse.ArgumentParser, *, budget: bool = True, resume: bool = True) -> None:
     """Add the budget, resuming, the run's names, and the conventions of a Nanonis."""
-    parser.add_argument("--budget-s", type=float, metavar="S", help="the most microscope time to spend")
-    parser.add_argument("--resume", metavar="UID", help="carry on from this run")
+    if budget:
+        parser.add_argument("--budget-s", type=float, metavar="S", help="the most microscope time to spend")
+    if resume:
+        parser.add_argument("--resume", metavar="UID", help="carry on from this run")
     for name in _NAMES:
         parser.add_argument(f"--{name}", metavar="NAME", help="by which to find the run later")
     add_nanonis_arguments(parser)
@@ -82,7 +84,7 @@ def run_on_instrument(
     shared = {name: getattr(args, name) for name in ("budget_s", "resume", *_NAMES) if name in args}
     shared["notify"] = os.environ.get(_NOTIFY_VARIABLE, "").split() or None
     try:
-        if args.resume or reads_catalog:
+        if shared.get("resume") or reads_catalog:
             shared["catalog"] = open_catalog(args.catalog, create=False)
         if args.dry_run:
             start = rehearse(plan(stm, **shared, **options))
@@ -107,6 +109,11 @@ def time_words(start: Mapping[str, Any]) -> str:
     return f"usually about {duration(start['expected_time_s'])}" + (
         f", at most {duration(budget_s)}" if budget_s else ""
     )
+
+
+def pulse_words(start: Mapping[str, Any]) -> str:
+    bounds = start["plan_args"]["conditioning"]
+    return f"up to {bounds['max_pulses']}, of up to {bounds['max_mV']:g} mV" if bounds else "none"
 
 
 def _dry_run(stm: "STM", start: Mapping[str, Any], own: Mapping[str, str], catalog: str) -> str:

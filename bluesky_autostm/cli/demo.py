@@ -1,6 +1,7 @@
-"""`autostm demo`: tune a simulated microscope over Channel Access, on loopback."""
+"""`autostm demo`: tune a simulated microscope, or explore with it, over Channel Access on loopback."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,14 @@ from ._arguments import output_folder
 from .sim import add_surface_arguments, chosen_sample
 
 _LARGEST_FRAME_NM = 500.0
+_NIGHT_S = 5400.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=output_folder, default=Path("demo-output"), metavar="DIR", help="default: %(default)s"
     )
+    parser.add_argument("--explore", action="store_true", help="run a short night on a landscape instead")
     parser.add_argument("--policy", default="auto", help="auto (default), ei_ucb, pi_ucb or beta_annealing")
     parser.add_argument("--seed", type=int, default=0)
     add_surface_arguments(parser)
@@ -24,6 +27,8 @@ def run(args: argparse.Namespace) -> int:
 
     if args.seed < 0:
         raise ValueError("--seed must be 0 or more.")
+    if args.explore:
+        return _explore(args)
     policy, sample = make_policy(args.policy), chosen_sample(args)
     name = Path(args.surface).name if args.surface else sample.name
     if (side_nm := max(sample.raster.width_nm, sample.raster.height_nm)) > _LARGEST_FRAME_NM:
@@ -60,4 +65,35 @@ def run(args: argparse.Namespace) -> int:
     summary_figure(catalog[-1]).savefig(args.out / "summary.png", dpi=130)
     write_report(catalog[-1], args.out / "report.html")
     print(f"\nSaved in {args.out}: report.html, summary.png (before, after and the GP map) and catalog.")
+    return status
+
+
+def _explore(args: argparse.Namespace) -> int:
+    if args.surface or args.size or args.policy != "auto" or args.sample not in ("graphene", "landscape"):
+        raise ValueError("--explore has its own sample and policy. Give only --out and --seed with it.")
+    print("Exploring a simulated sample for 90 minutes. Microscope times are simulated too.", flush=True)
+
+    from bluesky_autostm import explore, open_catalog
+    from bluesky_autostm.model import Sweep
+    from bluesky_autostm.views import write_report
+    from ophyd_devices.stm import EpicsSTM, Limits
+    from sim_ioc import simulated_ioc
+    from sim_ioc.physics import make_sample
+
+    from ._running import run_plan
+
+    catalog, sample = open_catalog(args.out / "catalog"), make_sample("landscape")
+    frame = replace(sample.raster, width_nm=16, height_nm=16, pixels=128, lines=128, speed_nm_per_s=25)
+    sweep = Sweep(bias_mV=(500, -500), points=101, point_time_s=0.14, repeats=3)
+    names: dict[str, Any] = {"sample": "simulated landscape", "tip": f"simulated tip {args.seed}"}
+    with simulated_ioc(replace(sample, raster=frame), seed=args.seed, lab="cold") as ioc:
+        stm = EpicsSTM(ioc.prefix, name="stm", limits=Limits(min_resistance_MOhm=sample.min_resistance_MOhm))
+        plan = explore(
+            stm, (300, 700), (50, 500), sweep, duration_s=_NIGHT_S, conditioning=True, seed=args.seed, **names
+        )
+        status = run_plan(plan, catalog)
+        stm.destroy()
+    latest = catalog[-1].start
+    write_report(catalog[latest.get("parent_uid", latest["uid"])], args.out / "report.html")
+    print(f"\nSaved in {args.out}: report.html and catalog.")
     return status

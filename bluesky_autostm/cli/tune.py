@@ -3,7 +3,13 @@
 import argparse
 from typing import Any
 
-from ._instrument import add_instrument_arguments, add_run_arguments, run_on_instrument, time_words
+from ._instrument import (
+    add_instrument_arguments,
+    add_run_arguments,
+    pulse_words,
+    run_on_instrument,
+    time_words,
+)
 
 _PASSED_ON = (
     *("bias_mV", "setpoint_pA", "policy", "objective", "spacing_nm"),
@@ -39,11 +45,10 @@ def run(args: argparse.Namespace) -> int:
 
 def _describe(start: dict[str, Any]) -> dict[str, str]:
     asked = start["plan_args"]
-    bounds = asked["conditioning"]
     return {
         "Ranges": "{:g} to {:g} mV, {:g} to {:g} pA".format(*asked["bias_mV"], *asked["setpoint_pA"]),
         "Limits": f"{start['limits']['min_resistance_MOhm']:g} MOhm or more; "
         f"they allow {start['allowed_share']:.0%} of the ranges",
         "Policy": f"{start['policy']}, {time_words(start)}",
-        "Pulses": f"up to {bounds['max_pulses']}, of up to {bounds['max_mV']:g} mV" if bounds else "none",
+        "Pulses": pulse_words(start),
     }

@@ -208,4 +208,4 @@ def _checked(
     plan_args |= {"overview_nm": chosen["overview_nm"], "min_resistance_MOhm": options.min_resistance_MOhm}
     metadata = search_metadata("explore", run, options, described, bounds, chosen, md, **plan_args)
     metadata.pop("map_axes", None)
-    return metadata | {"expected_time_s": run.budget.left_s}
+    return metadata | {"expected_time_s": run.budget.left_s, "overview": night.overview}

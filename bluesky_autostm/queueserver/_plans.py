@@ -28,8 +28,13 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
     "resume": {"annotation": "str | int | None"},
     "sweep": {"annotation": "dict | None"},
     "at": {"annotation": "typing.Literal['defects'] | list | dict | None"},
+    "overview_nm": {"min": 1},
+    "max_blocked": {"min": 0, "max": 0.99},
     "per_kind": {"annotation": "int | dict[str, int] | None"},
-    **{name: {"min": 1} for name in ("budget_s", "duration_s", "frames", "max_trials", "goal")},
+    **{
+        name: {"min": 1}
+        for name in ("budget_s", "duration_s", "frames", "max_trials", "max_overviews", "goal")
+    },
 }
 _OWN_PARAMETERS: dict[str, dict[str, dict[str, Any]]] = {  # where a plan means something else by a name
     "map_spectra": {

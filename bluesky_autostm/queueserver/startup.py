@@ -45,7 +45,7 @@ _fixed = {
     "catalog": catalog,
     "notify": Notifier(_settings.notify.split()) if _settings.notify else None,
     **dict.fromkeys(
-        ("optimizer", "budget", "tip_history", "spectra_history", "drift")
+        ("optimizer", "budget", "tip_history", "spectra_history", "area_history", "drift")
     ),  # Python objects, which JSON cannot carry
 }
 tune = queued(plans.tune, **_fixed)
@@ -54,3 +54,5 @@ condition_tip = queued(plans.condition_tip, **_fixed)
 map_spectra = queued(plans.map_spectra, **_fixed)
 measure_spectra = queued(plans.measure_spectra, **_fixed)
 bias_series = queued(plans.bias_series, **_fixed)
+find_area = queued(plans.find_area, **_fixed)
+explore = queued(plans.explore, **_fixed)

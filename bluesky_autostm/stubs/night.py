@@ -3,7 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from bluesky.utils import MsgGenerator
@@ -85,6 +85,7 @@ class Night:
         self.earlier_s = 0.0  # spent before this run, if it is a resumed one
         self._first_own = self._fruitless = 0
         self._stop: tuple[Outcome, str] | None = None
+        self.overview = asdict(search.overview) | dict(search.scans.setting)  # as at the start
         self._frame_s = run.area.full.duration_s
         scans = (*search.scans.usual(search.overview), run.area.full, run.area.full)
         self.least_area_s = run.budget.cost_s(*scans) + 4 * sweep.duration_s

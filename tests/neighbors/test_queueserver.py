@@ -37,7 +37,16 @@ def setting(queue):
 
 def test_the_plans_and_the_microscope_are_listed(queue):
     listed = queue.do("plans_allowed", user_group="primary")["plans_allowed"]
-    assert set(listed) == {"tune", "track", "condition_tip", "measure_spectra", "map_spectra", "bias_series"}
+    assert set(listed) == {
+        "tune",
+        "track",
+        "condition_tip",
+        "measure_spectra",
+        "map_spectra",
+        "bias_series",
+        "find_area",
+        "explore",
+    }
     assert all(parameter["description"] for plan in listed.values() for parameter in plan["parameters"])
     assert set(queue.do("devices_allowed", user_group="primary")["devices_allowed"]) == {"stm"}
 
@@ -50,6 +59,8 @@ def test_the_plans_and_the_microscope_are_listed(queue):
         ("tune", {"objective": "features", "spacing_nm": 1.2, "detectors": ["stm.bias"]}),
         ("track", {"bias_mV": [-510, -10], "duration_s": 3600, "conditioning": True, "resume": "a1b2"}),
         ("condition_tip", {"conditioning": {"max_pulses": 3, "max_mV": 4000.0}}),
+        ("find_area", {"overview_nm": 100, "max_blocked": 0.1}),
+        ("explore", {"bias_mV": [300, 700], "sweep": {"bias_mV": [-500, 500]}, "duration_s": 9e3, "goal": 5}),
         ("measure_spectra", {"sweep": {"bias_mV": [-500, 500]}, "at": "defects", "per_kind": {"0": 2}}),
         ("measure_spectra", {"sweep": {"bias_mV": [-500, 500]}, "at": [[0, 1.5]], "image": False}),
         ("measure_spectra", {"sweep": {"bias_mV": [-500, 500]}, "at": {"grid": [4, 4]}}),

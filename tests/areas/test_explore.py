@@ -1,0 +1,215 @@
+import asyncio
+import time
+from dataclasses import replace
+from functools import partial
+from itertools import count
+
+import numpy as np
+import pytest
+from bluesky.simulators import summarize_plan
+
+from bluesky_autostm import StoredRun, catalog_writer, explore, open_catalog
+from bluesky_autostm.analysis.spectra import Peak
+from bluesky_autostm.catalog import by_night, read_night
+from bluesky_autostm.model import Sweep
+from bluesky_autostm.model.night import Step
+from bluesky_autostm.stubs import lift_tip, lower_tip
+from bluesky_autostm.stubs.census import common_peak, density_of
+from harness.bench import bench, record_pulses, untouched
+from harness.nights import NightRows, without_self_checks
+from ophyd_devices.stm import FrameLost, LimitError, ManualChange, TipCrash
+from sim_ioc.physics import Tip, make_sample, true_defects
+
+SWEEP = Sweep(bias_mV=(500, -500), points=61, point_time_s=0.1)
+NIGHT = {"bias_mV": (400, 600), "setpoint_pA": (100, 400), "sweep": SWEEP, "verbose": False}
+
+
+def dopants(**options):
+    sample = make_sample("dopants")
+    raster = replace(sample.raster, width_nm=12, height_nm=12, pixels=96, lines=96, speed_nm_per_s=40)
+    return bench(sample=replace(sample, raster=raster), lab="cold", **options)
+
+
+def at_trigger(rig, actions):
+    """Call each action when the RunEngine is about to take the frame or spectrum of that number."""
+    numbers = count(1)
+    rig.engine.msg_hook = lambda m: m.command == "trigger" and actions.get(next(numbers), lambda: None)()
+
+
+def steps_of(rig):
+    return [Step.from_data(row) for row in rig.run.streams["steps"]]
+
+
+@pytest.fixture(scope="module")
+def troubled():
+    """A night with a lost link and a helium fill, until each kind has three good spectra."""
+    with dopants() as rig, without_self_checks():
+        rows, messages, gaps_nm, starts, triggers = NightRows(), [], [], [], count(1)
+
+        async def fill():
+            gaps_nm.append(rig.scope.gap_nm)
+            rig.instrument.dwell(300)
+            await asyncio.sleep(0)
+
+        def on_sweep(name, doc):
+            if doc["data"].get("role") == "defect" and doc["data"]["number"] == 3 and not gaps_nm:
+                lift = {"pre_plan": partial(lift_tip, rig.stm), "post_plan": partial(lower_tip, rig.stm)}
+                rig.engine.request_suspend(fill, **lift)
+
+        def hook(message):
+            if message.command == "trigger" and next(triggers) == 2:
+                rig.kill_link()
+            if message.command == "sleep":
+                rig.restore_link()
+
+        rig.engine.msg_hook = hook
+        subscribers = {"event": [rows, on_sweep], "start": [lambda name, doc: starts.append(doc)]}
+        rig.engine(explore(rig.stm, **NIGHT, goal=3, notify=messages.append, sample="A"), subscribers)
+        yield rig, rows, messages, gaps_nm, starts
+
+
+def test_a_night_outlasts_a_lost_link_and_a_fill_and_ends_at_its_goal_with_one_message(troubled):
+    rig, rows, messages, gaps_nm, _ = troubled
+    result = rig.run.result
+    assert (result.outcome, result.reason) == ("success", "each kind of defect has 3 good spectra")
+    assert [step.outcome for step in rows.steps[:2]] == ["fault", "success"]
+    assert "1 step ended in a fault" in result.doubt
+    assert len(gaps_nm) == 1 and gaps_nm[0] > 100
+    assert len(messages) == 1 and "peak at" in messages[0]
+    assert result.safe and rig.setting == (500, 200) and rig.scope.feedback
+    assert not rig.instrument.violations and not rig.scope.crashes
+
+
+def test_each_kind_has_its_true_peak_and_density(troubled):
+    rig, rows, *_ = troubled
+    kinds = sorted((kind for kind in rows.kinds.values() if kind.is_established), key=lambda k: k.peak_mV)
+    truth = true_defects(rig.scope)
+    assert len(kinds) == 3
+    for kind, peak_mV in zip(kinds, np.unique(truth.peak_meV), strict=True):
+        assert kind.peak_mV == pytest.approx(peak_mV, abs=3 * kind.peak_error_mV)
+        density = truth.per_nm2[truth.kind[truth.peak_meV == peak_mV][0]]
+        assert kind.density_per_nm2 == pytest.approx(density, abs=3 * kind.density_error_per_nm2)
+
+
+def test_a_sound_tip_is_tuned_once_and_every_step_is_a_run_of_the_night(troubled):
+    rig, rows, *_, starts = troubled
+    assert [step.plan for step in rows.steps].count("tune") == 1 and rows.steps[-1].area > 1
+    assert [start["uid"] for start in starts[1:]] == [step.uid for step in rows.steps]
+    assert {(start["night"], start["sample"]) for start in starts[1:]} == {(rig.run.result.uid, "A")}
+
+
+@pytest.mark.parametrize(("fault", "error"), [("crash", TipCrash), ("manual_change", ManualChange)])
+def test_what_needs_a_person_ends_the_night_at_once(fault, error):
+    with dopants() as rig:
+        messages = []
+        at_trigger(rig, {2: partial(rig.instrument.inject, fault, at=0.5)})
+        with pytest.raises(error):
+            rig.engine(explore(rig.stm, **NIGHT, duration_s=3600, notify=messages.append))
+        assert (rig.run.result.outcome, len(messages)) == (fault, 1)
+        assert [step.outcome for step in steps_of(rig)] == [fault]
+        if fault == "crash":
+            assert rig.scope.withdrawn and rig.run.streams["places"][-1]["fate"] == "crashed"
+        else:
+            assert rig.setting[0] == pytest.approx(650) and "by hand" in rig.run.result.left_as
+
+
+def test_a_fault_that_keeps_coming_back_ends_the_night():
+    with dopants() as rig:
+        rig.engine.msg_hook = lambda m: m.command == "trigger" and rig.instrument.inject("nan_frame")
+        with pytest.raises(FrameLost):
+            rig.engine(explore(rig.stm, **NIGHT, duration_s=3600))
+        assert [step.outcome for step in steps_of(rig)] == 3 * ["fault"]
+        assert rig.run.result.safe and rig.setting == (500, 200)
+
+
+def test_without_consent_a_bad_tip_ends_the_night_unpulsed():
+    with dopants(tip=Tip(hop_pm=40, hops_Hz=20)) as rig, without_self_checks():
+        pulses = record_pulses(rig)
+        rig.engine(explore(rig.stm, **NIGHT, duration_s=7200))
+        assert (rig.run.result.outcome, pulses) == ("needs_conditioning", [])
+        assert rig.run.result.microscope_time_s < 1800
+
+
+def test_a_killed_night_resumes_with_its_places_kinds_and_time(tmp_path):
+    catalog = open_catalog(tmp_path)
+    writer, is_dead = catalog_writer(catalog), []
+
+    def until_killed(name, doc):
+        """Like `kill -9` in the first area's spectra: no later document is stored."""
+        if not is_dead:
+            writer(name, doc)
+        if (
+            name == "event"
+            and doc["data"].get("role") == "clean"
+            and doc["data"]["number"] > 1
+            and not is_dead
+        ):
+            is_dead.append(True)
+            raise SystemError("killed")
+
+    with dopants() as rig, without_self_checks():
+        with pytest.raises(SystemError):
+            rig.engine(explore(rig.stm, **NIGHT, duration_s=1300, tip="W-1"), until_killed)
+        first = rig.run.metadata["uid"]
+        while len(StoredRun(catalog[-1]).rows("verdicts")) < 5:  # storing goes on in the background
+            time.sleep(0.1)
+        assert read_night(catalog[first]).result is None
+        rig.engine(explore(rig.stm, resume=first, catalog=catalog, verbose=False), writer)
+        night = read_night(catalog[rig.run.result.uid])
+    killed = night.steps[2]
+    assert (killed.plan, killed.outcome) == ("measure_spectra", "interrupted") and killed.good_spectra >= 5
+    assert night.steps[-1].area >= 2 and 1000 < night.steps[-1].microscope_time_s <= 1300
+    assert sum(night.time_s.values()) == pytest.approx(night.steps[-1].microscope_time_s)
+    assert sum(kind.good_spectra for kind in night.kinds) > killed.good_spectra
+    assert len([kind for kind in night.kinds if kind.good_spectra]) <= 3
+    used = [(place.x_nm, place.y_nm) for place in night.places if place.fate == "used"]
+    assert len(set(used)) == night.steps[-1].area
+    runs = [run.start for run in catalog.search(by_night(first)).values()]
+    assert {run["uid"] for run in runs} == {step.uid for step in night.steps} | {night.result.uid}
+    assert {run["tip"] for run in runs} == {"W-1"}
+    catalog.context.close()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "words"),
+    [
+        ({"duration_s": None}, ValueError, "Pass duration_s"),
+        ({"duration_s": 12}, ValueError, "too little for one area"),
+        ({"sweep": None}, ValueError, "Give Sweep"),
+        ({"sweep": {"bias_mV": (-5000, 5000)}}, LimitError, "over the limit"),
+        ({"bias_mV": None}, ValueError, "Give the ranges"),
+        ({"bias_mV": (50, 60), "setpoint_pA": (420, 480)}, ValueError, "could saturate"),
+        ({"goal": 0.5}, ValueError, "goal must be a whole number"),
+        ({"overview_nm": 900}, LimitError, "no overview of 900 nm"),
+        ({"conditioning": {"max_mV": 9000}}, LimitError, "pulse of 9000 mV"),
+        ({"resume": "0123abcd"}, ValueError, "Pass catalog="),
+    ],
+)
+def test_bad_arguments_are_refused_before_anything_moves(arguments, error, words):
+    with dopants() as rig:
+        before = untouched(rig.instrument)
+        with pytest.raises(error, match=words):
+            rig.engine(explore(rig.stm, **{**NIGHT, "duration_s": 3600, **arguments}))
+        assert untouched(rig.instrument) == before and not rig.run.metadata
+
+
+def test_a_preview_ends_at_the_first_image_and_moves_nothing(capsys):
+    with dopants() as rig:
+        before, messages = untouched(rig.instrument), []
+        summarize_plan(explore(rig.stm, **NIGHT, duration_s=3600, notify=messages.append))
+        assert capsys.readouterr().out.count("Open Run") == 2
+        assert untouched(rig.instrument) == before and not messages
+
+
+def test_the_error_of_a_density_covers_defects_that_cluster():
+    areas_nm2 = np.full(100, 50.0)
+    assert density_of(np.full(100, 4), areas_nm2) == pytest.approx((0.08, 20 / 5000))
+    assert density_of(np.tile([0, 8], 50), areas_nm2)[1] == pytest.approx(40 / 5000, rel=0.01)
+
+
+def test_one_tips_own_state_does_not_pull_a_kinds_peak():
+    def peak(bias_mV):
+        return Peak(bias_mV=bias_mV, error_mV=3.0, width_mV=90, height_nS=1, significance=30)
+
+    bias_mV, error_mV = common_peak([(peak(149), 8), (peak(-300), 10), (peak(151), 8)])
+    assert bias_mV == pytest.approx(150) and 3 <= error_mV < 4
