@@ -146,7 +146,7 @@ def explore_night(seed, hours, verbose=False):
         "outcome": rows.result["outcome"],
         "reason": rows.result["reason"],
         "doubt": rows.result["doubt"],
-        "finished": rows.result["reason"] == "the time is up",
+        "finished": rows.result["reason"] == "the time is up" and rows.result["outcome"] == "success",
         "crashes": scope.crashes,
         "violations": len(violations),
         "unsafe": not is_safe,

@@ -36,7 +36,6 @@ from ._wrapper import stm_run_wrapper
 
 _DEFAULTS = {"objective": "score", "overview_nm": 150}
 _OVERVIEWS = 2  # for one try at an area, after which the night asks less of it
-_TRIALS = 40  # for one tuning
 _AMPLE = 2.0  # times a plain image's score: a closer tip would change more often, and measure no better
 
 
@@ -159,7 +158,7 @@ def explore(
     }
     shared = {**night.shared, "detectors": detectors}
     care = {**shared, "objective": objective, "conditioning": bounds}
-    tuning = {"seed": seed, "max_trials": _TRIALS, "min_resistance_MOhm": options.min_resistance_MOhm}
+    tuning = {"seed": seed, "min_resistance_MOhm": options.min_resistance_MOhm}
     tuning |= {"good_enough": objective.plain_value and _AMPLE * objective.plain_value, "decompose": False}
 
     def body() -> MsgGenerator[Ending]:

@@ -27,6 +27,7 @@ from .run import Run
 _MOST_OFFERS = 12  # from one overview
 _MOST_MISSES = 3  # after so many squares have failed, an overview is given up
 _OFFERS_KEEP_S = 3600.0  # after this, drift may have carried them onto one another
+_RECENT_AREAS = 5
 _MOST_CHECKS = 4
 _SETTLED = 0.05  # of the frame: a place that moves less between two checks has stopped creeping
 
@@ -154,6 +155,8 @@ def seek_area(search: AreaSearch, max_overviews: int = 9) -> MsgGenerator[Place 
             return None
         overviews += yield from _survey(search, overview)
         place = yield from _try_offers(search)
+    # Steps and dirt hide a tip's flaws and mimic them, so it is checked where there are none.
+    run.tip.flat_nm = [center_nm_of(each) for each in (*history.offers, *history.used[:-_RECENT_AREAS:-1])]
     if place:
         run.area.full = run.tip.frame = centered(run.area.full, center_nm_of(place))
     return place

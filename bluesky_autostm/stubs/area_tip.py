@@ -11,7 +11,7 @@ from .area_history import center_nm_of
 from .area_search import AreaSearch
 from .conditioning import Conditioning
 from .frames import CHECK_EFFORT, Measurement, take_trial
-from .tip_check import check_tip
+from .tip_check import check_tip, is_faint
 
 _SHAPE_FLAWS = frozenset({"double_tip", "blunt_tip"})
 
@@ -38,7 +38,7 @@ def check_tip_on_arrival(search: AreaSearch, conditioning: Conditioning | None) 
     >>> if (yield from check_tip_on_arrival(search, bounds)).is_bad:  # doctest: +SKIP
     ...     trouble = yield from mend_tip(run, bounds)
     """
-    tip = search.run.tip
+    run, tip = search.run, search.run.tip
     # An overview contains the closer looks, so what both show may be one oddity of the sample.
     looks = [each for each in search.images if each.frame.size_nm[0] < search.overview.width_nm]
     evidence = [
@@ -50,8 +50,15 @@ def check_tip_on_arrival(search: AreaSearch, conditioning: Conditioning | None) 
         return verdict
     if any(_SHAPE_FLAWS & set(trial.findings.split()) for trial in tip.trials[tip.checked_trials :]):
         tip.surveyed_epoch = -1
-        return (yield from _fair_verdict(search, conditioning or Conditioning()))  # bounds ask for a survey
-    return (yield from _fair_verdict(search, None))
+    elif not run.budget.affords(run.area.scan(run.start, CHECK_EFFORT), run.area.full):
+        return (yield from check_tip(run))  # which says that there was no time
+    elif not is_faint(run, (yield from take_trial(run, effort=CHECK_EFFORT, role="reference")).trial):
+        return (yield from _fair_verdict(search, None))
+    elif conditioning is None and not any(trial.has_signal for trial in tip.trials if trial.role != "survey"):
+        return (yield from check_tip(run))  # nothing suggests that this sample should show more
+    return (
+        yield from _fair_verdict(search, conditioning or Conditioning())
+    )  # bounds ask for a thorough check
 
 
 def _apart(images: list[Measurement]) -> list[Measurement]:

@@ -31,6 +31,7 @@ _TUNING_SHARE, _FIRST_TUNING_S = 0.1, 1800.0  # tuning again has to wait while i
 _RETUNE_BELOW = 0.5  # of the tuned score
 _LEAD = 8  # the good spectra by which one kind may get ahead of the usual kind
 _HEADROOM = 3.0  # a defect can carry this many times the current of an ohmic junction
+_MOST_BLANK = 16  # areas in a row with neither a defect nor any signal
 _MOST_FRUITLESS = 8  # areas in a row in which spectra were tried, and none was good
 
 
@@ -83,7 +84,7 @@ class Night:
         self.faults: Counter[str] = Counter()  # in a row, for each plan
         self.speedup = run.stm.clock.speedup
         self.earlier_s = 0.0  # spent before this run, if it is a resumed one
-        self._first_own = self._fruitless = 0
+        self._first_own = self._fruitless = self._blank = 0
         self._stop: tuple[Outcome, str] | None = None
         self.overview = asdict(search.overview) | dict(search.scans.setting)  # as at the start
         self._frame_s = run.area.full.duration_s
@@ -217,8 +218,17 @@ class Night:
     def react_to(self, step: Step, record: StepRecord) -> None:
         """Ask less of areas where none is clean, and stop where only a person can help."""
         could_pulse = record.start.get("plan_args", {}).get("conditioning")
-        if step.outcome == "needs_conditioning" and (could_pulse or not self.may_pulse):
+        if step.outcome == "needs_conditioning" and (could_pulse or not self.may_pulse) and not self.is_over:
             self.stop("needs_conditioning", step.reason)
+        if step.plan == "tune" and step.outcome != "success":
+            tip = self.run.tip
+            tip.surveyed_epoch += tip.surveyed_epoch == tip.epoch  # it is the same tip
+            tip.epoch += 1  # or the next tuning would take these trials for its own, and stop at once
+        if record.surveys:
+            shows_something = step.score > 0 or len(record.surveys[-1].kind)
+            self._blank = 0 if shows_something else self._blank + 1
+            if self._blank >= _MOST_BLANK:
+                self.stop("inconclusive", f"the images of {_MOST_BLANK} areas in a row showed nothing")
         if step.spectra:
             is_fruitful = any(verdict.role != "clean" for verdict in record.good)
             self._fruitless = 0 if is_fruitful else self._fruitless + 1

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from bluesky_autostm.analysis.tip import TipVerdict
 from bluesky_autostm.model.night import KindSummary, Step, time_by_activity
 from bluesky_autostm.views.words import counted
 
@@ -51,6 +52,8 @@ def night_doubts(steps: Sequence[Step], census: Census, goal: int | None) -> lis
         doubts.append(f"{counted(strays, 'defect')} of rare kinds may be real, or artifacts of the tip")
     if census.left_out:
         doubts.append(f"the densities leave out {counted(census.left_out, 'frame')} with a flaw of the tip")
+    if steps and TipVerdict[steps[-1].tip.upper()].is_bad:
+        doubts.append(f"at the end {TipVerdict[steps[-1].tip.upper()].value}")
     tunes = [step for step in steps if step.plan == "tune"]
     if tunes and tunes[-1].outcome != "success":
         doubts.append(f"the last tuning did not succeed ({tunes[-1].reason.replace(';', ',')})")

@@ -2,6 +2,7 @@
 
 import cmath
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from .run import Run
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))  # successive places on a circle never coincide
 _TRIES = 21  # all round the circle
 _SURVEY_NM, _SURVEY_PIXELS = 30.0, 256
+_STILL_NM, _STILL_TRACE_S = 0.02, 0.128
 _SURVEY_NM_PER_S = 60.0  # a line a second; but at most three times the operator's own speed
 
 
@@ -22,6 +24,32 @@ def survey_scan(full: ScanSettings, limits: Limits) -> ScanSettings:
     side_nm, pixels = min(_SURVEY_NM, limits.max_size_nm), min(_SURVEY_PIXELS, limits.max_pixels)
     survey = replace(full, width_nm=side_nm, height_nm=side_nm, pixels=pixels, lines=pixels)
     return replace(survey, speed_nm_per_s=max(full.speed_nm_per_s, faster))
+
+
+def still_scan(full: ScanSettings, limits: Limits) -> ScanSettings:
+    """Return a scan far smaller than an atom, which records the height 4,000 times a second for 16 s."""
+    sizes = {"width_nm": _STILL_NM, "height_nm": _STILL_NM, "speed_nm_per_s": _STILL_NM / _STILL_TRACE_S}
+    return replace(full, pixels=min(512, limits.max_pixels), lines=min(64, limits.max_pixels), **sizes)
+
+
+def fine_scan(short: ScanSettings, spacing_nm: float, limits: Limits) -> ScanSettings:
+    """Return a scan that shows a faint lattice, for where a short one is too coarse or too noisy to."""
+    pixels, lines = min(256, limits.max_pixels), min(max(short.lines, 64), limits.max_pixels)
+    width_nm, height_nm = (min(short.width_nm, count * spacing_nm / 4) for count in (pixels, lines))
+    return replace(short, width_nm=width_nm, height_nm=height_nm, pixels=pixels, lines=lines)
+
+
+def other_place(run: Run, distance_nm: float, taken_nm: Iterable[complex]) -> complex:
+    """Return a place that is known to be flat, this far from the area and from those taken; or a new one."""
+    full = run.area.scan(run.start)
+    avoided_nm = [center_of(full), *taken_nm]
+    for center_nm in run.tip.flat_nm:
+        if all(abs(center_nm - other_nm) > distance_nm for other_nm in avoided_nm):
+            with suppress(LimitError):
+                for scan in (full, survey_scan(full, run.stm.limits)):
+                    run.stm.limits.check_scan(centered(scan, center_nm))
+                return center_nm
+    return new_place(run, distance_nm)
 
 
 def new_place(run: Run, distance_nm: float) -> complex:

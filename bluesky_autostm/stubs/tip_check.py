@@ -14,14 +14,14 @@ from bluesky_autostm.analysis.tip import (
     expected_lattices,
     tip_verdict,
 )
-from bluesky_autostm.model import Setting, Trial, is_clean, setting_of
+from bluesky_autostm.model import Role, Setting, Trial, is_clean, setting_of
 from ophyd_devices.stm import LimitError, ScanSettings, ZDive
 
 from .area import centered
 from .budget import OutOfTime
 from .conditioning import Conditioning
 from .frames import CHECK_EFFORT, take_trial
-from .places import new_place, survey_scan
+from .places import fine_scan, other_place, still_scan, survey_scan
 from .run import Run
 
 _DISTANCE_NM = 30.0  # from the area to the other places: beyond most patches of dirt
@@ -94,6 +94,8 @@ class _TipCheck:
             )
         else:
             latest = yield from self._look(_HOME, self._setting)
+        if self._conditioning and is_faint(run, latest) and not _kinds(latest) & INSTABILITY:
+            yield from self._listen(_HOME, self._setting)
         # A slowly hopping apex spoils only some images, so any since the last check is worth following up.
         if any(_kinds(trial) & INSTABILITY for trial in run.tip.trials[run.tip.checked_trials :]):
             yield from self._look_for_instability()
@@ -114,7 +116,21 @@ class _TipCheck:
         unstable_MOhm = min(trial.resistance_MOhm for trial in unchecked if _kinds(trial) & INSTABILITY)
         if (gentle := _far_setting(self._run, self._setting, unstable_MOhm)) is None:
             raise LimitError("images were unstable, and the limits allow no gentler setting to compare with")
-        yield from self._best_of_three(lambda place: self._look(place, gentle, gentle=True), INSTABILITY)
+
+        def look(place: int) -> MsgGenerator[Trial]:
+            trial = yield from self._look(place, gentle, gentle=True)
+            return (
+                trial
+                if _kinds(trial) & INSTABILITY
+                else (yield from self._listen(place, gentle, gentle=True))
+            )
+
+        yield from self._best_of_three(look, INSTABILITY)
+
+    def _listen(self, place: int, setting: Setting, *, gentle: bool = False) -> MsgGenerator[Trial]:
+        """Record Z with the tip all but still. No relief then hides its hops, however low or quick."""
+        scan = still_scan(self._run.area.scan(setting), self._run.stm.limits)
+        return (yield from self._look(place, setting, scan, gentle=gentle, is_still=True))
 
     def _unmet_expectation(self, latest: Trial) -> ExpectedLattice | None:
         run = self._run
@@ -129,11 +145,19 @@ class _TipCheck:
         return next((lattice for lattice in expected if not lattice.is_met_by(latest)), None)
 
     def _look_for_lattice(self, expected: ExpectedLattice) -> MsgGenerator[None]:
+        is_fine = False
         for place in (_HOME, *_OTHER_PLACES[:2]):
-            for setting in expected.settings:
-                yield from self._look(place, {**self._setting, **setting}, expected=expected)
+            for setting in ({**self._setting, **each} for each in expected.settings):
+                if not is_fine:
+                    yield from self._look(place, setting, expected=expected)
+                if is_fine := is_fine or self.evidence[-1].shows_expected is None:
+                    scan = self._run.area.scan(setting, CHECK_EFFORT)
+                    scan = fine_scan(scan, expected.spacing_nm, self._run.stm.limits)
+                    yield from self._look(place, setting, scan, expected=expected)
                 if self.evidence[-1].shows_expected:
                     return
+            if all(image.shows_expected is None for image in self.evidence if image.place == place):
+                return  # the verdict needs all three places
 
     def _survey(self) -> MsgGenerator[None]:
         run = self._run
@@ -169,8 +193,10 @@ class _TipCheck:
         *,
         gentle: bool = False,
         expected: ExpectedLattice | None = None,
+        is_still: bool = False,
     ) -> MsgGenerator[Trial]:
         run, began_s = self._run, self._run.budget.spent_s
+        role: Role = "survey" if place or scan else "reference"
         scan = scan or run.area.scan(setting, CHECK_EFFORT)
         if place != _HOME:
             scan = centered(scan, self._center_nm(place))
@@ -178,13 +204,13 @@ class _TipCheck:
         in_bounds = run.tip.conditioning_s + run.budget.cost_s(scan) <= most_s
         if not (in_bounds and run.budget.affords(scan, run.area.full)):
             raise OutOfTime("the budget or max_time_s has no room for it")
-        taken = yield from take_trial(run, setting, role="survey" if place else "reference", scan=scan)
+        taken = yield from take_trial(run, setting, role=role, scan=scan)
         run.tip.conditioning_s += run.budget.spent_s - began_s
         self.evidence.append(
             TipEvidence(
                 place=place,
-                findings=_kinds(taken.trial),
-                has_signal=taken.trial.has_signal,
+                findings=_kinds(taken.trial) & INSTABILITY if is_still else _kinds(taken.trial),
+                has_signal=taken.trial.has_signal and not is_still,
                 gentle=gentle,
                 shows_expected=expected.shows_in(taken.trial, taken.frame) if expected else None,
             )
@@ -193,7 +219,7 @@ class _TipCheck:
 
     def _center_nm(self, place: int) -> complex:
         if place not in self._centers_nm:
-            self._centers_nm[place] = new_place(self._run, _DISTANCE_NM)
+            self._centers_nm[place] = other_place(self._run, _DISTANCE_NM, self._centers_nm.values())
         return self._centers_nm[place]
 
 
@@ -209,6 +235,11 @@ def _far_setting(run: Run, setting: Setting, unstable_MOhm: float) -> Setting | 
         if is_far and size_mV > max(dives_mV, default=0) and limits.allows(sign * size_mV, setpoint_pA):
             return {**setting, "bias_mV": sign * size_mV, "setpoint_pA": float(setpoint_pA)}
     return None
+
+
+def is_faint(run: Run, trial: Trial) -> bool:
+    """Say whether an image shows too little to vouch for the tip."""
+    return not (trial.has_signal and trial.objective >= (run.objective.plain_value or 0))
 
 
 def _kinds(trial: Trial) -> frozenset[str]:

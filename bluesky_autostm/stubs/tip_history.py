@@ -34,6 +34,7 @@ class TipHistory:
     pulsed_nm: list[complex] = field(default_factory=list)  # where each pulse was fired
     conditioning_s: float = 0.0  # spent on pulses, and on checking the tip in other places
     places: int = 0  # visited away from the imaged area
+    flat_nm: list[complex] = field(default_factory=list)  # known flat places, in which to check the tip
     checked_trials: int = 0  # how many of the trials the latest check took into account
     searched: bool = False  # a search has run to its own end
     surveyed_epoch: int = -1  # the latest in which wide scans showed no flaw

@@ -56,6 +56,7 @@ def chosen_by(acquisition: str) -> str:
 
 def trial_line(trial: Trial) -> str:
     size = "wide" if trial.effort > 1.1 else "full" if trial.effort > 0.9 else f"1/{1 / trial.effort:.0f}"
+    size = "still" if trial.effort < 1e-3 else size
     score = f"score {trial.objective:5.2f}" if isfinite(trial.score) else "no image"
     score += f" ± {trial.objective_sd:.2f}" if isfinite(trial.objective_sd) else ""
     axes = "".join(f" {name}={value:.4g}" for name, value in trial.axes.items())

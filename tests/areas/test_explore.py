@@ -132,41 +132,37 @@ def test_without_consent_a_bad_tip_ends_the_night_unpulsed():
 
 def test_a_killed_night_resumes_with_its_places_kinds_and_time(tmp_path):
     catalog = open_catalog(tmp_path)
-    writer, is_dead = catalog_writer(catalog), []
+    writer, is_dead, unread = catalog_writer(catalog), [], set()
 
     def until_killed(name, doc):
-        """Like `kill -9` in the first area's spectra: no later document is stored."""
-        if not is_dead:
+        """Like `kill -9` among the first spectra: no later document is stored. To save time, no image is."""
+        if name == "descriptor" and doc["name"].startswith(("scan", "primary", "tracking", "sigh", "surr")):
+            unread.add(doc["uid"])
+        if not (is_dead or doc.get("descriptor", doc.get("uid")) in unread):
             writer(name, doc)
-        if (
-            name == "event"
-            and doc["data"].get("role") == "clean"
-            and doc["data"]["number"] > 1
-            and not is_dead
-        ):
-            is_dead.append(True)
-            raise SystemError("killed")
+            if name == "event" and doc["data"].get("role") == "clean" and doc["data"]["number"] > 1:
+                is_dead.append(True)
+                raise SystemError("killed")
 
     with dopants() as rig, without_self_checks():
         with pytest.raises(SystemError):
-            rig.engine(explore(rig.stm, **NIGHT, duration_s=1300, tip="W-1"), until_killed)
-        first = rig.run.metadata["uid"]
+            rig.engine(explore(rig.stm, **NIGHT, duration_s=900, tip="W-1"), until_killed)
+        first, rows, starts = rig.run.metadata["uid"], NightRows(), []
         while len(StoredRun(catalog[-1]).rows("verdicts")) < 5:  # storing goes on in the background
-            time.sleep(0.1)
-        assert read_night(catalog[first]).result is None
-        rig.engine(explore(rig.stm, resume=first, catalog=catalog, verbose=False), writer)
-        night = read_night(catalog[rig.run.result.uid])
-    killed = night.steps[2]
+            time.sleep(0.5)
+        before = read_night(catalog[first])
+        assert before.result is None and "did not finish" in before.doubts[0]
+        subscribers = {"event": [rows], "start": [lambda name, doc: starts.append(doc)]}
+        rig.engine(explore(rig.stm, resume=first, catalog=catalog, verbose=False), subscribers)
+    killed, last = rows.steps[2], rows.steps[-1]
+    assert [step.uid for step in rows.steps[:3]] == list(catalog.search(by_night(first)))
     assert (killed.plan, killed.outcome) == ("measure_spectra", "interrupted") and killed.good_spectra >= 5
-    assert night.steps[-1].area >= 2 and 1000 < night.steps[-1].microscope_time_s <= 1300
-    assert sum(night.time_s.values()) == pytest.approx(night.steps[-1].microscope_time_s)
-    assert sum(kind.good_spectra for kind in night.kinds) > killed.good_spectra
-    assert len([kind for kind in night.kinds if kind.good_spectra]) <= 3
-    used = [(place.x_nm, place.y_nm) for place in night.places if place.fate == "used"]
-    assert len(set(used)) == night.steps[-1].area
-    runs = [run.start for run in catalog.search(by_night(first)).values()]
-    assert {run["uid"] for run in runs} == {step.uid for step in night.steps} | {night.result.uid}
-    assert {run["tip"] for run in runs} == {"W-1"}
+    assert last.area >= 2 and 600 < last.microscope_time_s <= 900
+    assert sum(kind.good_spectra for kind in rows.kinds.values()) > killed.good_spectra
+    assert sum(kind.is_established for kind in rows.kinds.values()) in (1, 2, 3)
+    used = [(row["x_nm"], row["y_nm"]) for row in rig.run.streams["places"] if row["fate"] == "used"]
+    assert len(set(used)) == last.area and used[0] == (before.places[-1].x_nm, before.places[-1].y_nm)
+    assert {(start["night"], start["tip"]) for start in starts} == {(first, "W-1")}
     catalog.context.close()
 
 
