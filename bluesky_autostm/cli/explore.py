@@ -13,7 +13,16 @@ from ._instrument import (
 )
 from .find_area import overview_words
 
-_PASSED_ON = ("bias_mV", "setpoint_pA", "goal", "overview_nm", "objective", "spacing_nm", "seed")
+_PASSED_ON = (
+    "bias_mV",
+    "setpoint_pA",
+    "goal",
+    "overview_nm",
+    "map_pixels",
+    "objective",
+    "spacing_nm",
+    "seed",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     night.add_argument(
         "--overview-nm", type=float, metavar="NM", help="the side of an overview (default: 150)"
+    )
+    night.add_argument(
+        "--map-pixels", type=int, nargs=2, metavar=("COLUMNS", "ROWS"), help="map each area instead"
     )
     night.add_argument("--conditioning", action="store_true", help="allow bias pulses if the tip is bad")
     night.add_argument("--max-pulses", type=int, metavar="N", help="in the whole night (default: 20)")
@@ -76,6 +88,7 @@ def _describe(start: dict[str, Any]) -> dict[str, str]:
         "Ranges": "{:g} to {:g} mV, {:g} to {:g} pA".format(*asked["bias_mV"], *asked["setpoint_pA"])
         + f"; the limits and the sweep allow {start['allowed_share']:.0%} of them",
         "Sweep": "{:g} to {:g} mV, ".format(*sweep.bias_mV) + duration(sweep.duration_s),
+        "Spectra": "a map of {} x {}".format(*asked["map_pixels"]) if asked["map_pixels"] else "on defects",
         "Ends": f"after {duration(asked['duration_s'])}{goal}",
         "Pulses": pulse_words(start) + ("" if asked["conditioning"] else ", so a bad tip ends the night"),
     }

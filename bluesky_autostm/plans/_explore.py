@@ -27,6 +27,7 @@ from ophyd_devices.stm import STM
 from ophyd_devices.stm.limits import pair
 
 from ._find_area import find_area
+from ._map_spectra import checked_pixels, map_spectra
 from ._measure_spectra import measure_spectra
 from ._metadata import NAMES, search_metadata
 from ._resuming import carried_over
@@ -48,6 +49,7 @@ def explore(
     duration_s: float | None = None,
     goal: int | None = None,
     overview_nm: float | None = None,
+    map_pixels: Any = None,
     conditioning: Any = False,
     objective: Any = None,
     spacing_nm: float | None = None,
@@ -85,6 +87,8 @@ def explore(
         End as soon as each kind of defect has this many good spectra.
     overview_nm
         The side of the overviews in which areas are sought; by default 150.
+    map_pixels
+        Take a map of this grid in each area, as `map_spectra` does, in place of spectra of its defects.
     conditioning
         True, or a `Conditioning` for the whole night, allows pulses. Without it a bad tip ends the night.
     objective, spacing_nm, seed
@@ -119,7 +123,12 @@ def explore(
     bounds = Conditioning.from_argument(conditioning)
     earlier = yield from compute(EarlierNight.read, resume, catalog)
     stated: dict[str, Any] = {"bias_mV": bias_mV, "setpoint_pA": setpoint_pA, "sweep": sweep, "goal": goal}
-    stated |= {"overview_nm": overview_nm, "objective": objective, "spacing_nm": spacing_nm}
+    stated |= {
+        "overview_nm": overview_nm,
+        "map_pixels": map_pixels,
+        "objective": objective,
+        "spacing_nm": spacing_nm,
+    }
     chosen = carried_over(
         stated | {"sample": sample, "material": material, "tip": tip}, earlier.runs, _DEFAULTS
     )
@@ -157,6 +166,7 @@ def explore(
         "earlier_time_s": earlier.spent_s,
     }
     shared = {**night.shared, "detectors": detectors}
+    of_spectra = {**shared, "spectra_history": night.spectra}
     care = {**shared, "objective": objective, "conditioning": bounds}
     tuning = {"seed": seed, "min_resistance_MOhm": options.min_resistance_MOhm}
     tuning |= {"good_enough": objective.plain_value and _AMPLE * objective.plain_value, "decompose": False}
@@ -174,8 +184,11 @@ def explore(
                 continue
             if night.needs_tuning:
                 yield from take_step(night, tune(stm, options.bias_mV, options.setpoint_pA, **tuning, **care))
-            wanted = {"goal": night.next_goal, "spectra_history": night.spectra}
-            yield from take_step(night, measure_spectra(stm, night.sweep, **wanted, **shared))
+            if chosen["map_pixels"] is None:
+                measuring = measure_spectra(stm, night.sweep, goal=night.next_goal, **of_spectra)
+            else:
+                measuring = map_spectra(stm, night.sweep, chosen["map_pixels"], seed=seed, **of_spectra)
+            yield from take_step(night, measuring)
         return night.ending
 
     return (yield from stm_run_wrapper(night.run, body(), md=metadata, verbose=verbose))
@@ -195,6 +208,13 @@ def _checked(
     run = night.run
     with refusal_sent_to(run.notifier):
         run.objective.check_frame(run.area.size)
+        pixels = (
+            None if chosen["map_pixels"] is None else list(checked_pixels(chosen["map_pixels"], night.sweep))
+        )
+        if pixels and night.goal:
+            raise ValueError(
+                "A goal counts spectra of defects, which maps do not take. Leave out one of them."
+            )
         replace(options, min_resistance_MOhm=None).make_optimizer(run)
         try:
             described = options.make_optimizer(run).describe()
@@ -204,7 +224,11 @@ def _checked(
                 "and the ranges hold no setting above that. Narrow the sweep, or allow a lower setpoint."
             ) from None
     plan_args = {"sweep": asdict(night.sweep), "duration_s": run.budget.left_s, "goal": night.goal}
-    plan_args |= {"overview_nm": chosen["overview_nm"], "min_resistance_MOhm": options.min_resistance_MOhm}
+    plan_args |= {
+        "overview_nm": chosen["overview_nm"],
+        "map_pixels": pixels,
+        "min_resistance_MOhm": options.min_resistance_MOhm,
+    }
     metadata = search_metadata("explore", run, options, described, bounds, chosen, md, **plan_args)
     metadata.pop("map_axes", None)
     return metadata | {"expected_time_s": run.budget.left_s, "overview": night.overview}

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from bluesky_autostm.analysis.spectra.quantities import quantity_of
 from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.catalog.spectral_map import grid_of, mapped_spectra
-from bluesky_autostm.model import Result
+from bluesky_autostm.model import Result, Sweep
 from bluesky_autostm.optimization.mapping import inputs
 from bluesky_autostm.stubs import (
     Budget,
@@ -155,7 +155,7 @@ def map_spectra(
     history = spectra_history or (yield from compute(spectra_history_of, resumed))
     spectra = prepare_spectra(run, chosen["sweep"], history=history)
     with refusal_sent_to(run.notifier):
-        pixels, wanted = _checked_pixels(chosen["pixels"], spectra), _checked_goal(chosen, spectra)
+        pixels, wanted = checked_pixels(chosen["pixels"], spectra.sweep), _checked_goal(chosen, spectra)
         expected_s = _expected_time_s(spectra, min(max_spectra or _USUAL_SPECTRA, pixels[0] * pixels[1]))
     plan_args = {name: chosen[name] for name in ("target_error", "goal", "seed")}
     plan_args |= {"sweep": asdict(spectra.choice.asked), "pixels": list(pixels), "max_spectra": max_spectra}
@@ -182,7 +182,7 @@ def map_spectra(
     return (yield from stm_run_wrapper(run, body(), md=metadata, verbose=verbose))
 
 
-def _checked_pixels(pixels: Any, spectra: SpectraRun) -> tuple[int, int]:
+def checked_pixels(pixels: Any, sweep: Sweep) -> tuple[int, int]:
     pair = list(pixels) if hasattr(pixels, "__len__") else [pixels] * 2
     if len(pair) != 2 or not all(isinstance(count, Integral) and count >= 2 for count in pair):
         raise ValueError(
@@ -190,7 +190,7 @@ def _checked_pixels(pixels: Any, spectra: SpectraRun) -> tuple[int, int]:
         )
     if pair[0] * pair[1] > inputs.MOST_PIXELS:
         raise ValueError(f"pixels is {pixels!r}, and a map can have 512 x 512 places. Ask for fewer.")
-    inputs.check_size(pair[0] * pair[1], int(spectra.sweep.points))
+    inputs.check_size(pair[0] * pair[1], int(sweep.points))
     return int(pair[0]), int(pair[1])
 
 

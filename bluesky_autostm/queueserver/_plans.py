@@ -28,6 +28,7 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
     "resume": {"annotation": "str | int | None"},
     "sweep": {"annotation": "dict | None"},
     "at": {"annotation": "typing.Literal['defects'] | list | dict | None"},
+    "map_pixels": {"annotation": "int | tuple[int, int] | None"},
     "overview_nm": {"min": 1},
     "max_blocked": {"min": 0, "max": 0.99},
     "per_kind": {"annotation": "int | dict[str, int] | None"},

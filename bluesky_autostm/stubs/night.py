@@ -23,6 +23,8 @@ from .spectra_history import SpectraHistory
 from .spectra_run import SpectraRun
 from .step_record import StepRecord
 
+TIME_IS_UP = "the time is up"
+
 _LEAST_BLOCKED = 0.02  # of an area: a speck of debris costs less than the search for a place without any
 _SLIGHTLY_BLOCKED = 0.15  # one step across it: accepted to save time
 _MOST_BLOCKED = 0.9  # accepted only where there is nothing better
@@ -136,10 +138,15 @@ class Night:
     @property
     def ending(self) -> Ending:
         """How the night has ended, for `stm_run_wrapper`."""
-        outcome, reason = self._stop or ("success", "the time is up")
+        outcome, reason = self._stop or ("success", TIME_IS_UP)
         if outcome == "success" and not any(step.good_spectra for step in self.steps):
             outcome = "inconclusive"
         return Ending(outcome, reason, doubt="; ".join(night_doubts(self.steps, self.census, self.goal)))
+
+    def is_too_late_for(self, plan: str) -> bool:
+        """Say whether less time is left than an area takes, or than this plan has taken before."""
+        taken_s = (step.microscope_time_s - step.began_s for step in self.steps if step.plan == plan)
+        return self.run.budget.left_s < max(self.least_area_s, *taken_s, 0)
 
     def stop(self, outcome: Outcome, reason: str) -> None:
         """End the night: later steps are skipped."""

@@ -19,7 +19,7 @@ from .budget import Budget
 from .conditioning import Conditioning
 from .frames import PreviewEnds
 from .messages import cause_of, is_preview, read_value
-from .night import Night
+from .night import TIME_IS_UP, Night
 from .pulses import allow_conditioning
 from .run import Ending, prepare_run, read_clock, refusal_sent_to
 from .spectra_history import SpectraHistory
@@ -133,8 +133,9 @@ def take_step(night: Night, plan: MsgGenerator[Any]) -> MsgGenerator[bool]:
     except Exception as error:
         failure = cause_of(error)
     record = listener.record
-    if isinstance(failure, ValueError) and not record.start and night.is_over:
-        return False  # the plan refused what little time was left
+    if isinstance(failure, ValueError) and not record.start and night.is_too_late_for(name):
+        night.stop("success", TIME_IS_UP)  # the plan has refused what little time was left
+        return False
     can_go_on = failure is None or (yield from _recover(night, name, failure))
     ending = Ending("fault", str(failure)) if failure else Ending("success", "")  # for a plan with no result
     if result := record.result:
