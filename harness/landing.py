@@ -44,8 +44,14 @@ def record_landings(rig):
 
 
 def nearest_defect(scope, landed):
-    """Return the distance in nm to the nearest true defect, its kind's name, and its peak in mV."""
+    """Return the distance in nm to the nearest true defect, its kind's name, and its peak in mV.
+
+    Vacancies on neighboring sites are one defect in an image, whose center lies between them.
+    """
     truth = true_defects(scope, landed.place_nm, 12)
     if not len(truth.xy_nm):
         return np.inf, "", np.nan
-    return float(np.hypot(*(truth.xy_nm[0] - landed.place_nm))), str(truth.kind[0]), float(truth.peak_meV[0])
+    is_neighbor = np.hypot(*(truth.xy_nm - truth.xy_nm[0]).T) < 1.5 * scope.sample.surface.constant_nm
+    centers_nm = np.array([truth.xy_nm[0], truth.xy_nm[is_neighbor].mean(axis=0)])
+    distance_nm = np.hypot(*(centers_nm - landed.place_nm).T).min()
+    return float(distance_nm), str(truth.kind[0]), float(truth.peak_meV[0])

@@ -73,7 +73,7 @@ def with_known_tips(verdicts: Sequence[Verdict]) -> list[Verdict]:
     >>> usable = [v for v in with_known_tips(verdicts) if v.is_good and v.tip_epoch == 0]  # doctest: +SKIP
     """
     checked_until = {v.tip_epoch: v.number for v in verdicts if v.role == "clean" and v.is_good}
-    if not checked_until:
+    if not any(verdict.role == "clean" for verdict in verdicts):
         return list(verdicts)
     return [
         each if each.number <= checked_until.get(each.tip_epoch, 0) else replace(each, tip_epoch=UNKNOWN_TIP)

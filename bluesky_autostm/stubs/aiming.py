@@ -10,12 +10,12 @@ from bluesky.utils import MsgGenerator
 from bluesky_autostm.analysis.landing import Goal
 from bluesky_autostm.model import Spectrum
 
-from .messages import compute
 from .run import read_clock
 from .site import Target, pair_of
 from .spectra_run import SpectraRun
 
-_ERRORS_PER_TOLERANCE = 2.2  # a round Gaussian error passes this many times its rms once in a hundred
+_ERRORS_PER_TOLERANCE = 2.0  # a round Gaussian error passes this many times its rms twice in a hundred
+_CLEAN_LEEWAY = 1.5  # the clean surface varies only from atom to atom
 _WAITS = np.array([0, 0.15, 0.4, 1.0])  # for creep to slow down, as shares of the sweep
 _MOST_SMEAR, _WORTH_WAITING = 1.5, 0.7  # in tolerances
 _MISSED = 2.5  # tolerances
@@ -65,6 +65,7 @@ def aim_at(spectra: SpectraRun, target: Target, then_s: float = 0.0) -> MsgGener
 
     allowed_nm, sightings = site.tolerance_nm / _ERRORS_PER_TOLERANCE, navigator.sightings
     wanted_nm = math.sqrt(max(allowed_nm**2 - target.center_error_nm**2, allowed_nm**2 / 2))
+    wanted_nm *= _CLEAN_LEEWAY if target.role == "clean" else 1
     aim = yield from site.tracker.steer(goal(), wanted_nm, then_s)
     if navigator.sightings > sightings and not target.is_pixel:
         shown = site.as_shown(target)
@@ -72,13 +73,13 @@ def aim_at(spectra: SpectraRun, target: Target, then_s: float = 0.0) -> MsgGener
 
     assert shown.place
     waits_s = _WAITS * min(choice.hold_s, max(run.budget.left_s - then_s, 0.0))
-    smears = navigator.smears_nm(shown.place, run.budget.now_s, choice.lead_s + waits_s, choice.hold_s)
+    smears = navigator.smears_nm(shown.place, site.tracker.now_s, choice.lead_s + waits_s, choice.hold_s)
     smears /= site.tolerance_nm
     if wait_s := float(waits_s[np.argmax(smears <= max(_MOST_SMEAR, smears[-1] + _WORTH_WAITING))]):
-        aim = navigator.aim(goal(wait_s), run.budget.now_s)
+        aim = navigator.aim(goal(wait_s), site.tracker.now_s)
     yield from _go(spectra, aim.xy_nm)
     if wait_s:
-        yield from compute(run.stm.clock.sleep, wait_s)
+        yield from bps.mv(run.stm.dwell, wait_s)
         yield from read_clock(run)
         spectra.tally.settling_s += wait_s
     return shown
@@ -88,8 +89,10 @@ def landing_of(spectra: SpectraRun, target: Target, spectrum: Spectrum) -> Landi
     """Compare where the tip was with where the target was, at the time that the sweep really took."""
     if (site := spectra.site) is None or target.place is None:
         return Landing()
-    times_s = spectrum.time_s - spectrum.duration_s * np.array([1, 0.5, 0])
-    start, middle, end = site.tracker.navigator.course(target.place, times_s)
+    navigator, hold_s = site.tracker.navigator, max(spectrum.duration_s, spectra.sweep.duration_s)
+    ended_s = site.tracker.end_of(spectrum.time_s, hold_s)
+    start, middle, end = navigator.course(target.place, ended_s - hold_s * np.array([1, 0.5, 0]))
+    navigator.note_move(navigator.scanner.xy_nm, ended_s)
     off_nm = abs(middle.xy_nm - complex(spectrum.x_nm, spectrum.y_nm))
     tracking_nm, miss = math.hypot(off_nm, middle.error_nm), ""
     if off_nm > _MISSED * site.tolerance_nm:
@@ -105,5 +108,5 @@ def _go(spectra: SpectraRun, xy_nm: complex) -> MsgGenerator[None]:
     yield from bps.checkpoint()
     yield from bps.mv(run.stm.position, pair_of(xy_nm))
     yield from read_clock(run)
-    if spectra.site:
-        spectra.site.tracker.navigator.note_move(xy_nm, (set_out_s + run.budget.now_s) / 2)
+    if site := spectra.site:
+        site.tracker.navigator.note_move(xy_nm, site.tracker.now_s - (run.budget.now_s - set_out_s) / 2)

@@ -70,9 +70,7 @@ def measure_targets(spectra: SpectraRun, targets: Iterable[Target]) -> MsgGenera
                 if (yield from watch_tip(spectra, force=True)):
                     good -= len(spectra.in_doubt)
     doubts = ["not every place was measured"] * bool(cut_short) + spectra.doubts()
-    reason = f"it has a good spectrum of {counted(good, 'place')}" + (
-        f"; then {cut_short}" if cut_short else ""
-    )
+    reason = f"it measured {counted(good, 'place')}" + (f"; then {cut_short}" if cut_short else "")
     return Ending("success" if good and not cut_short else "inconclusive", reason, doubt="; ".join(doubts))
 
 
@@ -123,8 +121,7 @@ def measure_defects(
 def quotas_of(per_kind: PerKind, kinds: Iterable[int] = ()) -> dict[int, float]:
     """Check `per_kind`, and return how many are wanted of each of `kinds`. JSON has its keys as text."""
     if not isinstance(per_kind, Mapping):
-        if per_kind != 0:
-            require_count(per_kind=per_kind)
+        require_count(per_kind=per_kind)
         return dict.fromkeys(kinds, math.inf if per_kind is None else per_kind)
     if not all(str(kind).isdigit() and str(count).isdigit() for kind, count in per_kind.items()):
         raise ValueError(

@@ -73,7 +73,7 @@ class SameArea:
             run, setting, role="track", scan=tracker.frame_at(aim) if tracker and aim else None
         )
         if tracker and aim:
-            tracker.navigator.note_scan(taken.frame)
+            tracker.navigator.note_scan(tracker.timed(taken.frame))
             self.moved_nm = abs(aim.xy_nm - complex(*tracker.navigator.frame.center_nm))
             self._followed += 1
             self._squared_errors_nm2 += aim.error_nm**2

@@ -9,17 +9,18 @@ from numpy.typing import ArrayLike
 
 from bluesky_autostm.analysis import Defects
 from bluesky_autostm.analysis.landing import Place, Registration, register
-from bluesky_autostm.analysis.landing.sites import clean_place_px, searched_area_nm2, whole_defects
+from bluesky_autostm.analysis.landing.sites import (
+    center_errors_nm,
+    clean_place_px,
+    searched_area_nm2,
+    whole_defects,
+)
 from bluesky_autostm.model import Frame, Survey
 from bluesky_autostm.model.verdicts import TargetRole
 
 from .frames import Measurement
 from .spectra_history import SpectraHistory
 from .tracking import Tracker
-
-# A defect's center is known to about this share of its extent, and to a share of a pixel: the rms distances
-# on simulated surfaces.
-_CENTER_PER_EXTENT, _CENTER_PER_SIGNIFICANCE, _CENTER_PER_PIXEL = 0.01, 0.6, 0.1
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -92,8 +93,7 @@ class Site:
     def defect_targets(self) -> list[Target]:
         """A target for each defect of the survey, in its order."""
         survey, whole = self.survey, whole_defects(self.defects)
-        shares = np.hypot(_CENTER_PER_EXTENT, _CENTER_PER_SIGNIFICANCE / self.defects.significance[whole])
-        errors_nm = np.hypot(shares * survey.extent_nm, _CENTER_PER_PIXEL * self.frame.pixel_nm.max())
+        errors_nm = center_errors_nm(self.defects)[whole]
         return [
             self.target_at_pixel(
                 xy_px, number, role="defect", kind=int(kind), center_error_nm=float(error_nm)

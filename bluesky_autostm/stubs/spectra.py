@@ -11,7 +11,7 @@ from bluesky.utils import FailedStatus, MsgGenerator
 
 from bluesky_autostm.analysis.spectra import assess_spectrum
 from bluesky_autostm.model import VERDICTS, Spectrum, Sweep, Verdict, spectra_stream
-from ophyd_devices.stm import STM, SpectrumLost, WriteRefused
+from ophyd_devices.stm import STM, CurrentTooHigh, SpectrumLost, WriteRefused
 
 from .aiming import Landing, aim_at, landing_of
 from .budget import CannotFinish, OutOfTime
@@ -25,7 +25,7 @@ from .spectra_run import SpectraRun
 _MOST_ATTEMPTS = 3  # at one place with one sweep
 _MOST_CURES = 4
 _MOST_IN_A_ROW = 3  # lost sweeps, or places without a good spectrum
-_TIP_FAULTS = {"jumping", "switching", "not_repeatable"}
+_TIP_FAULTS = {"jumping", "switching"}
 _SMEARED = 4.0  # tolerances, from the start of a sweep to its end
 
 
@@ -112,7 +112,9 @@ def measure_at(spectra: SpectraRun, target: Target) -> MsgGenerator[JudgedSpectr
         tally.failed_places += 1
         tally.faults.update(faults)
     elif tally.failed_in_a_row >= _MOST_IN_A_ROW and _TIP_FAULTS.intersection(faults):
-        raise CannotFinish(f"the tip is unstable, on the clean surface too. {taken.verdict.diagnosis}")
+        raise CannotFinish(
+            "the current jumps on the clean surface too; the tip is loose, or something moves under it"
+        )
     return taken
 
 
@@ -211,7 +213,7 @@ def _record_loss(
     if not isinstance(cause := cause_of(failure), SpectrumLost | WriteRefused):
         raise failure
     verdict = yield from _record(spectra, replace(verdict, faults="lost", diagnosis=str(cause)))
-    cure = spectra.choice.cure_excess() if str(cause).startswith("The current reached") else ""
+    cure = spectra.choice.cure_excess() if isinstance(cause, CurrentTooHigh) else ""
     spectra.tally.lost_in_a_row += not cure
     if spectra.tally.lost_in_a_row >= _MOST_IN_A_ROW:
         raise SpectrumLost(f"{_MOST_IN_A_ROW} sweeps in a row were lost. The last: {cause}")

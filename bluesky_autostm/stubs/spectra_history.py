@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from bluesky_autostm.analysis import DefectKind
 from bluesky_autostm.analysis.landing.sites import find_kind
+from bluesky_autostm.analysis.same_spectrum import Scatter
 from bluesky_autostm.analysis.spectra import (
     Conductance,
     KindSpectrum,
-    compare_spectra,
     compare_with_clean,
     mean_didv,
 )
@@ -23,6 +23,8 @@ CLEAN = -1  # stands for the clean surface among the kinds
 
 _MOST_KEPT = 200  # spectra of one kind and one tip; the stored runs have them all
 _REFERENCES = 8  # the latest clean spectra, with which a new one is compared
+_MOST_COMPARED = 30
+_LANDING_SCATTER = 0.05  # of the current: a defect's states fade within a lattice constant
 
 Curve = NDArray[np.float64]  # two rows: the bias, and the mean current of both directions
 
@@ -60,6 +62,7 @@ class SpectraHistory:
     conditions: tuple[float, ...] = ()  # the setting and the sweep of the present epoch
     _pulses: int = 0
     _is_suspect: bool = False  # the latest clean spectrum differed, and has not been repeated yet
+    _scatter: Scatter = field(default_factory=Scatter, repr=False)
     _curves: dict[tuple[int, int], deque[Curve]] = field(  # by epoch and kind
         default_factory=lambda: defaultdict(partial(deque, maxlen=_MOST_KEPT)), repr=False
     )
@@ -84,6 +87,14 @@ class SpectraHistory:
             return None
         bias_mV, currents_pA = _on_one_axis([*own, *clean])
         return compare_with_clean(bias_mV, currents_pA[: len(own)], currents_pA[len(own) :])
+
+    def count_unlike(self, kind: int) -> int:
+        """Count the present tip's latest spectra of a kind that plainly differ from the others."""
+        curves = list(self._curves.get((self.tip_epoch, kind), ()))[-_MOST_COMPARED:]
+        if len(curves) < 3:
+            return 0
+        _, currents_pA = _on_one_axis(curves)
+        return sum(self._scatter.differs(one, currents_pA, _LANDING_SCATTER) for one in currents_pA)
 
     def number_kinds(self, kinds: Sequence[DefectKind]) -> list[int]:
         """Return the lasting number of each of one image's kinds, and remember those that are new."""
@@ -110,14 +121,16 @@ class SpectraHistory:
 
         One that differs from the earlier ones has no epoch. If the next differs too, it begins a new one.
         """
-        references = list(self._curves.get((self.tip_epoch, CLEAN), ()))[-_REFERENCES:]
-        if references:
-            bias_mV, currents_pA = _on_one_axis([curve_of(clean), *references])
-            if compare_spectra(bias_mV, currents_pA[0], currents_pA[1:]).differs:
-                if not self._is_suspect:
-                    self._is_suspect = True
-                    return UNKNOWN_TIP
+        self._scatter.note_directions(clean.current_pA, clean.current_back_pA)
+        if references := list(self._curves.get((self.tip_epoch, CLEAN), ()))[-_REFERENCES:]:
+            _, currents_pA = _on_one_axis([curve_of(clean), *references])
+            if not self._scatter.differs(currents_pA[0], currents_pA[1:]):
+                self._scatter.note_pair(currents_pA[0], currents_pA[-1])
+            elif self._is_suspect:
                 self.tip_epoch += 1
+            else:
+                self._is_suspect = True
+                return UNKNOWN_TIP
         self._is_suspect = False
         self.keep(CLEAN, curve_of(clean))
         return self.tip_epoch

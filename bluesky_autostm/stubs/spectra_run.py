@@ -102,6 +102,9 @@ class SpectraRun:
             doubts.append(f"{tally.astray} of the spectra may have missed their place; see position_error_nm")
         if tally.smeared > 0.05 * tally.landed:
             doubts.append(f"the sample drifted under {tally.smeared} of the spectra; use a shorter sweep")
+        for kind in site.survey.kinds.tolist() if site else ():
+            if unlike := self.history.count_unlike(kind):
+                doubts.append(f"kind {kind} may be several: {unlike} of its spectra differed from the rest")
         if self.unchecked:
             doubts.append(f"the tip was not checked after the last {len(self.unchecked)} of the spectra")
         if self.sweep.bias_mV != self.choice.asked.bias_mV:

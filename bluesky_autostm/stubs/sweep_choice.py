@@ -17,9 +17,8 @@ from ophyd_devices.stm.limits import pair
 _LEAST_POINTS = 8  # on which a spectrum can be judged
 _HEADROOM = 0.9  # of the most current, and of the biases that stayed under it
 _LEAST_SPAN = 0.1  # of the one that was asked for
-_AIMED_DRIFT = 0.035  # of the current, out and back: half of what counts as a fault
+_AIMED_DRIFT = 0.04  # of the current, out and back: about half of what counts as a fault
 _SHORTEST_POINT_S, _SHORTEST_LOCKIN_POINT_S = 5e-4, 0.01
-_FAULTS_OF_DRIFT = {"drifting", "not_repeatable", "off_setpoint"}
 _ASSUMED_LEAD_S = 0.2
 
 
@@ -62,7 +61,7 @@ class SweepChoice:
     def begin_at(self, setting: tuple[float, float]) -> None:
         """Start from the sweep as asked for, cut to what an ohmic junction at this setting can bear."""
         self._stm.limits.check(*setting)
-        self.setting, self.sweep = setting, self.asked
+        self.setting, self.sweep, self._has_repeated_more = setting, self.asked, False
         widest_mV = _HEADROOM * self._abilities.max_current_pA * abs(setting[0] / setting[1])
         self._narrow(-widest_mV, widest_mV)
         self._stm.sweep.check_value(self.sweep, setting)
@@ -85,8 +84,9 @@ class SweepChoice:
                 _HEADROOM * low_mV if low_mV > ends_mV[0] + step_mV / 2 else -math.inf,
                 _HEADROOM * high_mV if high_mV < ends_mV[1] - step_mV / 2 else math.inf,
             )
-        is_drift = faults & _FAULTS_OF_DRIFT and abs(quality.drift) > _AIMED_DRIFT
-        return self._hasten(abs(quality.drift) / _AIMED_DRIFT) if is_drift else ""
+        if "drifting" in faults or (faults and abs(quality.drift) > max(_AIMED_DRIFT, quality.mismatch)):
+            return self._hasten(abs(quality.drift) / _AIMED_DRIFT)
+        return self._repeat_more() if faults & {"not_repeatable", "noisy"} else ""
 
     def cure_excess(self) -> str:
         """Narrow a sweep that was stopped for its current, at some bias that is not known."""
@@ -106,6 +106,16 @@ class SweepChoice:
         """Say how the sweep is narrower than was asked for; nothing if it is not."""
         words = "The sweep would saturate, so it goes from {:.4g} to {:.4g} mV.".format(*self.sweep.bias_mV)
         return "" if self.sweep.bias_mV == self.asked.bias_mV else words
+
+    def _repeat_more(self) -> str:
+        """Give a quickened sweep back some of the averaging that it lost to its ramps, once."""
+        repeats = min(
+            2 * self.sweep.repeats, round(self.asked.duration_s * self.sweep.repeats / self.sweep.duration_s)
+        )
+        if self._has_repeated_more or repeats <= self.sweep.repeats:
+            return ""
+        self.sweep, self._has_repeated_more = replace(self.sweep, repeats=repeats), True
+        return f"The quicker sweep is noisy, so it takes {repeats} repeats."
 
     def _hasten(self, wanted: float) -> str:
         sweep = self.sweep

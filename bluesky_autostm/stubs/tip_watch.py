@@ -46,7 +46,7 @@ def watch_tip(spectra: SpectraRun, *, force: bool = False) -> MsgGenerator[bool]
     epoch = history.tip_epoch
     verdict = (yield from measure_at(spectra, spectra.clean)).verdict
     if verdict.tip_epoch == UNKNOWN_TIP:
-        site.tracker.navigator.allow_jump(run.budget.now_s, _APEX_SHIFT_NM)
+        site.tracker.navigator.allow_jump(site.tracker.now_s, _APEX_SHIFT_NM)
         verdict = (yield from measure_at(spectra, spectra.clean)).verdict
     spectra.checked_at = tally.attempts
     if not verdict.is_good:

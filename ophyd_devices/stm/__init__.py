@@ -8,6 +8,7 @@ from .backend import Backend, Finding, ScanSettings
 from .device import STM
 from .epics import EpicsSTM, check_epics
 from .errors import (
+    CurrentTooHigh,
     FeedbackTimeout,
     FrameLost,
     Interrupted,
@@ -31,6 +32,7 @@ __all__ = [
     "Abilities",
     "Backend",
     "Channel",
+    "CurrentTooHigh",
     "EpicsSTM",
     "FeedbackTimeout",
     "Finding",

@@ -17,7 +17,7 @@ from ._signals import Part, Readout
 from ._streams import StreamShapes
 from ._sweep_limits import most_current_pA, valid_sweep
 from .errors import LimitError, SpectrumLost
-from .limits import pair
+from .limits import number, pair
 from .options import Abilities, lacking
 
 _UNITS = ("mV", "pA", "pm", "nm", "s")
@@ -218,6 +218,22 @@ class LiftCommand(Action):
     def set(self, value: Any, **kwargs: Any) -> Status:
         self.check_value(value)
         return self._gate.set_lift(self, bool(value))
+
+
+class Dwell(Action):
+    """Setting it waits so many seconds of the microscope's time, as for creep to pass. It reads as 0."""
+
+    def pick(self, readout: Readout) -> Any:
+        return 0.0
+
+    def check_value(self, value: Any) -> None:
+        if number(value, "dwell") < 0:
+            raise LimitError(f"dwell must be 0 s or more, not {value:g}.")
+
+    def set(self, value: Any, **kwargs: Any) -> Status:
+        self.check_value(value)
+        self._gate.access.admit()
+        return self._gate.submit(self, lambda job: self._gate.supervisor.sleep(job, float(value)))
 
 
 class AbilitiesReading(Command):

@@ -20,7 +20,7 @@ from ._supervisor import Supervisor
 from ._sweep_end import end_sweep
 from ._sweep_limits import check_sweep_from
 from .backend import State
-from .errors import SpectrumLost, STMError
+from .errors import CurrentTooHigh, SpectrumLost, STMError
 from .options import Curves, lacking, require
 
 _PATIENCE = 1.5  # times the nominal duration, plus the next
@@ -164,7 +164,7 @@ class Sweeps:
             job.raise_if_cancelled()
             supervisor.check_during_sweep()
             if excess := supervisor.excess_current(supervisor.sweep_stop_pA):
-                raise SpectrumLost(f"{excess}, so the sweep was stopped. Narrow it, or lower the setpoint.")
+                raise CurrentTooHigh(f"{excess}, so the sweep was stopped. Narrow it, or lower the setpoint.")
             if (elapsed_s := clock.now_s() - began_s) > _PATIENCE * sweep.duration_s + _WAITS_S:
                 raise SpectrumLost(
                     f"The sweep froze: one of {sweep.duration_s:.3g} s had not ended after "

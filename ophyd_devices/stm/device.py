@@ -22,7 +22,7 @@ from ._positions import Positions
 from ._safe_state import SafeState
 from ._scan import Scan
 from ._signals import Channel, Pair, Reading, Readout, Setting
-from ._spectroscopy import AbilitiesReading, LiftCommand, ModeFrame, Position, Sweeper
+from ._spectroscopy import AbilitiesReading, Dwell, LiftCommand, ModeFrame, Position, Sweeper
 from ._streams import StreamShapes
 from ._supervisor import Supervisor
 from ._sweeps import Sweeps
@@ -86,6 +86,7 @@ class STM(Device):
     z_sweep = Component(Sweeper, field="z_sweep", takes=ZSweep, kind="omitted")
     frame = Component(ModeFrame, kind="omitted")
     lift = Component(LiftCommand, field="lift", cast=bool, kind="omitted")
+    dwell = Component(Dwell, field="dwell", units="s", kind="omitted")
     abilities = Component(AbilitiesReading, field="abilities", kind="omitted")
 
     pulse = Component(Pulse, kind="omitted")

@@ -49,5 +49,9 @@ class SpectrumLost(STMError):
     """A sweep froze, was cut short, or its curves were stale or held NaN. The tip is unharmed."""
 
 
+class CurrentTooHigh(SpectrumLost):
+    """A sweep was stopped because its current passed `max_sweep_current_pA`."""
+
+
 class NotOffered(STMError):
     """The controller lacks what a request needs, such as the PVs for sweeps. Nothing has moved."""

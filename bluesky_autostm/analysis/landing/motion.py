@@ -17,16 +17,25 @@ from numpy.typing import NDArray
 from .scanner import LEVER_SD, Place
 
 # Each is a value, and its prior odds.
-_SPEEDS_NM_PER_MIN = ((0.01, 1.0), (0.04, 1.0), (0.15, 1.0), (0.5, 1.0), (1.2, 0.7), (4.0, 0.05))
-_WANDERS = ((0, 1.0), (1, 0.1))  # rows of the next two
-_WANDER_RATES_PER_S = np.array([8e-4, 6e-3])  # of a Matern 5/2 process: smooth, and restless
-_WANDER_SHARES = np.array([0.7, 0.4])  # of the steady speed
+_SPEEDS_NM_PER_MIN = (
+    (0.01, 1.0),
+    (0.04, 1.0),
+    (0.15, 1.0),
+    (0.5, 1.0),
+    (1.2, 0.7),
+    (4.0, 0.05),
+    (20.0, 5e-4),
+)
+_WANDERS = ((0, 0.3), (1, 1.0), (2, 0.1))  # steady, smooth and restless: rows of the next two
+_WANDER_RATES_PER_S = np.array([8e-4, 8e-4, 6e-3])  # of a Matern 5/2 process
+_WANDER_SHARES = np.array([0.15, 0.7, 0.4])  # of the steady speed
 _DISTORTIONS_NM = ((0.01, 1.0), (0.03, 0.5), (0.1, 0.1))  # of the image, beyond what the model explains
 _OLD_CREEPS_NM = ((0.1, 1.0), (1.0, 0.2))  # for each decade of time, from moves before the first image...
 _OLD_MOVE_AGES_S = (4.0, 40.0)  # ...which were made this long before it
 
 _LABS = np.array(list(product(_SPEEDS_NM_PER_MIN, _WANDERS, _DISTORTIONS_NM, _OLD_CREEPS_NM)))
 _LOG_PRIORS = np.log(_LABS[..., 1]).sum(axis=1)
+_LEAST_ERROR_NM = 0.005  # of a sighting
 _NEGLIGIBLE = 1e-3  # of the likeliest laboratory's weight
 _MOST_SIGHTINGS, _FIRST_KEPT = 32, 8  # the first ones tell how drift distorted the image
 
@@ -82,9 +91,10 @@ class Motion:
     def forecast(self, pairs: Sequence[Pair]) -> Forecast:
         """Say where the first place of each pair will be at the moment of the second."""
         asked = self._terms(pairs)
-        cross = self._covariance(asked, self._seen, self._labs)
-        means = (cross @ self._solved[..., None])[..., 0]
-        each = self._covariance(asked, asked, self._labs) - cross @ self._inverse @ cross.swapaxes(1, 2)
+        # After a night the prior's variance is 1e9 times the answer, which a plain inverse would lose.
+        cross = self._covariance(asked, self._seen, self._labs) @ self._whitening.swapaxes(1, 2)
+        means = (cross @ self._whitened[..., None])[..., 0]
+        each = self._covariance(asked, asked, self._labs) - cross @ cross.swapaxes(1, 2)
         mean = self._weights @ means
         total = np.tensordot(self._weights, each + (means - mean)[:, None] * (means - mean)[..., None], 1)
         count = len(pairs)
@@ -96,14 +106,19 @@ class Motion:
         self._seen = self._terms(self._sightings)
         moved_nm = np.array([seen.xy_nm - shown.xy_nm for shown, seen in self._sightings], complex)
         moved_nm = np.concatenate([moved_nm.real, moved_nm.imag])
-        noise_nm2 = np.tile([seen.error_nm**2 + 1e-6 for _, seen in self._sightings], 2)
+        noise_nm2 = np.tile([seen.error_nm**2 + _LEAST_ERROR_NM**2 for _, seen in self._sightings], 2)
         covariances = self._covariance(self._seen, self._seen, _LABS[..., 0]) + np.diag(noise_nm2)
-        solved = np.linalg.solve(covariances, moved_nm[:, None])[..., 0]
-        log_weights = _LOG_PRIORS - (solved @ moved_nm + np.linalg.slogdet(covariances)[1]) / 2
+        factors = np.linalg.cholesky(covariances)
+        whitened = np.zeros(covariances.shape[:2])
+        for row in range(len(moved_nm)):  # forward substitution, for all laboratories at once
+            known = np.einsum("ij,ij->i", factors[:, row, :row], whitened[:, :row])
+            whitened[:, row] = (moved_nm[row] - known) / factors[:, row, row]
+        log_weights = _LOG_PRIORS - (whitened**2 / 2 + np.log(np.einsum("lii->li", factors))).sum(axis=1)
         weights = np.exp(log_weights - log_weights.max())
+        self.log_evidence = float(log_weights.max() + np.log(weights.sum()))
         kept = weights > _NEGLIGIBLE
         self._labs, self._weights = _LABS[kept, :, 0], weights[kept] / weights[kept].sum()
-        self._solved, self._inverse = solved[kept], np.linalg.inv(covariances[kept])
+        self._whitened, self._whitening = whitened[kept], np.linalg.inv(factors[kept])
 
     def _terms(self, pairs: Sequence[Pair]) -> "_Terms":
         times_s = np.array([[one.time_s for one in pair] for pair in pairs]).reshape(-1, 2) - self._began_s

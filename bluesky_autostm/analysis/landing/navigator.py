@@ -25,7 +25,9 @@ _WIDENING = 1.7  # after each miss
 _LEAST_GAIN = 0.15  # share of the error that a look must take away
 _TRIP_S_PER_NM = 0.1  # what a detour is taken to cost, mostly in waiting for its creep
 _JUMP_SD, _LEAST_JUMP_NM = 4.0, 0.15
+_JUMP_LOG_ODDS = -5.0  # before any one look
 _MOST_STRIKES = 2  # misses in a row, after which a landmark is given up
+_ANY_JUMP_NM = 300.0  # so that how far a lost area has moved says nothing about the drift
 _EARLY_SIGHTINGS = 8
 _NO_CREEP = np.full(4, complex(math.nan, math.nan))
 
@@ -196,11 +198,15 @@ class Navigator:
         forecast = self._motion.forecast([(shown, seen)])
         surprise_nm = abs(seen.xy_nm - complex(forecast.xy_nm[0]))
         self.misses, self._strikes[number], self._doubt_nm = 0, 0, 0.0
-        if surprise_nm > max(_JUMP_SD * math.hypot(forecast.error_nm[0], match.error_nm), _LEAST_JUMP_NM):
-            # Or it is another defect of the same kind. So another landmark, if there is one, has to agree.
-            self._motion.allow_jump(scan.time_s - scan.duration_s, surprise_nm)
-            self._strikes[number], self._doubt_nm = 1, surprise_nm / 2
+        before = deepcopy(self._motion)
         self._motion.sight((shown, seen))
+        if surprise_nm > max(_JUMP_SD * math.hypot(forecast.error_nm[0], match.error_nm), _LEAST_JUMP_NM):
+            # The drift is faster than was thought, or all has jumped, or it is another defect of the kind.
+            before.allow_jump(scan.time_s - scan.duration_s, surprise_nm)
+            before.sight((shown, seen))
+            if before.log_evidence + _JUMP_LOG_ODDS > self._motion.log_evidence:
+                self._motion = before
+            self._strikes[number], self._doubt_nm = 1, surprise_nm / 2  # until another landmark agrees
         self.sightings += 1
         if self.sightings <= _EARLY_SIGHTINGS:
             self._early_motion = deepcopy(self._motion)
@@ -211,7 +217,7 @@ class Navigator:
         self.scanner, place_of = self.scanner.scanned(frame)
         if not (registration := register(self.landmarks, frame)):
             return False
-        self._motion.allow_jump(frame.time_s - frame.duration_s, max(self.frame.size_nm) / 4)
+        self._motion.allow_jump(frame.time_s - frame.duration_s, _ANY_JUMP_NM)
         pairs = [
             (
                 self._places[number],
