@@ -19,6 +19,8 @@ _GENTLE_PA = 50.0  # with less, the preamplifier's noise hides low steps
 _SPEED_PER_GAIN = 2.5
 _LEAST_TRACE_S = 0.2  # a quicker line shakes the scanner
 _CLOSE_CALL = 30.0  # a current this many times the setpoint has used up a quarter of the gap
+_EASY = 3.0  # and this many, half of the lag that a known gain is allowed
+_MOST_SPEEDING_UP = 5.0
 _BLOCK = 16  # controllers want pixels and lines in multiples of this
 _PREVIEW_LINES = 16
 _LEAST_SQUARE_NM = 10.0  # an overview's pixels, and creep, allow no finer aim
@@ -36,6 +38,10 @@ class GentleScans:
         self.look_nm = self.square_nm + max(_MARGIN_NM, self.square_nm / 2)
         self.setting = _gentle_setting(run)
         self._speed_nm_per_s = _SPEED_PER_GAIN * gain_nm_per_s
+        self._is_guess = not gain_nm_per_s > 0  # NaN where the controller does not tell its gain
+        if self._is_guess:
+            least_gain_nm_per_s = run.stm.limits.gain_nm_per_s[0]
+            self._speed_nm_per_s = max(full.speed_nm_per_s, _SPEED_PER_GAIN * least_gain_nm_per_s)
 
     def overview(self, side_nm: float) -> ScanSettings:
         return self._scan(side_nm, 2 * side_nm, np.clip(6 * side_nm / self.square_nm, 64, 256))
@@ -58,12 +64,19 @@ class GentleScans:
         return [self.preview(overview), overview, self.look(), self.check(), self.check()]
 
     def take(self, scan: ScanSettings) -> MsgGenerator[Measurement]:
-        """Take one of these scans, and slow all later ones if the tip came close to the sample."""
+        """Take one of these scans, and slow all later ones if the tip came close to the sample.
+
+        Without a known gain, the first wide scan shows by its current how much faster feedback can follow.
+        """
         if not self._run.budget.affords(scan := replace(scan, speed_nm_per_s=self._speed(scan.width_nm))):
             raise OutOfTime("the budget of microscope time is spent")
         taken = yield from take_trial(self._run, self.setting, role="survey", scan=scan)
-        if _peak_pA(taken.frame) > _CLOSE_CALL * taken.frame.setpoint_pA:
+        if (excess := _peak_pA(taken.frame) / taken.frame.setpoint_pA) > _CLOSE_CALL:
             self._speed_nm_per_s = max(scan.speed_nm_per_s / 2, self._run.area.full.speed_nm_per_s)
+        elif self._is_guess and scan.width_nm > self.look_nm and excess < _EASY:
+            lag = math.log(max(excess, 1.0), _EASY)  # which grows in step with the speed
+            self._speed_nm_per_s = scan.speed_nm_per_s / max(lag, 1 / _MOST_SPEEDING_UP)
+        self._is_guess &= scan.width_nm <= self.look_nm
         return taken
 
     def _scan(self, side_nm: float, pixels: float, lines: float) -> ScanSettings:

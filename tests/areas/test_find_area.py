@@ -77,6 +77,17 @@ def test_a_staircase_is_given_up_after_a_few_lines_and_the_frame_stays():
         assert rig.instrument.raster == sample.raster
 
 
+def test_without_a_known_gain_it_starts_at_the_frames_speed_and_keeps_the_current_low():
+    with bench(sample=stepped()) as rig:
+        rig.stm.backend.gain = lambda: np.nan
+        speeds = []
+        rig.engine.msg_hook = lambda msg: msg.command == "trigger" and speeds.append(rig.instrument.raster)
+        rig.engine(find_area(rig.stm, 60, **QUIET))
+        assert rig.run.result.outcome == "success" and not rig.instrument.violations
+        first, second = (raster.speed_nm_per_s for raster in speeds[:2])
+        assert first == max(stepped().raster.speed_nm_per_s, 12.5) and first < second <= 5 * first
+
+
 def test_a_few_lines_tell_a_tilt_from_a_staircase():
     x_nm = np.arange(300) / 2 + np.zeros((16, 1))
     noise_pm = np.random.default_rng(0).normal(0, 5, x_nm.shape)
