@@ -146,7 +146,7 @@ class Frames:
                     self.hand_back()
         gain = self._unchanged_settings()["gain"]
         self._validate(images, scan, channels, held=not state.feedback)
-        return AcquiredFrame(images, state, scan, gain, time_s)
+        return AcquiredFrame(images, state, scan, gain, time_s + images.skipped_s)
 
     def stop(self) -> None:
         """Stop the scan, if it is this device's."""

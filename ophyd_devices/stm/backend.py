@@ -77,6 +77,7 @@ class Images:
     line_time_s: float  # from the start of one line to the start of the next
     file: str = ""  # where the controller saved it
     extra: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)  # further channels, by name
+    skipped_s: float = 0.0  # what the clock was put forward by, since the frame came sooner than it could
 
     @property
     def channels(self) -> dict[str, NDArray[np.float32]]:

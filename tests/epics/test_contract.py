@@ -14,6 +14,7 @@ from caproto.asyncio.server import Context as ServerContext
 from caproto.sync.client import read, write
 from caproto.threading.client import Context
 
+from bluesky_autostm.model import Sweep
 from ophyd_devices.stm import EpicsSTM, FrameLost, Limits, STMError, WriteRefused, check_epics
 from ophyd_devices.stm.epics import pvs as contract
 from sim_ioc import make_instrument, simulated_ioc
@@ -28,6 +29,21 @@ pytest_plugins = ["pytester"]
 
 def errors(findings):
     return " ".join(finding.message for finding in findings if finding.level == "error")
+
+
+@pytest.mark.parametrize("dropped", [contract.SIMULATOR_PVS, ["Sim:Dwell"]])
+def test_a_stand_in_that_is_quicker_than_a_microscope_still_takes_the_microscopes_time(monkeypatch, dropped):
+    with facility(monkeypatch, lambda channels: [channels.pop(role) for role in dropped]) as instrument:
+        instrument.raster = replace(instrument.raster, speed_nm_per_s=0.1)
+        stm, frame_s = EpicsSTM("LAB:", name="stm", timeout_s=1), instrument.raster.duration_s
+        began_s = stm.clock.now_s()
+        stm.trigger().wait(WAIT_S)
+        assert stm.time_s.get() - began_s == pytest.approx(frame_s, rel=0.25)
+        stm.sweep.put(Sweep(bias_mV=(-100, 100), points=100, point_time_s=0.1))
+        began_s = stm.clock.now_s()
+        stm.sweep.trigger().wait(WAIT_S)
+        assert 20 <= stm.clock.now_s() - began_s < frame_s
+        stm.destroy()
 
 
 def test_the_required_pvs_are_enough_even_under_other_names(monkeypatch):

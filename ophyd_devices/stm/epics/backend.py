@@ -157,6 +157,7 @@ class EpicsBackend(EpicsOptions):
             )
         self.note_scan()
         self._frames_before = self._read_values("Image:Count")["Image:Count"]
+        self._began_s = time.monotonic()
         self._link.write("Scan:Start", 1, extra_s=_COMPUTING_S if math.isinf(self.clock.speedup) else 0.0)
         for _ in range(60):  # the status may lag the start
             values = self._read_values("Scan:Running", "Image:Count")
@@ -187,7 +188,9 @@ class EpicsBackend(EpicsOptions):
         file = self._link.read(self._served(["Image:File"]), count=0).get("Image:File")
         name = file.text if file and not file.fault else ""
         extra = {field: images.pop(field) for field in LOCKIN_IMAGE_PVS.keys() & images}
-        return Images(**images, extra=extra, line_time_s=values["Image:LineTime"], file=name)
+        line_time_s = values["Image:LineTime"]
+        skipped_s = self._catch_up(images["z_pm"], shape[0] * line_time_s)
+        return Images(**images, extra=extra, line_time_s=line_time_s, file=name, skipped_s=skipped_s)
 
     def pulse(self, bias_mV: float, duration_s: float) -> None:
         self._require_served(PULSE_PVS)

@@ -1,6 +1,7 @@
 """The optional PVs: the tip's position, sweeps, the lock-in and Z."""
 
 import math
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -13,6 +14,7 @@ from ..backend import Clock
 from ..borrowed import Borrowed, Values
 from ..errors import LimitError, LinkLost, SpectrumLost
 from ..options import Curves, Option
+from .clock import IocClock
 from .link import Link
 from .pvs import CURVE_PVS, LOCKIN_CURVE_PVS, OPTION_PVS, POSITION_PVS, SPECTRA_PVS
 
@@ -31,6 +33,9 @@ class EpicsOptions:
         self._borrowed = Borrowed(source, clock, self._read_settings, link.write_settings, _is_near)
         self._group, self._points, self._with_lockin = "Sweep", 0, False
         self._count_before: float | None = None
+        self._began_s = self._sweep_s = (
+            math.nan
+        )  # the last scan or sweep, by the wall clock; a sweep's length
         self._position_before_scan: tuple[float, float] | None = None
         self._scan_center_nm = (0.0, 0.0)
         self._searched_twice = False
@@ -92,12 +97,13 @@ class EpicsOptions:
         if f"{group}:Repeats" in self._link.served():
             wanted["Repeats"] = 1
         self._borrowed.set({f"{group}:{name}": value for name, value in wanted.items()})
-        self._group, self._points = group, sweep.points
+        self._group, self._points, self._sweep_s = group, sweep.points, sweep.duration_s
         self._with_lockin = isinstance(sweep, Sweep) and sweep.lockin_mV > 0
 
     def start_sweep(self) -> None:
         status = f"{self._group}:Running", f"{self._group}:Count"
         self._count_before = self._read(status)[1]
+        self._began_s = time.monotonic()
         self._link.write(f"{self._group}:Start", 1, extra_s=_STARTING_S)
         for _ in range(round(_LAG_S / _LAG_POLL_S)):  # the status may lag the start
             running, count = self._read(status)
@@ -124,7 +130,9 @@ class EpicsOptions:
             if self._read([count])[0] != self._count_before:
                 roles = (*CURVE_PVS[self._group], *(LOCKIN_CURVE_PVS if self._with_lockin else ()))
                 names = ("axis", "current_pA", "current_back_pA", "lockin_pA", "lockin_back_pA")
-                return Curves(**dict(zip(names, self._waveforms(roles), strict=False)))
+                curves = Curves(**dict(zip(names, self._waveforms(roles), strict=False)))
+                self._catch_up(curves.current_back_pA, self._sweep_s)
+                return curves
             self._clock.sleep(_LAG_POLL_S)
         raise SpectrumLost(f"The sweep ended without a new spectrum: {count} has not changed. Sweep again.")
 
@@ -134,6 +142,16 @@ class EpicsOptions:
 
     def set_z(self, z_pm: float) -> None:
         self._link.write_settings({"Z:Hold": float(z_pm)})
+
+    def _catch_up(self, data: NDArray[np.floating], duration_s: float) -> float:
+        """Put the clock forward for data that came too soon, unless they were cut short."""
+        began_s, self._began_s = self._began_s, math.nan
+        is_whole = np.isfinite(data).all()
+        return (
+            self._clock.catch_up(began_s, duration_s)
+            if is_whole and isinstance(self._clock, IocClock)
+            else 0.0
+        )
 
     def _waveforms(self, roles: Sequence[str]) -> list[NDArray[np.float64]]:
         """A waveform may be longer than the sweep, and end in zeros or in an earlier sweep's points."""

@@ -29,7 +29,8 @@ TIP_STATES: tuple[Tip, ...] = ("ok", "crashed", "withdrawn")
 
 RANGE_PVS = {"z_low_pm": "Z:Low", "z_high_pm": "Z:High", "current_pA": "Current:Range", "xy_nm": "Scan:Reach"}
 PULSE_PVS = ("Pulse:Bias", "Pulse:Duration", "Pulse:Fire")
-SIMULATOR_PVS = ("Sim:Time", "Sim:Speedup", "Sim:Dwell")
+CLOCK_PVS = ("Sim:Time", "Sim:Speedup")
+SIMULATOR_PVS = (*CLOCK_PVS, "Sim:Dwell")
 
 POSITION_PVS = ("Position:X", "Position:Y")
 CURVE_PVS = {  # the axis, and the current out and back
