@@ -1,5 +1,6 @@
 """What a stored night had done and learned when it ended, or was killed."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -31,7 +32,8 @@ class EarlierNight:
             return cls()
         catalog = as_catalog(catalog, "resume a night")
         if isinstance(resume, str | int) and not isinstance(resume, bool):
-            resume = catalog.get(resume, resume)  # `runs_to_resume` has the words for one that is missing
+            with suppress(KeyError, IndexError):  # `runs_to_resume` has the words for one that is missing
+                resume = catalog[resume]
         if not isinstance(resume, str | int):
             resume = StoredRun(resume).start.get("parent_uid", resume)
         first = runs_to_resume(resume, catalog, "explore")[0]

@@ -14,6 +14,7 @@ from .spectra_history import SpectraHistory
 from .step_record import StepRecord
 
 _LEAST_COUNT, _LEAST_SHARE = 3, 0.04  # of all defects: rarer kinds are mostly pairs, and artifacts of the tip
+_PLAIN_SHARE, _LEAST_TOTAL = 0.1, 20  # a kind as common as this seldom fails to show among so many
 _AGREE_SIGMAS = 4.0
 
 
@@ -37,6 +38,13 @@ class Census:
             if verdict.role == "defect":
                 self._spectra[verdict.kind, verdict.tip_epoch] += 1
                 self._compared.pop((verdict.kind, verdict.tip_epoch), None)
+
+    def has_reached(self, goal: int) -> bool:
+        """Say whether enough defects have been seen to know the kinds, and each has its good spectra."""
+        total = sum(kind.count for kind in self.kinds)
+        usual = [kind for kind in self.kinds if kind.is_established or kind.count >= _PLAIN_SHARE * total]
+        is_known = total >= _LEAST_TOTAL and len(self._counts) >= 2
+        return is_known and bool(usual) and all(kind.good_spectra >= goal for kind in usual)
 
     def summarize(self, history: SpectraHistory, points: int) -> list[KindSummary]:
         """Bring `kinds` up to date, and return those that are worth storing again."""

@@ -141,7 +141,11 @@ class Night:
         outcome, reason = self._stop or ("success", TIME_IS_UP)
         if outcome == "success" and not any(step.good_spectra for step in self.steps):
             outcome = "inconclusive"
-        return Ending(outcome, reason, doubt="; ".join(night_doubts(self.steps, self.census, self.goal)))
+        return Ending(
+            outcome,
+            reason,
+            doubt="; ".join(night_doubts(self.steps, self.areas.used, self.census, self.goal)),
+        )
 
     def is_too_late_for(self, plan: str) -> bool:
         """Say whether less time is left than an area takes, or than this plan has taken before."""
@@ -172,8 +176,7 @@ class Night:
         """Work out and store what is now known of each kind of defect, and stop at the goal."""
         for kind in (yield from compute(self.census.summarize, self.spectra, self.sweep.points)):
             yield from self.run.log.add_row(KINDS, kind)
-        good = [kind.good_spectra for kind in self.census.kinds if kind.is_established]
-        if self.goal and good and min(good) >= self.goal:
+        if self.goal and self.census.has_reached(self.goal):
             self.stop("success", f"each kind of defect has {self.goal} good spectra")
 
     def make_step(self, plan: str, record: StepRecord, ending: Ending, began_s: float, end_s: float) -> Step:
@@ -225,7 +228,9 @@ class Night:
     def react_to(self, step: Step, record: StepRecord) -> None:
         """Ask less of areas where none is clean, and stop where only a person can help."""
         could_pulse = record.start.get("plan_args", {}).get("conditioning")
-        if step.outcome == "needs_conditioning" and (could_pulse or not self.may_pulse) and not self.is_over:
+        if step.outcome == "needs_conditioning" and self.is_over:  # there was no time to mend the tip
+            self.stop("success", TIME_IS_UP)
+        elif step.outcome == "needs_conditioning" and (could_pulse or not self.may_pulse):
             self.stop("needs_conditioning", step.reason)
         if step.plan == "tune" and step.outcome != "success":
             tip = self.run.tip

@@ -4,11 +4,15 @@ import math
 from collections.abc import Sequence
 
 from bluesky_autostm.analysis.tip import TipVerdict
-from bluesky_autostm.model.night import KindSummary, Step, time_by_activity
+from bluesky_autostm.model.night import KindSummary, Place, Step, time_by_activity
 from bluesky_autostm.views.words import counted
 
 from .census import Census
 from .logbook import Findings
+
+_NOUNS = {"areas": "area", "defects": "defect", "good_spectra": "good spectrum"}
+_MANY_STRAYS = 0.1  # of all defects
+_ROUGH = 0.2  # of an area
 
 
 def night_findings(steps: Sequence[Step], kinds: Sequence[KindSummary]) -> Findings:
@@ -23,10 +27,10 @@ def night_findings(steps: Sequence[Step], kinds: Sequence[KindSummary]) -> Findi
     }
     counts = (counted(int(numbers[name]), noun) for name, noun in _NOUNS.items())
     lines = [f"Found: {', '.join(counts)}; {numbers['kept_share']:.0%} of the time gave data that are kept"]
-    return Findings(lines + [_kind_line(kind) for kind in kinds if kind.is_established], numbers)
-
-
-_NOUNS = {"areas": "area", "defects": "defect", "good_spectra": "good spectrum"}
+    lines += [_kind_line(kind) for kind in kinds if kind.is_established]
+    if strays := sum(kind.count for kind in kinds if not kind.is_established):
+        lines.append(f"Too rare to tell from artifacts: {counted(strays, 'defect')}")
+    return Findings(lines, numbers)
 
 
 def _kind_line(kind: KindSummary) -> str:
@@ -39,7 +43,7 @@ def _kind_line(kind: KindSummary) -> str:
     return f"Kind {kind.kind}: {', '.join(words)}"
 
 
-def night_doubts(steps: Sequence[Step], census: Census, goal: int | None) -> list[str]:
+def night_doubts(steps: Sequence[Step], used: Sequence[Place], census: Census, goal: int | None) -> list[str]:
     """Say what the night's findings may lack. No doubt holds a semicolon, which parts them."""
     doubts = []
     established = [kind for kind in census.kinds if kind.is_established]
@@ -48,8 +52,11 @@ def night_doubts(steps: Sequence[Step], census: Census, goal: int | None) -> lis
     if short := [kind for kind in established if goal and kind.good_spectra < goal]:
         counts = ", ".join(f"kind {kind.kind} has {kind.good_spectra}" for kind in short)
         doubts.append(f"the goal of {goal} good spectra is not reached ({counts})")
-    if strays := sum(kind.count for kind in census.kinds if not kind.is_established):
-        doubts.append(f"{counted(strays, 'defect')} of rare kinds may be real, or artifacts of the tip")
+    strays = sum(kind.count for kind in census.kinds if not kind.is_established)
+    if strays > _MANY_STRAYS * sum(kind.count for kind in census.kinds):
+        doubts.append(f"{counted(strays, 'defect')} fit no established kind, so the densities may be too low")
+    if rough := sum(place.blocked > _ROUGH for place in used):
+        doubts.append(f"steps and debris, which hide defects, cover over a fifth of {counted(rough, 'area')}")
     if census.left_out:
         doubts.append(f"the densities leave out {counted(census.left_out, 'frame')} with a flaw of the tip")
     if steps and TipVerdict[steps[-1].tip.upper()].is_bad:

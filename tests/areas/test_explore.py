@@ -1,8 +1,10 @@
 import asyncio
+import re
 import time
 from dataclasses import replace
 from functools import partial
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -189,6 +191,16 @@ def test_bad_arguments_are_refused_before_anything_moves(arguments, error, words
         with pytest.raises(error, match=words):
             rig.engine(explore(rig.stm, **{**NIGHT, "duration_s": 3600, **arguments}))
         assert untouched(rig.instrument) == before and not rig.run.metadata
+
+
+def test_the_manuals_own_night_runs():
+    page = (Path(__file__).parents[2] / "docs/how-to/night.md").read_text()
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], names := {})
+    with dopants() as rig, without_self_checks():
+        rig.engine(names["my_night"](rig.stm, SWEEP, 600))
+        plans = [step.plan for step in steps_of(rig)]
+    assert plans[:4] == ["find_area", "tune", "bias_series", "measure_spectra"]
+    assert rig.run.result.outcome == "success"
 
 
 def test_a_preview_ends_at_the_first_image_and_moves_nothing(capsys):
