@@ -12,6 +12,7 @@ from bluesky_autostm.stubs import (
     Budget,
     Drift,
     Ending,
+    Site,
     SpectraHistory,
     SpectraRun,
     Target,
@@ -146,31 +147,32 @@ def measure_spectra(
     plan_args |= {"sweep": asdict(spectra.choice.asked), "at": points.stated if points else "defects"}
     metadata = plan_metadata("measure_spectra", plan_args | {"budget_s": budget_s}, chosen, md)
     metadata["resumed_from"] = resumed[-1].uid if resumed else ""
-    metadata |= {"first_sweep_mV": list(spectra.sweep.bias_mV), "expected_time_s": expected_s}
+    metadata |= {"first_sweep_mV": list(spectra.sweep.bias_mV), "expected_time_s": expected_s, "setting": dict(run.start)}
 
     def body() -> MsgGenerator[Ending]:
         yield from progress.go_back(run)
         if points and not chosen["image"]:
-            targets = (Target(xy_nm=points.xy_nm[n], number=n) for n in progress.points_left(points))
-            return (yield from measure_targets(spectra, targets))
+            fixed = (Target(xy_nm=points.xy_nm[n], number=n) for n in progress.points_left(points))
+            return (yield from measure_targets(spectra, fixed))
         site = yield from survey_area(spectra)
         if drift and not drift.follower:
             yield from follow_drift(run, site.taken)
         if points:
-            return (
-                yield from measure_targets(spectra, (yield from progress.point_targets(run, site, points)))
-            )
-        quotas = quotas_of(chosen["per_kind"], site.survey.kinds.tolist())
-        wanted = {
-            kind: min(quota - progress.of_kind[kind], (chosen["goal"] or math.inf) - history.good[kind])
-            for kind, quota in quotas.items()
-        }
-        wanted = {kind: int(min(max(count, 0), len(site.survey.kind))) for kind, count in wanted.items()}
-        return (
-            yield from measure_defects(spectra, wanted, skip=(yield from progress.done_defects(run, site)))
-        )
+            targets = yield from progress.point_targets(run, site, points)
+            return (yield from measure_targets(spectra, targets))
+        done = yield from progress.done_defects(run, site)
+        return (yield from measure_defects(spectra, _wanted(site, history, progress, chosen), skip=done))
 
     return (yield from stm_run_wrapper(run, body(), md=metadata, verbose=verbose))
+
+
+def _wanted(site: Site, history: SpectraHistory, progress: Progress, chosen: dict[str, Any]) -> dict[int, int]:
+    """Return how many defects of each kind are still to be measured."""
+    goal, most = chosen["goal"] or math.inf, len(site.survey.kind)
+    return {
+        kind: int(max(min(quota - progress.of_kind[kind], goal - history.good[kind], most), 0))
+        for kind, quota in quotas_of(chosen["per_kind"], site.survey.kinds.tolist()).items()
+    }
 
 
 def _check_choices(stm: STM, points: Points | None, chosen: dict[str, Any]) -> None:

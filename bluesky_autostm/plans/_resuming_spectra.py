@@ -112,10 +112,7 @@ class Progress:
                 scan = scan_like(frames[0], run.area.full)
                 run.area.full = centered(scan, center_of(scan) + (seen[-1] if seen else 0))
                 progress.was_followed |= bool(seen)
-                trial = old.trials[0]
-                run = replace(
-                    run, start={**run.start, "bias_mV": trial.bias_mV, "setpoint_pA": trial.setpoint_pA}
-                )
+            run = replace(run, start=dict(old.start["setting"]))
         run.stm.limits.check_scan(run.area.full)
         return run, progress
 
