@@ -35,8 +35,9 @@ _BOLTZMANN_MEV_PER_K = 0.08617
 CASES = {
     "dopants": ("dopants", None, SWEEP),
     "dopants, 1.6 s sweeps": ("dopants", None, Sweep(bias_mV=(500, -500), point_time_s=0.004)),
+    "dopants, no lattice": ("dopants without atoms", None, SWEEP),
     "oxide": ("oxide", (500, 200), SWEEP),
-    "oxide, no lattice shows": ("oxide", (1000, 20), SWEEP),
+    "oxide, 20 pA": ("oxide", (1000, 20), SWEEP),
 }
 
 
@@ -44,7 +45,9 @@ CASES = {
 def laboratory(
     args: argparse.Namespace, name: str, seed: int, setting: Any = None, **microscope: Any
 ) -> Iterator[Bench]:
-    sample = make_sample(name, np.random.default_rng(seed))
+    sample = make_sample(name.removesuffix(" without atoms"), np.random.default_rng(seed))
+    if name.endswith(" without atoms"):
+        sample = replace(sample, surface=replace(sample.surface, wave_pm=0))
     if setting:
         sample = replace(sample, start_bias_mV=setting[0], start_setpoint_pA=setting[1])
     with bench(args.kind, sample, seed, **microscope) as rig:

@@ -28,7 +28,7 @@ from bluesky_autostm.views.words import duration, headline, step_line, summary, 
 
 
 class ProgressCallback(DocumentRouter):
-    """Prints the progress of `tune`, `track` and `condition_tip`, which subscribe it unless told not to."""
+    """Prints the progress of this package's plans, which subscribe it unless told not to."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -147,7 +147,11 @@ def measure_spectra(
     plan_args |= {"sweep": asdict(spectra.choice.asked), "at": points.stated if points else "defects"}
     metadata = plan_metadata("measure_spectra", plan_args | {"budget_s": budget_s}, chosen, md)
     metadata["resumed_from"] = resumed[-1].uid if resumed else ""
-    metadata |= {"first_sweep_mV": list(spectra.sweep.bias_mV), "expected_time_s": expected_s, "setting": dict(run.start)}
+    metadata |= {
+        "first_sweep_mV": list(spectra.sweep.bias_mV),
+        "expected_time_s": expected_s,
+        "setting": dict(run.start),
+    }
 
     def body() -> MsgGenerator[Ending]:
         yield from progress.go_back(run)
@@ -166,7 +170,9 @@ def measure_spectra(
     return (yield from stm_run_wrapper(run, body(), md=metadata, verbose=verbose))
 
 
-def _wanted(site: Site, history: SpectraHistory, progress: Progress, chosen: dict[str, Any]) -> dict[int, int]:
+def _wanted(
+    site: Site, history: SpectraHistory, progress: Progress, chosen: dict[str, Any]
+) -> dict[int, int]:
     """Return how many defects of each kind are still to be measured."""
     goal, most = chosen["goal"] or math.inf, len(site.survey.kind)
     return {

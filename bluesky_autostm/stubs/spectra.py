@@ -183,7 +183,7 @@ def _judged(
         verdict = replace(verdict, tip_epoch=spectra.history.judge_tip(spectrum))
     if _TIP_FAULTS.intersection(faults) and verdict.role != "clean":
         spectra.checked_at = None  # the tip may have changed for good
-    return verdict, spectra.choice.cure(quality)
+    return verdict, spectra.choice.cure(spectrum, quality)
 
 
 def _count(

@@ -132,11 +132,11 @@ class SpectraRun:
         for kind, each in compared.items():
             numbers[f"kind_{kind}_peak_mV"] = each.peak.bias_mV if each.peak else math.nan
             numbers[f"kind_{kind}_peak_error_mV"] = each.peak.error_mV if each.peak else math.nan
-        lines = (
-            defects_lines(counts, numbers["area_nm2"], history.kinds, history.good, compared)
-            if self.sites
-            else []
-        )
+        lines, has_earlier = [], history.counts != counts
+        if self.sites:
+            lines = defects_lines(
+                counts, numbers["area_nm2"], history.kinds, history.good, compared, has_earlier
+            )
         return Findings([*lines, *spectra_lines(numbers)], numbers)
 
 

@@ -38,6 +38,7 @@ class SweepChoice:
     def __init__(self, stm: STM, sweep: Any, setting: tuple[float, float]) -> None:
         self.asked = as_sweep(sweep)
         self.lead_s = _ASSUMED_LEAD_S  # from the tip's arrival to the start of the sweep
+        self._was_clipped = False
         self._stm, self._abilities = stm, stm.abilities.get()
         stm.limits.check_bias(max(map(abs, self.asked.bias_mV)))  # which narrowing must not hide
         self.begin_at(setting)
@@ -72,12 +73,15 @@ class SweepChoice:
         self._ramps_s = max(spectrum.duration_s - self.sweep.duration_s, 0.0) / self.sweep.repeats
         self.lead_s += (min(lead_s, 4 * self.lead_s + 1) - self.lead_s) / 2
 
-    def cure(self, quality: SpectrumQuality) -> str:
+    def cure(self, spectrum: Spectrum, quality: SpectrumQuality) -> str:
         """Change the sweep if that would cure the faults, and say how."""
-        faults = set(quality.faults)
+        faults, was_clipped = set(quality.faults), self._was_clipped
+        self._was_clipped = "clipped" in faults
         if faults & {"jumping", "switching"}:  # the tip's doing, and the cause of any others
             return ""
-        if "clipped" in faults and quality.unclipped_mV:
+        # Ripple can flatten the end of one sweep, far below the preamplifier's range.
+        is_sure = was_clipped or abs(spectrum.current_pA).max() > _HEADROOM * self._abilities.preamplifier_pA
+        if "clipped" in faults and quality.unclipped_mV and is_sure:
             (low_mV, high_mV), ends_mV = sorted(quality.unclipped_mV), sorted(self.sweep.bias_mV)
             step_mV = (ends_mV[1] - ends_mV[0]) / (self.sweep.points - 1)
             return self._narrow(

@@ -34,6 +34,7 @@ def defects_lines(
     kinds: Sequence["DefectKind"],
     good: Mapping[int, int],
     compared: Mapping[int, "KindSpectrum"],
+    has_earlier: bool,
 ) -> list[str]:
     lines = [_found(sum(counts.values()), len(counts), area_nm2)]
     for number, count in sorted(counts.items()):
@@ -41,7 +42,7 @@ def defects_lines(
         line = f"Kind {number}: {replace(kind, count=count)}"
         if number in compared:
             peak = compared[number].peak
-            line += f"; {counted(good[number], 'good spectrum')}, "
+            line += f"; {counted(good[number], 'good spectrum')}{' so far' * has_earlier}, "
             line += f"peak at {peak.bias_mV:.4g} ± {peak.error_mV:.2g} mV" if peak else "no peak"
         lines.append(line)
     return lines
