@@ -72,11 +72,12 @@ class Relief:
         power = fft.dctn(self._image, norm="ortho")[len(image) // 2 :] ** 2
         self._line_power = np.median(power, axis=0) / 0.455 / self._known.mean()  # median of chi-squared
 
-    def atoms(self, aspect: float, widest_px: float = np.inf) -> Bumps | None:
+    def atoms(self, aspect: float, widest_px: float = np.inf, least: float = 0) -> Bumps | None:
         """Return the bumps that noise cannot explain. `aspect` is a pixel's width over its height.
 
         Noise makes bumps of all heights, and as many pits. The atoms of a layer are alike and evenly
         spaced, in any arrangement, and scattered atoms outnumber the pits of their size.
+        None is also returned if there cannot be more than `least`.
         """
         finest_px = 0.5**0.5 * np.array([1, aspect]) / min(1, aspect)
         widths_px = [
@@ -85,6 +86,8 @@ class Relief:
             if (8 * sigma_px <= self._image.shape[::-1]).all() and sigma_px.prod() < widest_px**2
         ]
         found = [self.at_width(sigma_px) for sigma_px in widths_px]
+        if least and all(len(bumps) <= least for bumps, _ in found):
+            return None
         layers = [bumps for bumps, pits in found if _is_layer(bumps, pits)]
         # With a limit on the width, the rows are a known lattice, and spots beside it are left to the fit.
         if not layers and widest_px == np.inf and (rowless := _without_rows(self._image)) is not None:

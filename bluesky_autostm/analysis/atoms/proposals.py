@@ -39,13 +39,15 @@ def propose(image: NDArray, aspect: float, lattice: Lattice | None) -> Proposals
     if lattice is None:
         return _at_bumps(relief.atoms(aspect))
     sites_px, spacing = lattice_sites(Detail(image, lattice))
-    bumps = relief.atoms(aspect, widest_px=_BUMP_WIDTH * spacing.area_px2**0.5)
     framed = inside(sites_px, image.shape).sum()
     is_large_cell = framed * lattice.area_nm2 > _LARGE_CELL * image.size
-    if bumps and is_large_cell and len(bumps) > framed:
-        return _at_bumps(relief.atoms(aspect) or bumps)  # the mean cell has lost some of its many atoms
-    if bumps and len(bumps) > 1.5 * framed and bumps.spacing.area_px2 < _ROOM * spacing.area_px2:
-        return _at_bumps(bumps)  # the lattice is a superstructure, or only the brighter sublattice
+    least = framed * (1 if is_large_cell else 1.5)
+    bumps = relief.atoms(aspect, _BUMP_WIDTH * spacing.area_px2**0.5, least)
+    if bumps and len(bumps) > least:
+        if is_large_cell:  # the mean cell has lost some of its many atoms
+            return _at_bumps(relief.atoms(aspect) or bumps)
+        if bumps.spacing.area_px2 < _ROOM * spacing.area_px2:
+            return _at_bumps(bumps)  # the lattice is a superstructure, or only the brighter sublattice
 
     bumps = relief.at_width(_BUMP_WIDTH * spacing.chords_px)[0]
     bumps = bumps[bumps.height > CLEAR_SD * bumps.noise_sd]
