@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from bluesky.utils import MsgGenerator
@@ -165,30 +166,38 @@ def explore(
         "resumed_from": earlier.runs[-1].uid if earlier.runs else "",
         "earlier_time_s": earlier.spent_s,
     }
-    shared = {**night.shared, "detectors": detectors}
-    of_spectra = {**shared, "spectra_history": night.spectra}
-    care = {**shared, "objective": objective, "conditioning": bounds}
-    tuning = {"seed": seed, "min_resistance_MOhm": options.min_resistance_MOhm}
-    tuning |= {"good_enough": objective.plain_value and _AMPLE * objective.plain_value, "decompose": False}
+    shared: dict[str, Any] = {**night.shared, "detectors": detectors}
+    of_tip: dict[str, Any] = {**shared, "objective": objective, "conditioning": bounds}
+    seek = partial(
+        find_area, stm, chosen["overview_nm"], max_overviews=_OVERVIEWS, area_history=night.areas, **of_tip
+    )
+    tune_here = partial(
+        tune,
+        stm,
+        options.bias_mV,
+        options.setpoint_pA,
+        good_enough=objective.plain_value and _AMPLE * objective.plain_value,
+        min_resistance_MOhm=options.min_resistance_MOhm,
+        seed=seed,
+        decompose=False,
+        **of_tip,
+    )
+
+    def measure() -> MsgGenerator[Result]:
+        if (pixels := chosen["map_pixels"]) is not None:
+            return map_spectra(stm, night.sweep, pixels, seed=seed, spectra_history=night.spectra, **shared)
+        return measure_spectra(
+            stm, night.sweep, goal=night.next_goal, spectra_history=night.spectra, **shared
+        )
 
     def body() -> MsgGenerator[Ending]:
         if earlier.night:
             yield from night.resume_from(earlier.night, earlier.records)
         while not night.is_over:
-            where = {
-                "area_history": night.areas,
-                "max_blocked": night.max_blocked,
-                "max_overviews": _OVERVIEWS,
-            }
-            if not (yield from take_step(night, find_area(stm, chosen["overview_nm"], **where, **care))):
-                continue
-            if night.needs_tuning:
-                yield from take_step(night, tune(stm, options.bias_mV, options.setpoint_pA, **tuning, **care))
-            if chosen["map_pixels"] is None:
-                measuring = measure_spectra(stm, night.sweep, goal=night.next_goal, **of_spectra)
-            else:
-                measuring = map_spectra(stm, night.sweep, chosen["map_pixels"], seed=seed, **of_spectra)
-            yield from take_step(night, measuring)
+            if (yield from take_step(night, seek(max_blocked=night.max_blocked))):
+                if night.needs_tuning:
+                    yield from take_step(night, tune_here())
+                yield from take_step(night, measure())
         return night.ending
 
     return (yield from stm_run_wrapper(night.run, body(), md=metadata, verbose=verbose))
