@@ -42,6 +42,10 @@ def judged(number, role, peak_mV=None, **fields):
     return Judged(verdict, Spectrum(**curves, **scalars))
 
 
+def sweep_data(spectrum):
+    return {f"stm_sweep_{key}": value for key, value in vars(spectrum).items()}
+
+
 def grid_of_spectra(write, side):
     """Store a grid whose left half has a peak, with a clean spectrum after each row. Every 17th is bad."""
     run = Run(write, plan_name="measure_spectra")
@@ -59,7 +63,7 @@ def grid_of_spectra(write, side):
                 bad = {"is_good": False, "faults": "clipped", "diagnosis": "the current clipped"}
                 peak_mV = PEAKS_MV[0] if x_nm < 0 else None
                 verdict, spectrum = judged(number, "point", peak_mV, **where, **({} if number % 17 else bad))
-            run.emit(verdict.stream, {f"stm_sweep_{key}": value for key, value in vars(spectrum).items()})
+            run.emit(verdict.stream, sweep_data(spectrum))
             run.emit(VERDICTS, verdict.to_data())
     run.finish(bias_mV=np.nan)
     return run.uid

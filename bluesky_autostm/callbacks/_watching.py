@@ -4,14 +4,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from bluesky_autostm.model import (
+    MAP_PREVIEWS,
     NOTICES,
     RESULT,
+    SPECTRAL_MAP,
     SURROGATE,
     SURVEY,
     TRIALS,
     VERDICTS,
     Frame,
+    MapPreview,
     Notice,
     Result,
     Spectrum,
@@ -62,9 +67,20 @@ class Watcher:
             return {"verdicts": (*now.verdicts, verdict), "judged": (*now.judged, *new)[-_KEPT_SPECTRA:]}
         if stream.startswith(SURVEY):
             return {"survey_frame": now.frame}
+        if stream in (MAP_PREVIEWS, SPECTRAL_MAP):
+            scalars = {key: value for key, value in data.items() if np.ndim(value) == 0}
+            return {"previews": (*now.previews, scalars), "preview": _preview(data)}
         if stream in _ROWS:
             name, row = _ROWS[stream]
             return {name: (*getattr(now, name), row.from_data(data))}
         if stream == SURROGATE:
             return {"layers": data["map"]}
         return {"result": Result.from_data(data)} if stream == RESULT else {}
+
+
+def _preview(data: Mapping[str, Any]) -> MapPreview:
+    """Keep a map at the one bias where it varies most. A final map has every bias, and may be large."""
+    whole = MapPreview.from_data(data)
+    point = [int(whole.predicted_didv_nS.std(axis=(0, 1)).argmax())]
+    by_bias = ("bias_mV", "predicted_didv_nS", "predicted_sd_nS")
+    return replace(whole, **{name: getattr(whole, name)[..., point] for name in by_bias})

@@ -115,7 +115,9 @@ class StoredRun:
             name
             for axis in ("_sweep_bias_mV", "_sweep_height_pm")
             for name in self._names
-            if any(key.endswith(axis) for key in self.data_keys(name)) and self.rows(name)
+            if not name.startswith(ATOMS)  # of which a night has thousands, at a request each
+            and any(key.endswith(axis) for key in self.data_keys(name))
+            and self.rows(name)
         ]
 
     def rows(self, stream: str) -> list[dict[str, Any]]:

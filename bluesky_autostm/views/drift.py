@@ -25,6 +25,7 @@ class DriftPath:
     times_s: NDArray[np.float64]  # of microscope time
     places_nm: NDArray[np.complex128]
     angle_deg: float  # of the frames
+    error_nm: float = math.nan  # of the distance from the first place to the last
 
     @classmethod
     def of(cls, run: StoredRun) -> Self | None:
@@ -49,7 +50,8 @@ class DriftPath:
         scan = run.read_backs(seen[0].stream, seen[0].index)
         places_nm = np.array([complex(sighting.x_nm, sighting.y_nm) for sighting in seen])
         places_nm += complex(scan["scan_center_x"], scan["scan_center_y"]) - places_nm[0]
-        return cls(ends_s[is_last], places_nm, scan["scan_angle"])
+        error_nm = math.hypot(seen[0].error_nm, seen[-1].error_nm)
+        return cls(ends_s[is_last], places_nm, scan["scan_angle"], error_nm)
 
     @classmethod
     def _of_frames(cls, run: StoredRun) -> Self | None:
@@ -72,6 +74,8 @@ class DriftPath:
     @property
     def direction(self) -> str:
         """Toward which side of the image the surface moves."""
+        if abs(self.places_nm[-1] - self.places_nm[0]) < 2 * self.error_nm:
+            return "too slight to tell which way"
         in_image_deg = math.degrees(np.angle(self.velocity_nm_per_min)) - self.angle_deg
         return f"toward the image's {_SIDES[round(in_image_deg / 45) % 8]}"
 
@@ -98,5 +102,5 @@ def draw_drift_path(ax: Axes, path: DriftPath) -> None:
     ax.plot(x_nm[-1], y_nm[-1], "o", color=INK, label="last seen")
     arrow = {"arrowstyle": "-|>", "color": INK, "linewidth": 0.8, "shrinkA": 5, "shrinkB": 5}
     ax.annotate("", (x_nm[-1], y_nm[-1]), (x_nm[0], y_nm[0]), arrowprops=arrow)
-    label_places(ax, f"Its path, {path.direction}")
+    label_places(ax, f"Its path: {path.direction}")
     legend(ax)

@@ -14,6 +14,7 @@ from bluesky_autostm.model import with_known_tips
 from bluesky_autostm.views import sweeps, words
 from bluesky_autostm.views.figures import caption
 from bluesky_autostm.views.image import draw_frame
+from bluesky_autostm.views.maps import MapLayer, draw_errors
 from bluesky_autostm.views.moment import Judged, Moment
 from bluesky_autostm.views.night import draw_time_spent, draw_tip_history
 from bluesky_autostm.views.places import draw_overview, draw_places
@@ -44,6 +45,10 @@ def draw_moment(figure: Figure, moment: Moment) -> None:
 
 
 def _panels(moment: Moment) -> list[Panel]:
+    if moment.preview:
+        layer = MapLayer.at(moment.preview, 0, moment.survey_frame)
+        latest, errors = partial(_draw_latest, moment=moment), partial(draw_errors, states=moment.previews)
+        return [layer.draw_predicted, layer.draw_uncertainty, latest, errors]
     if moment.verdicts or moment.survey_frame:
         return _spectra(moment)
     image, transform = partial(_draw_image, moment=moment), partial(_draw_transform, moment=moment)

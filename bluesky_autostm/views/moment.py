@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
-from bluesky_autostm.model import Frame, Notice, Result, Spectrum, Trial, Verdict
+from bluesky_autostm.model import Frame, MapPreview, Notice, Result, Spectrum, Trial, Verdict
 from bluesky_autostm.model.night import Place, Step
 
 
@@ -30,6 +30,8 @@ class Moment:
     survey_frame: Frame | None = None  # in which the latest spectra were placed
     verdicts: tuple[Verdict, ...] = ()
     judged: tuple[Judged, ...] = ()  # the latest few
+    previews: tuple[Mapping[str, Any], ...] = ()  # the scalars of each state of a map
+    preview: MapPreview | None = None  # the latest
     places: tuple[Place, ...] = ()
     steps: tuple[Step, ...] = ()  # of a night
     step: "Moment | None" = None  # the latest run within a night

@@ -1,13 +1,14 @@
 """A night's steps: how the tip fared, and where the time went."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from bluesky_autostm.model import Notice
 from bluesky_autostm.model.night import Step, time_by_activity
-from bluesky_autostm.views.style import BLUE, INK, RED, from_zero, label, legend, say, time_unit
+from bluesky_autostm.views.style import BLUE, INK, ORANGE, RED, from_zero, label, legend, say, time_unit
 from bluesky_autostm.views.trials import draw_events
 from bluesky_autostm.views.words import duration
 
@@ -26,6 +27,11 @@ def draw_tip_history(ax: Axes, steps: Sequence[Step], notices: Sequence[Notice])
     ax.plot(
         times, scores, "o-", color=BLUE, linewidth=0.7, markersize=4 if len(scored) < 60 else 2, label="image"
     )
+    flawed = [step for step in steps if step.tip not in ("sound", "unknown")]
+    for state, marker in zip(sorted({step.tip for step in flawed}), cycle("sD^v")):
+        own = [step for step in flawed if step.tip == state]
+        x, y = [step.microscope_time_s / unit_s for step in own], np.nan_to_num([step.score for step in own])
+        ax.plot(x, y, marker, color=ORANGE, markersize=5, clip_on=False, label=state.replace("_", " "))
     if failed := [step.microscope_time_s / unit_s for step in steps if step.outcome in ("fault", "crash")]:
         on_axis = ax.get_xaxis_transform()
         ax.plot(failed, [0] * len(failed), "x", color=RED, transform=on_axis, clip_on=False, label="fault")

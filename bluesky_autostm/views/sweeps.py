@@ -18,6 +18,7 @@ from bluesky_autostm.analysis.spectra import (
     mean_didv,
 )
 from bluesky_autostm.model import Spectrum, Verdict
+from bluesky_autostm.model.verdicts import UNJUDGED
 from bluesky_autostm.views.image import add_color_bar, color_limits, image_colors
 from bluesky_autostm.views.moment import Judged
 from bluesky_autostm.views.style import (
@@ -36,6 +37,7 @@ from bluesky_autostm.views.words import counted, with_error
 
 BIAS, DIDV = "bias (mV)", "dI/dV (nS)"
 MOST_CURVES = 8  # that one plot can tell apart
+_BLOCK = 500  # spectra differentiated at once, which bounds the memory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +96,8 @@ def didv_table(spectra: Sequence[Spectrum]) -> tuple[NDArray, NDArray]:
         rows_by_sweep[_sweep_of(spectrum)].append(row)
     bias_mV = np.unique(max((spectra[rows[0]].bias_mV for rows in rows_by_sweep.values()), key=np.ptp))
     table = np.empty((len(spectra), len(bias_mV)))
-    for rows in rows_by_sweep.values():
+    blocks = (rows[at : at + _BLOCK] for rows in rows_by_sweep.values() for at in range(0, len(rows), _BLOCK))
+    for rows in blocks:
         each = _didv([spectra[row] for row in rows])
         order = np.argsort(each.bias_mV)
         for row, curve in zip(rows, each.didv_nS[:, order], strict=True):
@@ -149,10 +152,17 @@ def draw_curves(ax: Axes, judged: Sequence[Judged], title: str) -> None:
         return say(ax, title, "No spectrum yet.")
     bias_mV, table = didv_table([each.spectrum for each in judged])
     has_tips = len({each.verdict.tip_epoch for each in judged}) > 1
-    for (verdict, _), curve in zip(judged, table, strict=True):
+    colors = [_color(each.verdict) for each in judged]
+    for row, (verdict, spectrum) in enumerate(judged):
         name = target_name(verdict) + f", {tip_name(verdict.tip_epoch)}" * has_tips
-        name += f": {verdict.faults.replace('_', ' ')}" * (not verdict.is_good)
-        ax.plot(bias_mV, curve, "-" if verdict.is_good else "--", color=_color(verdict), lw=1.1, label=name)
+        if verdict.number == UNJUDGED.number:
+            name = f"at ({spectrum.x_nm:.1f}, {spectrum.y_nm:.1f}) nm"
+        elif not verdict.is_good:
+            name += f": {verdict.faults.replace('_', ' ')}"
+        if is_earlier := colors[row] is not None and colors[row] in colors[row + 1 :]:
+            name += ", earlier"
+        style = {"color": colors[row], "alpha": 0.4 if is_earlier else 1, "linewidth": 1.1, "label": name}
+        ax.plot(bias_mV, table[row], "-" if verdict.is_good else "--", **style)
     return finish(ax, title)
 
 
@@ -200,7 +210,7 @@ def finish(ax: Axes, title: str) -> None:
 
 def target_name(verdict: Verdict) -> str:
     names = {"defect": f"kind {verdict.kind}", "clean": "clean surface", "point": f"point {verdict.target}"}
-    return names[verdict.role] if verdict.number > 0 else "spectrum"
+    return names[verdict.role]
 
 
 def tip_name(epoch: int) -> str:

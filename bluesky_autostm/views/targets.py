@@ -72,13 +72,13 @@ def draw_measured_map(
 
 
 def telling_biases(didv_nS: NDArray, most: int = 3) -> list[int]:
-    """Return the points of a sweep at which the variation of `didv_nS[place, point]` peaks, in order."""
+    """Return the points of a sweep at which the variation of `didv_nS[place, point]` peaks, highest first."""
     spread = np.ma.masked_invalid(didv_nS).std(axis=0).filled(0)
     ends = len(spread) // 30  # where a derivative is noisy
     spread[:ends] = spread[len(spread) - ends :] = 0
     peaks = np.flatnonzero(spread == maximum_filter1d(spread, len(spread) // 5 + 1))
     highest = peaks[np.argsort(-spread[peaks])][:most]
-    return sorted(highest[spread[highest] >= _TELLING_SHARE * spread.max()].tolist())
+    return highest[spread[highest] >= _TELLING_SHARE * spread.max()].tolist()
 
 
 def _places_nm(frame: Frame | None, verdicts: Sequence[Verdict]) -> NDArray:

@@ -1,7 +1,7 @@
 import pytest
 
 from bluesky_autostm.catalog import open_catalog
-from tests.catalog import format_1
+from tests.catalog import format_1, format_2
 
 
 @pytest.fixture(autouse=True)
@@ -36,6 +36,17 @@ def simulated(tmp_path_factory):
     """Five simulated runs, by scan_id: tune by ei_ucb, tune by auto, track, count, and a killed tune."""
     folder = tmp_path_factory.mktemp("format_1")
     emitted = format_1.unpack(folder)
+    catalog = open_catalog(folder)
+    catalog.folder, catalog.emitted = folder, emitted
+    yield catalog
+    catalog.context.close()
+
+
+@pytest.fixture(scope="session")
+def explored(tmp_path_factory):
+    """Simulated runs of format 2: a night with its steps, `map_spectra` and `bias_series`."""
+    folder = tmp_path_factory.mktemp("format_2")
+    emitted = format_2.unpack(folder)
     catalog = open_catalog(folder)
     catalog.folder, catalog.emitted = folder, emitted
     yield catalog

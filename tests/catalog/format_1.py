@@ -4,34 +4,18 @@
 gets a new archive beside it.
 """
 
-import hashlib
-import json
-import sqlite3
-import tarfile
 import tempfile
-from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import bluesky.plans as bp
-import numpy as np
 from bluesky import RunEngine
 
 from bluesky_autostm import catalog_writer, open_catalog, track, tune
-from bluesky_autostm.model import CHANNELS, Frame
+from tests.catalog import archives
 
 ARCHIVE = Path(__file__).with_suffix(".tar.xz")
-
-
-def unpack(folder):
-    """Unpack the catalog into `folder`, and return what each of its runs emitted, by uid."""
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(folder, filter="data")
-    return json.loads((folder / "emitted.json").read_text())
-
-
-def digest(frame):
-    images = np.array([getattr(frame, channel) for channel in CHANNELS], "<f4")
-    return hashlib.sha256(images.tobytes()).hexdigest()[:16]
+unpack = partial(archives.unpack, ARCHIVE)
 
 
 def make(folder):
@@ -39,23 +23,13 @@ def make(folder):
     from ophyd_devices.stm import Limits, ScanSettings
 
     catalog = open_catalog(folder)
-    write, emitted, streams = catalog_writer(catalog), {}, {}
+    write, emitted = catalog_writer(catalog), archives.Emitted()
 
     def record(name, doc):
-        if name == "start":
-            emitted[doc["uid"]] = {}
-        run = emitted[list(emitted)[-1]]
-        if len(emitted) == 5 and len(run.get("trials", ())) == 2:
+        if len(emitted) == 5 and len(list(emitted.values())[-1].get("trials", ())) == 2:
             return  # as if the last run's process had been killed
         write(name, doc)
-        if name == "descriptor":
-            streams[doc["uid"]] = doc["name"]
-        elif name == "event":
-            frame = Frame.from_data(doc["data"])
-            scalars = {
-                key: np.asarray(value).item() for key, value in doc["data"].items() if not np.ndim(value)
-            }
-            run.setdefault(streams[doc["descriptor"]], []).append(digest(frame) if frame else scalars)
+        emitted(name, doc)
 
     RE = RunEngine()
     RE.subscribe(record)
@@ -76,17 +50,7 @@ def make(folder):
         RE(bp.count([stm], 2))
         RE(tune(stm, (10, 510), (50, 2000), max_trials=3, **names))
     catalog.context.close()
-    (folder / "emitted.json").write_text(json.dumps(emitted))
-    with closing(sqlite3.connect(folder / "catalog.db", isolation_level=None)) as index:
-        index.execute("UPDATE assets SET data_uri = replace(data_uri, ?, '/catalog')", [str(folder)])
-        index.execute("VACUUM")
-
-    def anonymous(entry):
-        entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
-        return None if entry.name.endswith(".lock") else entry
-
-    with tarfile.open(ARCHIVE, "w:xz") as archive:
-        archive.add(folder, ".", filter=anonymous)
+    archives.pack(ARCHIVE, folder, emitted)
 
 
 if __name__ == "__main__":

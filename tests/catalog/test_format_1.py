@@ -1,7 +1,7 @@
 import numpy as np
 
 from bluesky_autostm.catalog import StoredRun, runs_table
-from tests.catalog.format_1 import digest
+from tests.catalog.archives import digest
 
 
 def test_a_catalog_of_format_1_opens_whole(simulated):

@@ -17,7 +17,8 @@ from bluesky_autostm.views.report.pictures import DPI
 from tests.views.reports import MARKUP
 
 DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 320, "height": 568}
-RUNS = ("tune", "track", "count", "killed", "failed", "crash")
+PLANS = ("tune", "track", "find_area", "measure_spectra", "bias_series", "map_spectra", "explore", "count")
+RUNS = (*PLANS, "own", "killed", "failed", "crash")  # the crash is of condition_tip
 
 # What a reader would trip over. A number is broken if its characters lie on two lines.
 FLAWS = r"""() => {

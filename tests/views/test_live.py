@@ -1,4 +1,5 @@
 import os
+import pickle
 import signal
 import subprocess
 from importlib.util import find_spec
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bluesky_autostm import LiveView
+from bluesky_autostm import LiveView, Notifier
 from bluesky_autostm.views.live_panels import draw_moment
 from bluesky_autostm.views.style import Sheet
 from harness.documents import Run
@@ -75,3 +76,44 @@ def test_the_picture_pairs_the_latest_image_with_its_own_trial(tmp_path, monkeyp
     assert len(spectrum.collections[0].get_offsets()) == 4
     assert surface.collections[0].get_array().max() == 3
     assert progress.get_legend_handles_labels()[1] == ["full frame", "no image"]
+
+
+@pytest.fixture
+def titles(tmp_path, monkeypatch):
+    """Replay documents, and return the titles of the panels that the view then has."""
+    monkeypatch.setattr(LiveView, "_start_painter", lambda _: None)
+    view = LiveView(tmp_path / "live.png")
+
+    def after(documents):
+        for name, doc in documents:
+            view(name, doc)
+        draw_moment(figure := Sheet(), pickle.loads(pickle.dumps(view._moment)))
+        return [figure.get_suptitle(), *(ax.get_title("left") for ax in figure.axes)]
+
+    return after
+
+
+def test_a_night_keeps_its_map_and_its_tip_beside_each_step(explored, titles):
+    night, search, _, spectra = (list(explored[uid].documents()) for uid in list(explored.emitted)[:4])
+    assert "The places visited" in titles([*night[:1], *search])
+    subject, places, _, visited, means, _, tip = titles(spectra)
+    assert (subject, places) == ("explore on simulated landscape: measure_spectra", "4 good spectra of 4")
+    assert (visited, means, tip) == ("The places visited", "Each kind's mean", "The tip's history")
+    assert titles(night[1:])[0].endswith("in doubt, though it finished")
+
+
+def test_a_map_is_shown_as_predicted_with_its_uncertainty(explored, titles):
+    _, predicted, uncertain, *_ = titles(explored[-2].documents())
+    assert (predicted, uncertain) == (
+        "Predicted dI/dV at 150 mV",
+        "Uncertainty of the predicted dI/dV at 150 mV",
+    )
+
+
+def test_a_night_sends_one_message_and_its_steps_none():
+    texts = []
+    night = Run(notifier := Notifier(texts.append), plan_name="explore")
+    Run(notifier, parent_uid=night.uid).finish(outcome="fault")
+    night.finish()
+    notifier.wait()
+    assert [text.splitlines()[0] for text in texts] == ["explore: finished"]

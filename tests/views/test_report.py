@@ -6,10 +6,12 @@ from dataclasses import replace
 
 import pytest
 
+from bluesky_autostm.catalog import catalog_writer, read_night
 from bluesky_autostm.cli import main
 from bluesky_autostm.model import Notice, Result
 from bluesky_autostm.views import report, write_report
 from bluesky_autostm.views.report import gallery, optimizer, record
+from harness.documents import Run
 from tests.views.reports import MARKUP, text_of
 
 
@@ -24,6 +26,43 @@ def test_a_tuning_leads_with_the_outcome_and_the_images_and_shows_every_trial(re
     assert tuned.page.count('alt="Image of trial') == len(trials)
     assert all(trial.diagnosis in tuned.text for trial in trials)
     assert set(re.findall(r'<\w+ [^>]*(?:src|href)="(\w+):', tuned.page)) == {"data"}
+
+
+@pytest.mark.parametrize(
+    ("name", "leading"),
+    [
+        ("find_area", ["areas"]),
+        ("measure_spectra", ["spectra", "kinds"]),
+        ("bias_series", ["biases"]),
+        ("map_spectra", ["map"]),
+        ("explore", ["night", "kinds", "steps"]),
+        ("own", ["spectra", "bad", "heights"]),
+    ],
+)
+def test_what_a_run_holds_chooses_its_first_sections(reports, name, leading):
+    shown = [section.name for section in reports(name).sections if section.has_body]
+    assert shown[: len(leading)] == leading
+    assert "images" not in shown
+
+
+def test_a_night_opens_with_its_doubt_and_pictures_each_kind_with_its_density_and_peak(reports):
+    night = reports("explore")
+    kind = read_night(night.run).kinds[0]
+    assert night.text.index(night.run.result.doubt[1:]) < night.text.index("The places visited")
+    titles = [panel.title for panel in night["night"].panels]
+    assert titles == ["The places visited", "The tip's history", "Where the time went"]
+    (card,) = night["kinds"].panels
+    assert f"{100 * kind.density_per_nm2:.1f} ± " in card.lines[2]
+    assert f"peak at {kind.peak_mV:.1f} ± " in card.plot.title
+    assert [row[-1] for row in night["kinds"].tables[0].rows] == ["too few to be sure of"] * 2
+
+
+def test_each_map_says_whether_it_is_measured_or_predicted(reports):
+    maps = [panel for panel in reports("map_spectra")["map"].panels if "dI/dV at" in panel.title]
+    assert [panel.title.split()[0] for panel in maps[:3]] == ["Measured", "Predicted", "Uncertainty"]
+    for panel in maps:
+        assert ("predicted" in panel.title.lower()) == ("measured place" in panel.labels)
+        assert ("Measured" in panel.title) == ("measured dI/dV" in panel.labels)
 
 
 def test_the_counts_of_trials_add_up(reports):
@@ -57,6 +96,11 @@ def test_arguments_and_limits_are_in_words_with_their_units(reports):
         ("crash", "Crashed in trial 2 12.5 mV, 50 pA"),
         ("crash", "1 pulse, 1 hazard"),
         ("crash", MARKUP),
+        ("own", "Good spectra 11 of 13"),
+        ("own", "clipped 1 5 lost 1 13"),
+        ("own", "1 spectrum that no plan judged"),
+        ("own", "The clean surface with each tip"),
+        ("own", "Measured dI/dV at 120 mV"),
     ],
 )
 def test_other_runs_and_endings_say_what_happened(reports, name, words):
@@ -126,3 +170,13 @@ def test_the_command_finds_a_run_or_says_what_there_is(simulated, tmp_path, monk
     (tmp_path / "catalog").symlink_to(simulated.folder)  # as in the demo's folder
     assert main(["report", str(tmp_path), "-2", "-o", "a.html"]) == 0
     assert uid in (tmp_path / "a.html").read_text()
+
+
+def test_the_command_reports_the_night_if_the_latest_run_is_a_step_of_it(catalog, tmp_path, monkeypatch):
+    night = Run(write := catalog_writer(catalog), plan_name="explore")
+    Run(write, plan_name="find_area", parent_uid=night.uid).stop()
+    night.stop()
+    monkeypatch.setattr("bluesky_autostm.catalog.open_catalog", lambda *_, **__: catalog)
+    for run, title in (([], "explore"), (["-1"], "find_area")):
+        assert main(["report", "data", *run, "-o", str(tmp_path / "a.html")]) == 0
+        assert f"<h1>{title}</h1>" in (tmp_path / "a.html").read_text()

@@ -47,7 +47,7 @@ DETAILS: Sequence[MakeSection] = (
     record.record,
 )
 
-_NUMBER_AND_UNIT = re.compile(r"(?<=\d) (?=(?:mV|pA|nm|pm|nS|MΩ|s|min|h)\b|±)|(?<=±) |(?<=score) (?=\d)")
+_NUMBER_AND_UNIT = re.compile(r"(?<=\d) (?=(?:mV|pA|nm|pm|nS|MΩ|s|min|h)\b(?!/)|±)|(?<=±) |(?<=score) (?=\d)")
 
 
 def write_report(run: Run, path: str | PathLike[str]) -> Path:

@@ -37,7 +37,7 @@ def drift_and_scores(run: StoredRun) -> Iterator[Section]:
 def _drift(run: StoredRun) -> tuple[list[Fact], list[Picture]]:
     if not (path := DriftPath.of(run)):
         return [], []
-    fact = Fact("Drift", f"{abs(path.velocity_nm_per_min):.2g} nm/min", [f"on average, {path.direction}"])
+    fact = Fact("Drift", f"{abs(path.velocity_nm_per_min):.2g} nm/min", [f"on average; {path.direction}"])
     return [fact], [
         plot(draw_drift, path, note="How far the area moved, and was followed."),
         plot(draw_drift_path, path, note="In the scanner's coordinates."),

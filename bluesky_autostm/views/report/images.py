@@ -20,7 +20,7 @@ from bluesky_autostm.views.quality import draw_spectrum
 from bluesky_autostm.views.style import COLORED_KINDS, kind_color
 from bluesky_autostm.views.words import density
 
-from .parts import Card, Section
+from .parts import Card, Picture, Section
 from .phrases import sentence
 from .pictures import plot, thumbnail
 
@@ -73,10 +73,17 @@ def defects(run: StoredRun) -> Iterator[Section]:
     yield Section(name="defects", title=title, panels=[overview, *cards])
 
 
-def kind_card(number: int, mean_image: ArrayLike, side_nm: float, lines: list[str], unit: str = "pm") -> Card:
-    """Show the mean image of one kind of defect."""
+def kind_card(
+    number: int,
+    mean_image: ArrayLike,
+    side_nm: float,
+    lines: list[str],
+    unit: str = "pm",
+    spectrum: Picture | None = None,
+) -> Card:
+    """Show the mean image of one kind of defect, over its spectrum if it has one."""
     image = thumbnail(mean_image, (side_nm, side_nm), unit, cmap="gray")
-    return Card(title=f"Kind {number}", lines=lines, image=image, color=kind_color(number))
+    return Card(title=f"Kind {number}", lines=lines, image=image, color=kind_color(number), plot=spectrum)
 
 
 def atoms(run: StoredRun) -> Iterator[Section]:

@@ -19,6 +19,7 @@ from .images import kind_card
 from .parts import Card, Fact, Picture, Section, Table
 from .phrases import abridged
 from .pictures import plot
+from .spectra import BANDS
 
 _MOST_KINDS = 8  # that are pictured; a table has the rest
 _MOST_AREAS = 120  # that are listed: two pages of print
@@ -46,12 +47,14 @@ def night(run: StoredRun) -> Iterator[Section]:
 def _facts(stored: StoredNight) -> list[Fact]:
     steps, spent_s = stored.steps, stored.time_s
     kinds = [kind for kind in stored.kinds if kind.is_established]
-    defects = counted(sum(kind.count for kind in kinds), "defect")
+    rarer = len(stored.kinds) - len(kinds)
+    defects = counted(sum(kind.count for kind in stored.kinds), "defect")
+    notes = [f"{counted(rarer, 'rarer kind')} in doubt"] * bool(rarer)
     good, taken = sum(step.good_spectra for step in steps), sum(step.spectra for step in steps)
     on_defects = sum(kind.good_spectra for kind in stored.kinds)
     kept = sum(spent_s[name] for name in KEPT) / (sum(spent_s.values()) or 1)
     return [
-        Fact("Kinds of defect", str(len(kinds)), [f"{defects} in {counted(steps[-1].area, 'area')}"]),
+        Fact("Kinds of defect", str(len(kinds)), [f"{defects} in {counted(steps[-1].area, 'area')}", *notes]),
         Fact("Good spectra", f"{good:,} of {taken:,}", [f"{on_defects:,} on defects"]),
         Fact("Time on kept data", f"{kept:.0%}"),
     ]
@@ -76,22 +79,24 @@ def _kinds(kinds: Sequence[KindSummary]) -> Section:
     return Section(
         name="kinds",
         title="Kinds of defect",
-        text="" if kinds else "No defect was found.",
-        panels=[panel for kind in pictured for panel in _kind(kind)],
+        text=BANDS if kinds else "No defect was found.",
+        panels=[_card(kind) for kind in pictured],
         tables=[Table(columns, abridged(rest, "kinds"), "Rarer kinds")] if rest else [],
     )
 
 
-def _kind(kind: KindSummary) -> Iterator[Card | Picture]:
+def _card(kind: KindSummary) -> Card:
     lines = [
         f"{kind.count:,} found" + ", too few to be sure of" * (not kind.is_established),
         f"{kind.height_pm:+.3g} pm, {kind.extent_nm:.2g} nm across",
         density(kind.density_per_nm2, kind.density_error_per_nm2),
         counted(kind.good_spectra, "good spectrum"),
     ]
-    yield kind_card(kind.kind, kind.image_pm, kind.image_nm, lines)
-    if not kind.averaged:
-        return
+    spectrum = _spectrum(kind) if kind.averaged else None
+    return kind_card(kind.kind, kind.image_pm, kind.image_nm, lines, spectrum=spectrum)
+
+
+def _spectrum(kind: KindSummary) -> Picture:
     own, clean = (
         Conductance(bias_mV=kind.bias_mV, didv_nS=didv_nS, error_nS=error_nS, width_mV=np.nan)
         for didv_nS, error_nS in (
@@ -108,10 +113,8 @@ def _kind(kind: KindSummary) -> Iterator[Card | Picture]:
         peak_mV=kind.peak_mV,
         peak_error_mV=kind.peak_error_mV,
     )
-    note = "Bands are one standard error."
-    if kind.averaged < kind.good_spectra:
-        note = f"The curves are one tip's; the peak is from all tips. {note}"
-    yield plot(draw_kind, mean, note=note)
+    note = "The curves are one tip's; the peak is from all tips." * (kind.averaged < kind.good_spectra)
+    return plot(draw_kind, mean, note=note)
 
 
 def _areas(steps: Sequence[Step]) -> Table:

@@ -52,6 +52,7 @@ class Card:
     note: str = ""
     image: Thumbnail | None = None
     color: str = ""  # of its border
+    plot: Picture | None = None  # under it all, which makes the card as wide as a plot
 
 
 @dataclass(frozen=True)

@@ -20,23 +20,29 @@ from bluesky_autostm.views.targets import draw_measured_map, draw_targets, is_sp
 from bluesky_autostm.views.words import counted, density, with_error
 
 from .images import kind_card
+from .maps import spectral_map
 from .parts import Card, Fact, Picture, Section, Table
 from .phrases import sentence, spread
 from .pictures import plot
+
+BANDS = "The mean image and the mean spectrum of each kind. Bands are one standard error."
 
 _MOST_IMAGES, _MOST_TIPS, _MOST_BAD = 3, 2, 3  # that are pictured
 
 
 def spectra(run: StoredRun) -> Iterator[Section]:
-    """The spectra beside their image, then the kinds of defect, then what went wrong."""
+    """A map, or the spectra beside their image; then the kinds of defect, then what went wrong."""
     verdicts, surveys, judged = read_verdicts(run), read_surveys(run), _read_judged(run)
     if not (verdicts or surveys or judged):
         return
     points = [each for each in judged if each.verdict.role == "point" and each.verdict.is_good]
     means = sweeps.kind_means(judged)
     panels = []
-    if not run.rows("map_previews"):  # a map shows its places itself
-        frames = {number: run.frame(s.stream, s.index) for number, s in _pictured(surveys, verdicts)}
+    frames = {number: run.frame(s.stream, s.index) for number, s in _pictured(surveys, verdicts)}
+    first = frames.get(0) or next((run.frame(survey.stream, survey.index) for survey in surveys), None)
+    if mapped := spectral_map(run, first):
+        yield mapped
+    else:
         panels += _places(frames, verdicts)
         panels += _points(points, frames)
     panels += _all_kinds(judged, means)
@@ -48,7 +54,10 @@ def spectra(run: StoredRun) -> Iterator[Section]:
         note = "The number of spectra is in brackets. Different tips are never averaged."
         panels.append(plot(sweeps.draw_clean_by_tip, cleans, note=note))
     yield Section(name="spectra", title="Spectra", facts=_facts(verdicts), panels=panels)
-    yield Section(name="kinds", title="Kinds of defect", panels=list(_kinds(surveys, means)))
+    if means:
+        goes_on = run.start.get("parent_uid") or run.start.get("resumed_from")
+        text = BANDS + " These are this run's alone; the findings above include earlier runs." * bool(goes_on)
+        yield Section(name="kinds", title="Kinds of defect", text=text, panels=list(_kinds(surveys, means)))
     yield _bad(verdicts, judged)
 
 
@@ -68,7 +77,9 @@ def _read_judged(run: StoredRun) -> list[Judged]:
     judged = []
     for stream in (name for name in run.spectra_streams if _sweeps(run, name, "bias_mV")):
         stored = run.spectra(stream)
-        columns = {item.name: stored[item.name].to_numpy() for item in fields(Spectrum)}
+        columns = {
+            item.name: stored[item.name].to_numpy() for item in fields(Spectrum) if item.name in stored
+        }
         for index, values in enumerate(zip(*columns.values(), strict=True)):
             spectrum = Spectrum(**dict(zip(columns, values, strict=True)))
             judged.append(Judged(verdicts.get((stream, index), UNJUDGED), spectrum))
@@ -137,19 +148,19 @@ def _kinds(surveys: Sequence[Survey], means: Sequence[sweeps.KindMean]) -> Itera
     latest = {int(kind): (survey, row) for survey in surveys for row, kind in enumerate(survey.kinds)}
     has_tips = len({mean.tip_epoch for mean in means}) > 1
     for kind in sorted({mean.kind for mean in means})[:COLORED_KINDS]:
-        own = [mean for mean in means if mean.kind == kind][:_MOST_TIPS]
-        for mean in own:
-            if kind in latest:
-                survey, row = latest[kind]
-                count = int((survey.kind == kind).sum())
-                lines = [
-                    f"{count} found",
-                    f"{survey.kind_height_pm[row]:+.3g} pm, {survey.kind_extent_nm[row]:.2g} nm across",
-                    density(count / survey.area_nm2, count**0.5 / survey.area_nm2),
-                ]
-                yield kind_card(kind, survey.kind_image_pm[row], survey.kind_image_nm[row], lines)
-            title = f"Kind {kind}" + f", {sweeps.tip_name(mean.tip_epoch)}" * has_tips
-            yield plot(sweeps.draw_kind, mean, title, note="Bands are one standard error.")
+        first, *others = (
+            plot(sweeps.draw_kind, mean, f"Kind {kind}" + f", {sweeps.tip_name(mean.tip_epoch)}" * has_tips)
+            for mean in [mean for mean in means if mean.kind == kind][:_MOST_TIPS]
+        )
+        survey, row = latest[kind]
+        count = int((survey.kind == kind).sum())
+        lines = [
+            f"{count} found",
+            f"{survey.kind_height_pm[row]:+.3g} pm, {survey.kind_extent_nm[row]:.2g} nm across",
+            density(count / survey.area_nm2, count**0.5 / survey.area_nm2),
+        ]
+        yield kind_card(kind, survey.kind_image_pm[row], survey.kind_image_nm[row], lines, spectrum=first)
+        yield from others
 
 
 def _bad(verdicts: Sequence[Verdict], judged: Sequence[Judged]) -> Section:

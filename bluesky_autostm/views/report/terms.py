@@ -43,6 +43,13 @@ _TERMS = (
         "The number rises when the clean surface's spectrum shows that the tip has changed. Spectra taken "
         "since the last check may be of either tip, and are in doubt.",
     ),
+    (
+        "Expected error",
+        r"[Ee]xpected error",
+        "The model's estimate of its RMS error, as a share of how much the spectra vary over the map. "
+        "Giving the mean spectrum everywhere would have 1. In a search for a maximum, it is how much higher "
+        "that may still be.",
+    ),
     ("Overview", r"[Oo]verviews?", "A wide, quick and gentle scan, in which flat squares are sought."),
     ("RMS", r"RMS", "Root mean square."),
     (
