@@ -71,7 +71,9 @@ class _Examples:
         tried = np.flatnonzero(np.tile(allowed, 2))
         if not len(tried):
             return None
-        heights, known = fft.rfft2(np.float32([np.nan_to_num(region), ~np.isnan(region)]), self._shape)
+        heights, known = fft.rfft2(
+            np.array([np.nan_to_num(region), ~np.isnan(region)], np.float32), self._shape
+        )
         images, squares = self._spectra[:, tried]
         # By how much each example lowers the squared misfit at each shift, if it then covers the middle.
         explained = fft.irfft2(2 * heights * images - known * squares, self._shape)[:, :rows, :columns]
@@ -81,4 +83,4 @@ class _Examples:
         covered = region[y : y + rows, x : x + columns][self._images[best] != 0]
         if explained[index, y, x] <= _EXPLAINED * max(own_variance, np.nansum(covered**2)):
             return None
-        return best % len(allowed), self._offsets_px[best] + (x - columns // 2, y - rows // 2)
+        return int(best) % len(allowed), self._offsets_px[best] + (x - columns // 2, y - rows // 2)

@@ -34,7 +34,7 @@ class Peaks:
     power: NDArray[np.float64]
     contrast: NDArray[np.float64]
 
-    def __getitem__(self, index: NDArray | slice | int | tuple) -> "Peaks":
+    def __getitem__(self, index: NDArray | slice | int | tuple | None) -> "Peaks":
         return Peaks(self.bins[index], self.power[index], self.contrast[index])
 
     def __len__(self) -> int:
