@@ -14,17 +14,17 @@ from matplotlib.patches import Rectangle
 
 from bluesky_autostm.analysis import find_flat_areas, level
 from bluesky_autostm.files import read_scan
-from harness.real_tips import FOLDER
+from harness.real_scans import MORE_SCANS
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("build/areas.png"))
     out = parser.parse_args().out
-    entries = [e for e in json.loads((FOLDER / "manifest.json").read_text()) if e["kind"] == "overview"]
+    entries = [e for e in json.loads((MORE_SCANS / "manifest.json").read_text()) if e["kind"] == "overview"]
     figure = Figure((20, 5 * -(-len(entries) // 4)), layout="tight")
     for number, entry in enumerate(entries, start=1):
-        z_pm, size_nm = read_scan(FOLDER / entry["file"]).z_pm, entry["size_nm"]
+        z_pm, size_nm = read_scan(MORE_SCANS / entry["file"]).z_pm, entry["size_nm"]
         began_s = time.process_time()
         centers_nm = find_flat_areas(z_pm, size_nm)
         took_s = time.process_time() - began_s

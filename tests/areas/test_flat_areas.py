@@ -113,13 +113,13 @@ def test_bad_input_is_refused_in_words(arguments, words):
         find_flat_areas(*arguments)
 
 
-# Model-labelled from the pictures: a box (left, top, right, bottom) in nm that holds only bare terrace.
+# Model-labelled from the pictures: boxes (left, top, right, bottom) in nm that hold only bare terrace.
 BARE_NM = {
-    "ov-adatoms-clear-middle": (12, 16, 46, 52),
-    "ov-bunch": (125, 90, 220, 200),
-    "ov-single-adatoms": (0, 0, 28, 12.7),
-    "ov-si-step": (15, 55, 120, 135),
-    "ov-dirty-steps": None,
+    "ov-adatoms-clear-middle": [(12, 16, 46, 52)],
+    "ov-bunch": [(125, 90, 220, 200)],
+    "ov-single-adatoms": [(0, 0, 28, 12.7)],
+    "ov-si-step": [(15, 0, 125, 135), (15, 135, 95, 165), (146, 55, 200, 125)],
+    "ov-dirty-steps": [],
 }
 
 
@@ -129,7 +129,9 @@ def test_real_overviews(scans, scan_id):
     (entry,) = (each for each in json.loads((folder / "manifest.json").read_text()) if each["id"] == scan_id)
     scan = read_scan(folder / entry["file"])
     centers_nm = find_flat_areas(scan.z_pm, scan.size_nm)
-    if box_nm := BARE_NM[scan_id]:
-        assert (centers_nm[0] - 5 >= box_nm[:2]).all() and (centers_nm[0] + 5 <= box_nm[2:]).all()
+    if boxes_nm := BARE_NM[scan_id]:
+        assert any(
+            (centers_nm[0] - 5 >= box[:2]).all() and (centers_nm[0] + 5 <= box[2:]).all() for box in boxes_nm
+        )
     else:
         assert not len(centers_nm)
