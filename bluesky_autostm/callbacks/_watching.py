@@ -24,12 +24,17 @@ from bluesky_autostm.model import (
     Verdict,
 )
 from bluesky_autostm.model.night import PLACES, STEPS, Place, Step
+from bluesky_autostm.model.records import Row
 from bluesky_autostm.model.verdicts import UNJUDGED
 from bluesky_autostm.views.moment import Judged, Moment
 
 _SHOWN_METADATA = ("plan_name", "sample", "map_axes", "autostm_format")
 _KEPT_SPECTRA = 200
-_ROWS = {NOTICES: ("notices", Notice), PLACES: ("places", Place), STEPS: ("steps", Step)}
+_ROWS: dict[str, tuple[str, type[Row]]] = {
+    NOTICES: ("notices", Notice),
+    PLACES: ("places", Place),
+    STEPS: ("steps", Step),
+}
 
 
 class Watcher:

@@ -102,7 +102,7 @@ class LiveView(DocumentRouter):
     def event(self, doc: Any) -> Any:
         watcher, stream = self._streams.get(doc["descriptor"], (None, ""))
         if watcher and watcher.see(stream, doc["data"]):
-            self._show(replace(self._run.moment, step=self._step and self._step.moment))
+            self._show(replace(self._run.moment, step=self._step.moment if self._step else None))
 
     def stop(self, doc: Any) -> None:
         ended = self._open.pop(doc["run_start"], None)

@@ -53,7 +53,9 @@ def _draw(ax: Axes, places: Sequence[Place], frame: Frame | None) -> None:
         if squares := [_corners_nm(p) for p in places if (p.is_overview, p.fate) == (is_overview, fate)]:
             face = "none" if frame else face
             width = 0.6 if is_overview else 2 if frame and fate == "used" else 1.1
-            outlines = PolyCollection(shown(squares), facecolors=face, edgecolors=edge, linewidths=width)
+            outlines = PolyCollection(
+                list(shown(squares)), facecolors=face, edgecolors=edge, linewidths=width
+            )
             ax.add_collection(outlines, autolim=not frame)
             handles.append(Line2D([], [], linestyle="", marker="s", mfc=face, mec=edge, label=name))
     for kind, (name, marker, color) in _MARKS.items():
@@ -61,7 +63,7 @@ def _draw(ax: Axes, places: Sequence[Place], frame: Frame | None) -> None:
             ax.plot(*shown(centers_nm).T, marker, color=color, markersize=6, mew=0, label=name)
     used = [place for place in places if place.fate == "used"]
     for number, place in enumerate(used if 1 < len(used) <= _MOST_NUMBERED else (), start=1):
-        corner_nm = shown(_corners_nm(place)[1])
+        corner_nm = tuple(shown(_corners_nm(place)[1]))
         ax.annotate(str(number), corner_nm, (1, 1), textcoords="offset points", fontsize=8, color=INK)
     legend(ax, handles)
 

@@ -150,7 +150,10 @@ def draw_curves(ax: Axes, judged: Sequence[Judged], title: str) -> None:
     """Draw a few spectra, each under its name. Bad ones are dashed."""
     if not judged:
         return say(ax, title, "No spectrum yet.")
-    bias_mV, table = didv_table([each.spectrum for each in judged])
+    try:
+        bias_mV, table = didv_table([each.spectrum for each in judged])
+    except ValueError:  # a bad sweep may hold no curve at all
+        return say(ax, title, "It has no dI/dV to show.")
     has_tips = len({each.verdict.tip_epoch for each in judged}) > 1
     colors = [_color(each.verdict) for each in judged]
     for row, (verdict, spectrum) in enumerate(judged):

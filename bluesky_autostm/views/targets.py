@@ -28,12 +28,11 @@ def draw_targets(ax: Axes, frame: Frame | None, verdicts: Sequence[Verdict], tit
     last = {(v.role, v.target, v.x_nm, v.y_nm): v for v in sorted(verdicts, key=lambda v: v.is_good)}
     groups = defaultdict(list)
     for verdict in sorted(last.values(), key=lambda v: (not v.is_good, v.role != "defect", v.kind)):
-        name, style = _marker(verdict)
-        groups[name, *style.items()].append(verdict)
+        groups[_marker(verdict)[0]].append(verdict)
     scale = float(np.clip(8 / np.sqrt(len(last) or 1), 0.15, 1))
-    for (name, *items), members in groups.items():
+    for name, members in groups.items():
         x_nm, y_nm = _places_nm(frame, members).T
-        style = dict(items)
+        _, style = _marker(members[0])
         style |= {"markersize": scale * style["markersize"], "mew": scale * style["mew"]}
         ax.plot(x_nm, y_nm, linestyle="", label=name, **style)
     points = [verdict for verdict in last.values() if verdict.role == "point"]

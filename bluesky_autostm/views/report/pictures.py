@@ -102,7 +102,7 @@ def _cut_out(sheet: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 def _labels(ax: Axes) -> str:
-    words = [ax.get_xlabel(), ax.get_ylabel(), *(bar.get_ylabel() for bar in ax.child_axes)]  # type: ignore[attr-defined]
+    words = [ax.get_xlabel(), ax.get_ylabel(), *(bar.get_ylabel() for bar in ax.child_axes)]
     entries = box.get_texts() if (box := ax.get_legend()) else []
     return "; ".join(filter(None, [*words, *(text.get_text() for text in (*entries, *ax.texts))]))
 

@@ -37,7 +37,7 @@ def spectra(run: StoredRun) -> Iterator[Section]:
         return
     points = [each for each in judged if each.verdict.role == "point" and each.verdict.is_good]
     means = sweeps.kind_means(judged)
-    panels = []
+    panels: list[Picture] = []
     frames = {number: run.frame(s.stream, s.index) for number, s in _pictured(surveys, verdicts)}
     first = frames.get(0) or next((run.frame(survey.stream, survey.index) for survey in surveys), None)
     if mapped := spectral_map(run, first):
@@ -91,7 +91,7 @@ def _facts(verdicts: Sequence[Verdict]) -> list[Fact]:
         return []
     good = [verdict for verdict in verdicts if verdict.is_good]
     places = {"defect": "on defects", "point": "at points", "clean": "on the clean surface"}
-    roles = Counter(verdict.role for verdict in good)
+    roles: Counter[str] = Counter(verdict.role for verdict in good)
     notes = [", ".join(f"{roles[role]:,} {where}" for role, where in places.items() if roles[role])]
     if in_doubt := sum(verdict.tip_epoch < 0 for verdict in good):
         notes.append(f"{in_doubt:,} of them with a tip in doubt, and not averaged")
@@ -167,7 +167,8 @@ def _bad(verdicts: Sequence[Verdict], judged: Sequence[Judged]) -> Section:
     """Count the spectra by their faults, and show one of each of the commonest."""
     bad = [verdict for verdict in verdicts if not verdict.is_good]
     spectra_by_number = {each.verdict.number: each.spectrum for each in judged}
-    rows, panels = [], []
+    rows = []
+    panels: list[Picture] = []
     for faults, count in Counter(verdict.faults for verdict in bad).most_common(12):
         own, name = [verdict for verdict in bad if verdict.faults == faults], faults.replace(" ", ", ")
         numbers = ", ".join(str(verdict.number) for verdict in own[:12]) + ", ..." * (count > 12)
