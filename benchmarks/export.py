@@ -39,7 +39,7 @@ def measure(label: str, catalog: Path, uid: str, formats: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--frames", type=int, nargs="*", default=[150, 500], help="of 256 x 256 pixels")
+    parser.add_argument("--frames", type=int, nargs="*", default=[250, 500], help="of 256 x 256 pixels")
     parser.add_argument("--sides", type=int, nargs="*", default=[32, 100], help="of grids of spectra")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

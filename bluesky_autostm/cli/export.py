@@ -100,7 +100,7 @@ def _what_there_is(catalog: Any, args: argparse.Namespace) -> str:
         return "The catalog is empty."
     words = [f"The catalog's runs began from {table.time.min():%F %H:%M} to {table.time.max():%F %H:%M}."]
     for key in _given_names(args):
-        names = list(dict.fromkeys(map(repr, table[key].dropna()[::-1])))
+        names = list(dict.fromkeys(map(repr, table[key].dropna()[::-1])))  # the latest first
         shown = ", ".join(names[:_NAMES_SHOWN]) + (" and more" if names[_NAMES_SHOWN:] else "")
-        words.append(f"As {key.removesuffix('_name')} they have {shown or 'nothing'}.")
+        words.append(f"Its {key.removesuffix('_name')}s are {shown or 'not named'}.")
     return " ".join(words)

@@ -4,11 +4,13 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from tqdm.auto import tqdm
 
 from bluesky_autostm.catalog import CatalogError, StoredRun
@@ -78,11 +80,7 @@ def export_runs(
         )
     if not (named := {name: run for name, run in named.items() if name not in there}):
         return []
-    starts = [run.metadata["start"] for run in named.values()]
-    index = table_of_runs(
-        zip(starts, (run.metadata.get("stop") or {} for run in named.values()), strict=True)
-    )
-    index = index.loc[[start["uid"] for start in starts]].assign(time=[local_time(s["time"]) for s in starts])
+    index = _index(named.values())
     folder.mkdir(parents=True, exist_ok=True)
     written, missing = [], []
     for name, run in tqdm(named.items(), desc="Exporting", unit="run", delay=2, leave=False, disable=None):
@@ -143,6 +141,13 @@ def _named(runs: list[BlueskyRun]) -> dict[str, BlueskyRun]:
     return named
 
 
+def _index(runs: Collection[BlueskyRun]) -> pd.DataFrame:
+    """Return `runs_table` in the order of `runs`."""
+    table = table_of_runs((run.metadata["start"], run.metadata.get("stop") or {}) for run in runs)
+    times = {run.metadata["start"]["uid"]: local_time(run.metadata["start"]["time"]) for run in runs}
+    return table.loc[list(times)].assign(time=list(times.values()))
+
+
 def _export(run: StoredRun, folder: Path, name: str, formats: set[str]) -> tuple[Path, list[str]]:
     """Write one run, and return its folder and what is missing there. Only a whole export gets `name`."""
     with tempfile.TemporaryDirectory(prefix=".exporting-", dir=folder) as scratch:
@@ -150,18 +155,26 @@ def _export(run: StoredRun, folder: Path, name: str, formats: set[str]) -> tuple
         draft.path.mkdir()
         documents = json.dumps({"start": run.start, "stop": run.stop}, indent=1, default=dict)
         (draft.path / "run.json").write_text(documents, encoding="utf-8")
-        problems = []
-        for part, write in _writers(run, draft):
-            try:
-                write()
-            except Exception as error:  # one damaged stream must not cost a night's other data
-                if isinstance(error, OSError) and error.errno:
-                    raise  # the disk is full, or gone
-                problems.append(f"{part}: {error}")
+        problems: list[str] = []
+        with _noting_failure("its streams", problems):
+            for part, write in _writers(run, draft):
+                with _noting_failure(part, problems):
+                    write()
         if problems:
             (draft.path / _MISSING).write_text("\n".join(problems) + "\n", encoding="utf-8")
         path = _free_path(folder, f"{name}_incomplete" if problems else name)
         return draft.path.rename(path), problems
+
+
+@contextmanager
+def _noting_failure(part: str, problems: list[str]) -> Iterator[None]:
+    """One damaged stream must not cost a night's other data."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno:
+            raise  # the disk is full, or gone
+        problems.append(f"{part}: {error}")
 
 
 def _writers(run: StoredRun, folder: RunFolder) -> Iterator[tuple[str, Callable[[], None]]]:
