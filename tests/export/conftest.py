@@ -1,4 +1,4 @@
-"""One catalog with every kind of run, and one export of it."""
+"""A catalog on disk, runs of spectra in memory, and one export of both."""
 
 from dataclasses import replace
 from types import SimpleNamespace
@@ -29,6 +29,7 @@ from harness.documents import Run, frame_data, lattice
 from harness.rigs import rig
 from ophyd_devices.stm import FrameMode
 from tests.catalog import format_1
+from tests.export.in_memory import MemoryRun
 
 SAMPLE = '=../..\\Au(111): "Müller" *?'
 TURNED = {"stm_scan_center_x": 10.0, "stm_scan_center_y": 20.0, "stm_scan_angle": 90.0}
@@ -72,8 +73,8 @@ def store_survey(run):
     )
 
 
-def store_night(write):
-    own = Run(write, plan_name="explore")
+def store_findings(write):
+    own = Run(write, plan_name="my_night")
     own.emit(KINDS, composed.kind_summary(0, areas=1).to_data())
     step = Step(
         number=1,
@@ -87,10 +88,10 @@ def store_night(write):
     )
     own.emit(STEPS, step.to_data())
     own.stop()
-    night = own.uid
-    links = {"night": night, "parent_uid": night}
-    Run(write, plan_name="find_area", **links).stop()
-    run = Run(write, plan_name="measure_spectra", sample=SAMPLE, tip="A", **links)
+
+
+def store_spectra(write):
+    run = Run(write, plan_name="measure_spectra", sample=SAMPLE, tip="A")
     store_survey(run)
     for verdict, spectrum in JUDGED:
         drifted = replace(spectrum, x_nm=spectrum.x_nm + 0.5)
@@ -98,7 +99,15 @@ def store_night(write):
         run.emit(VERDICTS, verdict.to_data())
     run.emit(SPECTRAL_MAP, MAP.to_data())
     run.stop()
-    return {"night": night, "spectra": run.uid}
+
+
+def store_bare_night(write):
+    own = Run(write, plan_name="explore")
+    for plan, sample in (("find_area", "other"), ("measure_spectra", SAMPLE)):
+        step = Run(write, plan_name=plan, sample=sample, night=own.uid, parent_uid=own.uid)
+        step.stop()
+    own.stop()
+    return {"night": own.uid, "spectra": step.uid}
 
 
 def store_own_plan(write):
@@ -116,7 +125,7 @@ def store_own_plan(write):
             yield from bps.mv(stm.sweep, Sweep(bias_mV=(200, -100), points=31, lockin_mV=5))
             yield from bps.trigger_and_read([stm.sweep, thermometer], name="con")
 
-        return RE(bpp.stage_wrapper(bpp.run_wrapper(plan()), [stm]))[0]
+        RE(bpp.stage_wrapper(bpp.run_wrapper(plan()), [stm]))
 
 
 @pytest.fixture(scope="package")
@@ -124,8 +133,7 @@ def stored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
     old = list(format_1.unpack(folder))
     catalog = open_catalog(folder)
-    write = catalog_writer(catalog)
-    uids = {"count": old[3], "killed": old[4], "own": store_own_plan(write)} | store_night(write)
+    uids = {"count": old[3], "killed": old[4]} | store_bare_night(catalog_writer(catalog))
     yield SimpleNamespace(catalog=catalog, folder=folder, uids=uids)
     catalog.context.close()
 
@@ -134,7 +142,10 @@ def stored(tmp_path_factory):
 def exported(stored, tmp_path_factory):
     """Each run with its folder, by name. Spectra are read two at a time, to cross the ends of batches."""
     out = tmp_path_factory.mktemp("exported") / "here"
-    runs = {name: StoredRun(stored.catalog[uid]) for name, uid in stored.uids.items()}
+    runs = {name: StoredRun(stored.catalog[stored.uids[name]]) for name in ("count", "killed")}
+    for name, store in (("own", store_own_plan), ("night", store_findings), ("spectra", store_spectra)):
+        store(run := MemoryRun())
+        runs[name] = StoredRun(run)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(spectra, "_BATCH_POINTS", 2 * len(composed.BIAS_MV))
         folders = export_runs(runs.values(), out)

@@ -77,16 +77,17 @@ def test_nothing_is_overwritten(command, tmp_path):
 
 
 def test_a_lost_file_costs_only_its_own_part_and_is_reported(stored, tmp_path):
-    chunk = next((stored.folder / "arrays" / stored.uids["own"] / "primary/stm_z_pm").glob("c/*/*/*"))
+    uid = stored.uids["killed"]
+    chunk = next((stored.folder / "arrays" / uid / "scan_32x16/stm_z_pm").glob("c/*/*/*"))
     aside = chunk.rename(tmp_path / "aside")
     try:
-        with pytest.raises(CatalogError, match="the frames of primary"):
-            export_runs(stored.catalog[stored.uids["own"]], tmp_path, formats=["NeXus"])
+        with pytest.raises(CatalogError, match="the frames of scan_32x16"):
+            export_runs(stored.catalog[uid], tmp_path, formats=["NeXus", "csv"])
     finally:
         aside.rename(chunk)
     (folder,) = tmp_path.glob("*_incomplete")
     assert "is missing" in (folder / "MISSING.txt").read_text()
-    assert {path.name for path in folder.glob("*/*")} == {"con_.nxs", "_nul.nxs"}
+    assert {path.name for path in folder.glob("*/*")} == {"trials.csv", "notices.csv", "scan_32x16.csv"}
 
 
 def test_a_full_disk_leaves_no_folder_that_looks_whole(stored, tmp_path, monkeypatch):

@@ -110,7 +110,7 @@ def test_a_falling_sweep_rises_in_gwyddion_and_a_curve_without_an_image_keeps_it
     bias_V = line["off"] + np.arange(line["res"]) * line["real"] / line["res"]
     assert_allclose(bias_V, spectrum.bias_mV[::-1] / 1e3, atol=1e-9)
     assert_allclose(line["data"], spectrum.lockin_back_pA[::-1] * 1e-12, rtol=1e-6)
-    ((place_m, line),) = sets_of(*folder.glob("gwy/_nul_*"))["unjudged_tip_unknown, point: Current (Forward)"]
+    ((place_m, line),) = sets_of(*folder.glob("gwy/nul_*"))["unjudged_tip_unknown, point: Current (Forward)"]
     curve = run.spectra(run.spectra_streams[-1]).isel(spectrum=0)
     assert_allclose(place_m * 1e9, [curve.x_nm, curve.y_nm], atol=1e-9)
     assert line["si_unit_x"].unitstr == "m"
@@ -194,7 +194,7 @@ def test_a_maps_measured_and_predicted_values_stay_apart_in_every_format(exporte
 
 @pytest.mark.parametrize(
     ("name", "stem"),
-    [("own", "primary_0000"), ("own", "_nul"), ("spectra", "spectra_201"), ("spectra", "map")],
+    [("own", "primary_0000"), ("own", "nul_"), ("spectra", "spectra_201"), ("spectra", "map")],
 )
 def test_the_official_validator_accepts_the_nexus_files(exported, name, stem):
     assert is_valid_nexus(exported[name][1] / f"nexus/{stem}.nxs")
