@@ -98,9 +98,7 @@ class _Map:
         run, frame, arrays = self._run, self._frame, self._arrays
         details = self._details | {"angle_deg": frame.angle_deg}
         details |= {"center_x_nm": frame.center_nm[0], "center_y_nm": frame.center_nm[1]}
-        heading = nexus_heading(
-            run, "Map of dI/dV", run.start["time"], run.stop and run.stop["time"], details
-        )
+        heading = nexus_heading(run, "Map of dI/dV", run.start["time"], (run.stop or {}).get("time"), details)
         entry = nexus.add_bias_sweeps(file, "entry", heading, self._bias_mV, None)
         measured = arrays["measured_didv_nS"][self._measured]
         axes = {"place": np.arange(len(measured)), "bias_mV": self._bias_mV}
