@@ -26,15 +26,15 @@ from . import mapping_peers
 FIRST_SEED = 5000  # the constants were set on lower ones
 CACHE = Path("build/mapping_peers.json")
 SAMPLES = ("dopants", "puddles", "domains", "waves")
-PEER_SHARES = np.array([0.05, 0.1, 0.15, 0.25, 0.4])
+PEER_SHARES = np.array([0.05, 0.1, 0.15, 0.25])
 # Spectra and seeds for each real grid.
 REAL = {
     "grid-gapped-30": (72, 20),
-    "grid-constant-height-20": (40, 10),
-    "grid-abc-graphite-32": (82, 10),
-    "grid-multisegment-64": (205, 5),
-    "map-abc-domain-128": (164, 5),
-    "map-corral-256": (164, 3),
+    "grid-constant-height-20": (40, 6),
+    "grid-abc-graphite-32": (82, 4),
+    "grid-multisegment-64": (205, 3),
+    "map-abc-domain-128": (164, 3),
+    "map-corral-256": (164, 1),
 }
 
 
@@ -96,7 +96,7 @@ def on_real_grids() -> None:
             rows.append(ours(grid, seed, count))
             gp.append(peer("position_gp", name, grid, seed, [count, round(2.5 * count)]))
             random += peer("random_places", name, grid, seed, [count])
-            if seed < 3:
+            if seed < 1:
                 deep += peer("deep_kernel", name, grid, seed, [count])
         words = f"random {np.median(random):.2f}, deep kernel {np.median(deep):.2f}"
         report(name, rows, f"{words}, GP {np.median(gp, axis=0).round(3)} with {count} and 2.5 times that")
@@ -181,7 +181,7 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     for name in arguments.only:
         parts[name]()

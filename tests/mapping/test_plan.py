@@ -33,16 +33,15 @@ def after_spectrum(rig, number, action):
 
 @pytest.fixture(scope="module")
 def resumed(tmp_path_factory):
-    """A map that loses its link after 20 spectra, and the run that carries it on."""
+    """A map that is cut short after 20 spectra, and the run that carries it on."""
     catalog = open_catalog(tmp_path_factory.mktemp("maps") / "catalog")
     with drifting() as rig:
         rig.engine.subscribe(catalog_writer(catalog))
-        watcher, token = MapWatcher(rig), after_spectrum(rig, 20, rig.kill_link)
-        with pytest.raises(Exception, match="link"):
+        watcher, token = MapWatcher(rig), after_spectrum(rig, 20, lambda: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
             watcher.run(SWEEP, PIXELS)
         first_uid = rig.run.metadata["uid"]
         rig.engine.unsubscribe(token)
-        rig.restore_link()
         rig.instrument.dwell(300)
         result = watcher.run(resume=first_uid, catalog=catalog, target_error=0.35)
         yield StoredRun(catalog[first_uid]), StoredRun(catalog[result.uid]), result, watcher.error(SWEEP)

@@ -5,7 +5,8 @@ import math
 from .planning import Variances
 from .prediction import Outcome, Progress
 
-_MARGIN = 1.15  # the expected error is itself uncertain by about this factor
+# The expected error is itself uncertain: by this factor, and by this many spectra over their number.
+_MARGIN, _MARGIN_SPECTRA = 1.1, 22
 _NOISE_DOUBT = 1.7  # hum and slow noise look like shapes, so the noise may be this much more than it seems
 _NEGLIGIBLE = 0.35  # an error with this share of the scatter's variance adds 16% to it
 
@@ -28,7 +29,7 @@ def judge(variances: Variances, target_error: float, *, spectra: int, has_pairs:
     outcome: Outcome = "mapping"
     if is_scatter and is_flat:
         outcome = "uniform"
-    elif _MARGIN * error <= target_error:
+    elif (_MARGIN + _MARGIN_SPECTRA / spectra) * error <= target_error:
         outcome = "reached"
     elif has_pairs and variances.unknown < _NEGLIGIBLE * beyond_noise and beyond_noise > 0.2 * scatter:
         outcome = "scatter"
