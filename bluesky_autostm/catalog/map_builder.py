@@ -18,7 +18,12 @@ _PREVIEW_BIASES = 3
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MapGrid:
-    """The centers of equal cells that cover a frame, and the height that its trace shows at each."""
+    """The centers of equal cells that cover a frame, and the height that its trace shows at each.
+
+    Examples
+    --------
+    >>> grid = MapGrid.over(site.frame, (64, 48))  # columns, rows  # doctest: +SKIP
+    """
 
     frame: Frame
     xy_px: NDArray[np.floating]  # [row, column, (x, y)] in the frame
@@ -43,7 +48,12 @@ class MapGrid:
 
 @dataclass(frozen=True, kw_only=True)
 class MapGoal:
-    """What a map is for. The fields are those of `SpectrumMapper`, but `quantity` takes a `Conductance`."""
+    """What a map is for. The fields are those of `SpectrumMapper`, but `quantity` takes a `Conductance`.
+
+    Examples
+    --------
+    >>> goal = MapGoal(quantity=lambda each: each.didv_nS.max(), quantity_name="top", goal="maximum")
+    """
 
     target_error: float = 0.25
     quantity: Quantity | None = None

@@ -184,9 +184,9 @@ def map_spectra(
 
 def checked_pixels(pixels: Any, sweep: Sweep) -> tuple[int, int]:
     pair = list(pixels) if hasattr(pixels, "__len__") else [pixels] * 2
-    if len(pair) != 2 or not all(isinstance(count, Integral) and count >= 2 for count in pair):
+    if len(pair) != 2 or not all(isinstance(count, Integral) and count >= 4 for count in pair):
         raise ValueError(
-            f"pixels is {pixels!r}. Give (columns, rows), as whole numbers from 2, such as (64, 64)."
+            f"pixels is {pixels!r}. Give (columns, rows), as whole numbers from 4, such as (64, 64)."
         )
     if pair[0] * pair[1] > inputs.MOST_PIXELS:
         raise ValueError(f"pixels is {pixels!r}, and a map can have 512 x 512 places. Ask for fewer.")

@@ -26,6 +26,7 @@ from .tip_watch import watch_tip
 _FIRST_PREVIEW, _PREVIEW_GROWTH = 16, 1.5  # in spectra
 _MOST_TIPS = 4  # each begins the map anew
 _MOST_FAILURES = 10  # places in a row without a good spectrum
+_MOST_WITHOUT = 60  # spectra, none of which has the quantity
 _CREEP_ACROSS = 0.3  # the waiting and tracking that a move across the frame causes, in spectra
 
 Earlier = tuple[int, Place, TwoWayConductance]  # with its tip's epoch
@@ -129,6 +130,13 @@ class _Session:
                 yield from spectra.run.log.add_row(MAP_PREVIEWS, preview)
             if spectra.tally.failed_in_a_row >= _MOST_FAILURES:
                 raise CannotFinish(f"no place gave a good spectrum any more. {taken.verdict.diagnosis}")
+            if (
+                self._goal.quantity
+                and count == _MOST_WITHOUT
+                and self._builder.spectra
+                and not self._builder.mapper.best
+            ):
+                raise CannotFinish(f"no spectrum had {self._goal.quantity_name}; choose another quantity")
             yield from self.check_tip()
 
     def check_tip(self, *, force: bool = False) -> MsgGenerator[bool]:

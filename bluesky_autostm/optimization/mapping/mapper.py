@@ -210,8 +210,8 @@ class SpectrumMapper:
 
         count = max(3, self._lead + 1, round(_GROWTH * len(places)))
         self._route += self._checks(count)
-        # Places that were measured during the fit count as pending, since the model has not seen them.
-        pending = np.array(np.setdiff1d(list(self._targets()), places).tolist() + self._route, int)
+        # Spectra that came during the fit, or lack the quantity, count as pending: the model has none.
+        pending = np.array(self._route + np.setdiff1d(list(self._spectra), places).tolist(), int)
         closed = self._closed.copy()
         closed[pending] = True
         request = Request(count=count, pending=pending, closed=closed, travel_cost=self._travel_cost)
