@@ -19,7 +19,7 @@ from harness.bench import bench
 from harness.landing import warm
 from harness.map_truth import MapWatcher
 from harness.spectral_surfaces import Surface, real_grid, simulated, surface
-from sim_ioc.physics import make_sample
+from sim_ioc.physics import Environment, make_sample
 
 from . import mapping_peers
 
@@ -156,13 +156,18 @@ def botorch_speed() -> None:
 
 
 def through_the_plan(seeds: int) -> None:
-    """Map the dopants at room temperature, with drift, in at most a fifteenth of the full grid's time."""
-    for lockin_mV, seed in itertools.product((15, 0), range(FIRST_SEED, FIRST_SEED + seeds)):
+    """Map the dopants, with drift and a tip that holds, in at most a fifteenth of the full grid's time."""
+    # At room temperature Z drifts too fast for a lock-in's slow points.
+    labs = {0: warm(0.3), 15: Environment(drift_nm_per_min=0.05, tip_changes_per_hour=0.0)}
+    for seed, lockin_mV in itertools.product(range(FIRST_SEED, FIRST_SEED + seeds), labs):
         sweep, rng = Sweep(bias_mV=(500, -500), lockin_mV=lockin_mV), np.random.default_rng(seed)
         full_s = 64**2 * sweep.duration_s  # the sweeps alone, without ramps, moves or tracking
-        with bench(sample=make_sample("dopants", rng), seed=seed, environment=warm(0.3)) as rig:
+        with bench(sample=make_sample("dopants", rng), seed=seed, environment=labs[lockin_mV]) as rig:
             watcher = MapWatcher(rig)
             result = watcher.run(sweep, budget_s=full_s / 15)
+            if watcher.stored is None:
+                print(f"lock-in {lockin_mV:2} mV, seed {seed}: no map, since {result.reason}")
+                continue
             print(
                 f"lock-in {lockin_mV:2} mV, seed {seed}: {result.outcome} after {watcher.stored.spectra} "
                 f"spectra and 1/{full_s / rig.instrument.time_s:.1f} of the time; error "
