@@ -163,6 +163,7 @@ def map_spectra(
     metadata = plan_metadata("map_spectra", plan_args | {"budget_s": budget_s}, chosen, md)
     metadata["resumed_from"] = resumed[-1].uid if resumed else ""
     metadata |= {"first_sweep_mV": list(spectra.sweep.bias_mV), "expected_time_s": expected_s}
+    metadata["setting"] = dict(run.start)
 
     def body() -> MsgGenerator[Ending]:
         yield from progress.go_back(run)
@@ -184,7 +185,7 @@ def map_spectra(
 
 def checked_pixels(pixels: Any, sweep: Sweep) -> tuple[int, int]:
     pair = list(pixels) if hasattr(pixels, "__len__") else [pixels] * 2
-    if len(pair) != 2 or not all(isinstance(count, Integral) and count >= 4 for count in pair):
+    if len(pair) != 2 or not all(isinstance(count, Integral) and int(count) >= 4 for count in pair):
         raise ValueError(
             f"pixels is {pixels!r}. Give (columns, rows), as whole numbers from 4, such as (64, 64)."
         )
