@@ -54,8 +54,8 @@ def check_tip_on_arrival(search: AreaSearch, conditioning: Conditioning | None) 
         return (yield from check_tip(run))  # which says that there was no time
     elif not is_faint(run, (yield from take_trial(run, effort=CHECK_EFFORT, role="reference")).trial):
         return (yield from _fair_verdict(search, None))
-    elif conditioning is None and not any(trial.has_signal for trial in tip.trials if trial.role != "survey"):
-        return (yield from check_tip(run))  # nothing suggests that this sample should show more
+    elif conditioning is None and not any(t.has_signal for t in tip.trials[:-1] if t.role != "survey"):
+        return (yield from check_tip(run))  # no earlier image suggests that this one should show more
     return (
         yield from _fair_verdict(search, conditioning or Conditioning())
     )  # bounds ask for a thorough check

@@ -60,8 +60,13 @@ class GentleScans:
         return replace(scan, height_nm=self._run.area.full.height_nm)
 
     def usual(self, overview: ScanSettings) -> list[ScanSettings]:
-        """Return the scans of a search whose first square passes."""
-        return [self.preview(overview), overview, self.look(), self.check(), self.check()]
+        """Return the scans of a search whose first square passes, at the speeds that it can hope for."""
+        speed_nm_per_s = self._speed_nm_per_s * (_MOST_SPEEDING_UP if self._is_guess else 1)
+        later = (overview, self.look(), self.check(), self.check())
+        return [
+            self.preview(overview),
+            *(replace(scan, speed_nm_per_s=self._speed(scan.width_nm, speed_nm_per_s)) for scan in later),
+        ]
 
     def take(self, scan: ScanSettings) -> MsgGenerator[Measurement]:
         """Take one of these scans, and slow all later ones if the tip came close to the sample.
@@ -85,8 +90,9 @@ class GentleScans:
         sizes = {"width_nm": side_nm, "height_nm": side_nm, "speed_nm_per_s": self._speed(side_nm)}
         return replace(self._run.area.full, pixels=pixels, lines=lines, **sizes)
 
-    def _speed(self, width_nm: float) -> float:
-        return min(self._speed_nm_per_s, width_nm / _LEAST_TRACE_S, self._run.stm.limits.max_speed_nm_per_s)
+    def _speed(self, width_nm: float, wanted_nm_per_s: float | None = None) -> float:
+        most_nm_per_s = min(width_nm / _LEAST_TRACE_S, self._run.stm.limits.max_speed_nm_per_s)
+        return min(wanted_nm_per_s or self._speed_nm_per_s, most_nm_per_s)
 
 
 def _gentle_setting(run: Run) -> Setting:

@@ -8,6 +8,7 @@ from bluesky.simulators import summarize_plan
 from bluesky_autostm import AreaHistory, TipHistory, find_area
 from bluesky_autostm.analysis.areas import may_have_room
 from bluesky_autostm.model.night import Place
+from bluesky_autostm.objectives.lattice import LatticeScore
 from harness.bench import bench, limits_for, untouched
 from ophyd_devices.stm import LimitError, Limits, ScanSettings, TipCrash
 from sim_ioc.physics import make_sample
@@ -86,6 +87,15 @@ def test_without_a_known_gain_it_starts_at_the_frames_speed_and_keeps_the_curren
         assert rig.run.result.outcome == "success" and not rig.instrument.violations
         first, second = (raster.speed_nm_per_s for raster in speeds[:2])
         assert first == max(stepped().raster.speed_nm_per_s, 12.5) and first < second <= 5 * first
+        assert rig.run.metadata["expected_time_s"] < 1.5 * rig.run.result.microscope_time_s
+
+
+def test_a_faint_image_before_any_tuning_is_no_reason_to_survey_the_tip(monkeypatch):
+    monkeypatch.setattr(LatticeScore, "plain_value", 1e3)
+    sample = stepped()
+    with bench(sample=replace(sample, raster=replace(sample.raster, pixels=192, lines=192))) as rig:
+        rig.engine(find_area(rig.stm, 60, **QUIET))
+        assert (rig.run.trials[-1].role, rig.run.trials[-1].has_signal) == ("reference", True)
 
 
 def test_a_few_lines_tell_a_tilt_from_a_staircase():
