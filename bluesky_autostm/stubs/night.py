@@ -31,6 +31,7 @@ _MOST_BLOCKED = 0.9  # accepted only where there is nothing better
 _SEARCH_SHARE = 0.06  # of the night, which the search for areas should stay under
 _TUNING_SHARE, _FIRST_TUNING_S = 0.1, 1800.0  # tuning again has to wait while it has taken more than these
 _RETUNE_BELOW = 0.5  # of the tuned score
+_NO_LATTICE_WAIT = 4  # areas until the second try at tuning; each further wait is this many times longer
 _LEAD = 8  # the good spectra by which one kind may get ahead of the usual kind
 _HEADROOM = 3.0  # a defect can carry this many times the current of an ohmic junction
 _MOST_BLANK = 16  # areas in a row with neither a defect nor any signal
@@ -91,13 +92,19 @@ class Night:
         self.overview = asdict(search.overview) | dict(search.scans.setting)  # as at the start
         self._frame_s = run.area.full.duration_s
         scans = (*search.scans.usual(search.overview), run.area.full, run.area.full)
-        self.least_area_s = run.budget.cost_s(*scans) + 4 * sweep.duration_s
+        self._overview_s = run.budget.cost_s(*scans[:2])
+        self._area_s = run.budget.cost_s(*scans[2:]) + 4 * sweep.duration_s
         run.log.finders[:] = [lambda: night_findings(self.steps, self.census.kinds)]
 
     @property
     def time_s(self) -> float:
         """The microscope time since the night began."""
         return self.earlier_s + self.run.budget.spent_s
+
+    @property
+    def least_area_s(self) -> float:
+        """The time for one more area, which needs no overview while the last has squares left."""
+        return self._area_s + (0.0 if self.areas.offers else self._overview_s)
 
     @property
     def is_over(self) -> bool:
@@ -126,7 +133,9 @@ class Night:
         if tunes[-1].outcome != "success":  # which is worth another try with another tip, or further on
             since = self.steps[tunes[-1].number :]
             has_changed = any(step.pulses or step.tip_changes for step in since)
-            return has_changed or self.steps[-1].area - tunes[-1].area >= len(tunes)
+            # Where no setting shows a lattice, as on most metals, the next area is unlikely to.
+            wait = _NO_LATTICE_WAIT ** len(tunes) if tunes[-1].outcome == "no_lattice" else len(tunes)
+            return has_changed or self.steps[-1].area - tunes[-1].area >= wait
         return self._fruitless % 3 == 2 or self.steps[-1].score < _RETUNE_BELOW * tunes[-1].score
 
     @property

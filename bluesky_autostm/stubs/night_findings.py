@@ -64,8 +64,8 @@ def night_doubts(steps: Sequence[Step], used: Sequence[Place], census: Census, g
     tunes = [step for step in steps if step.plan == "tune"]
     if tunes and tunes[-1].outcome != "success":
         doubts.append(f"the last tuning did not succeed ({tunes[-1].reason.replace(';', ',')})")
-    areas = [step for step in steps if step.plan == "find_area" and step.outcome == "success"]
-    if unjudged := sum(step.tip == "unknown" for step in areas[1:]):
+    last_verdicts = {step.area: step.tip for step in steps if step.area}
+    if unjudged := list(last_verdicts.values()).count("unknown"):
         doubts.append(f"the tip could not be judged in {counted(unjudged, 'area')}")
     if faults := [step for step in steps if step.outcome == "fault"]:
         doubts.append(

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from bluesky_autostm.analysis.spectra import Peak
 from bluesky_autostm.catalog import by_night, read_night
 from bluesky_autostm.model import Sweep
 from bluesky_autostm.model.night import Step
-from bluesky_autostm.stubs import lift_tip, lower_tip
+from bluesky_autostm.stubs import lift_tip, lower_tip, prepare_night
 from bluesky_autostm.stubs.census import common_peak, density_of
 from harness.bench import bench, record_pulses, untouched
 from harness.nights import NightRows, without_self_checks
@@ -223,3 +224,22 @@ def test_one_tips_own_state_does_not_pull_a_kinds_peak():
 
     bias_mV, error_mV = common_peak([(peak(149), 8), (peak(-300), 10), (peak(151), 8)])
     assert bias_mV == pytest.approx(150) and 3 <= error_mV < 4
+
+
+def test_a_night_spends_no_time_on_an_absent_lattice_and_counts_no_overview_that_it_has_taken():
+    def plan(stm):
+        nights.append((yield from prepare_night(stm, SWEEP, duration_s=3600)))
+
+    def step(plan, area, outcome="success"):
+        times = {"began_s": 0, "microscope_time_s": 1, "pulses": 0, "tip_changes": 0}
+        return SimpleNamespace(plan=plan, area=area, outcome=outcome, number=1, **times)
+
+    with dopants() as rig:
+        nights = []
+        rig.engine(plan(rig.stm))
+    (night,), with_overview_s = nights, nights[0].least_area_s
+    for area in range(2, 6):
+        night.steps[:] = [step("tune", 1, "no_lattice"), step("find_area", area)]
+        assert night.needs_tuning == (area == 5)
+    night.areas.offers.append("a square")
+    assert night.least_area_s < with_overview_s - 60
