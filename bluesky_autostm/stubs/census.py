@@ -15,6 +15,7 @@ from .step_record import StepRecord
 
 _LEAST_COUNT, _LEAST_SHARE = 3, 0.04  # of all defects: rarer kinds are mostly pairs, and artifacts of the tip
 _PLAIN_SHARE, _LEAST_TOTAL = 0.1, 20  # a kind as common as this seldom fails to show among so many
+_TALLER = 2.0  # a protrusion this many times a defect's height hides it
 _AGREE_SIGMAS = 4.0
 
 
@@ -26,6 +27,7 @@ class Census:
         self.left_out = 0  # frames with a flaw of the tip
         self._areas_nm2: list[float] = []
         self._counts: list[Counter[int]] = []  # for each frame
+        self._features = np.empty((0, 2))  # the extent and the height of every defect in those frames
         self._spectra: Counter[tuple[int, int]] = Counter()  # by kind and tip epoch
         self._compared: dict[tuple[int, int], KindSpectrum | None] = {}  # likewise
 
@@ -34,6 +36,8 @@ class Census:
         self.left_out += len(record.surveys) - len(surveys)
         self._areas_nm2 += [float(survey.area_nm2) for survey in surveys]
         self._counts += [Counter(survey.kind.tolist()) for survey in surveys]
+        features = (np.column_stack([survey.extent_nm, survey.height_pm]) for survey in surveys)
+        self._features = np.vstack([self._features, *features])
         for verdict in record.good:
             if verdict.role == "defect":
                 self._spectra[verdict.kind, verdict.tip_epoch] += 1
@@ -45,6 +49,13 @@ class Census:
         usual = [kind for kind in self.kinds if kind.is_established or kind.count >= _PLAIN_SHARE * total]
         is_known = total >= _LEAST_TOTAL and len(self._counts) >= 2
         return is_known and bool(usual) and all(kind.good_spectra >= goal for kind in usual)
+
+    def hidden_share(self, extent_nm: float, height_pm: float) -> float:
+        """Return the share of the area in which such a defect would touch a far taller one, and be missed."""
+        extents_nm, heights_pm = self._features.T
+        taller_nm = extents_nm[heights_pm > _TALLER * abs(height_pm)]
+        covered_nm2 = np.sum(math.pi / 4 * (taller_nm + extent_nm) ** 2)
+        return -math.expm1(-covered_nm2 / (sum(self._areas_nm2) or 1))
 
     def summarize(self, history: SpectraHistory, points: int) -> list[KindSummary]:
         """Bring `kinds` up to date, and return those that are worth storing again."""
@@ -65,13 +76,15 @@ class Census:
                 self._compared[kind, epoch] = history.compared(kind, epoch)
         compared = {epoch: each for epoch in taken if (each := self._compared[kind, epoch])}
         best = max(compared, key=taken.__getitem__, default=-1)
-        density, error = density_of(counts, np.array(self._areas_nm2))
+        hidden = self.hidden_share(look.extent_nm, look.height_pm)
+        density, error = density_of(counts, (1 - hidden) * np.array(self._areas_nm2))
+        error = math.hypot(error, hidden * density)  # how much a neighbor hides is known only roughly
         peak_mV, peak_error_mV = common_peak([(c.peak, taken[e]) for e, c in compared.items() if c.peak])
         return KindSummary(
             kind=kind,
             is_established=is_established,
             count=int(counts.sum()),
-            area_nm2=float(sum(self._areas_nm2)),
+            area_nm2=(1 - hidden) * float(sum(self._areas_nm2)),
             density_per_nm2=density,
             density_error_per_nm2=error,
             height_pm=float(look.height_pm),

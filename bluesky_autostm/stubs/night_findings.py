@@ -12,6 +12,7 @@ from .logbook import Findings
 
 _NOUNS = {"areas": "area", "defects": "defect", "good_spectra": "good spectrum"}
 _MANY_STRAYS = 0.1  # of all defects
+_CROWDED = 0.1  # of the searched area
 _ROUGH = 0.2  # of an area
 
 
@@ -55,6 +56,8 @@ def night_doubts(steps: Sequence[Step], used: Sequence[Place], census: Census, g
     strays = sum(kind.count for kind in census.kinds if not kind.is_established)
     if strays > _MANY_STRAYS * sum(kind.count for kind in census.kinds):
         doubts.append(f"{counted(strays, 'defect')} fit no established kind, so the densities may be too low")
+    if any(census.hidden_share(kind.extent_nm, kind.height_pm) > _CROWDED for kind in established):
+        doubts.append("adsorbates crowd the surface and hide faint defects, whose densities may be too low")
     if rough := sum(place.blocked > _ROUGH for place in used):
         doubts.append(f"steps and debris, which hide defects, cover over a fifth of {counted(rough, 'area')}")
     if census.left_out:
