@@ -1,8 +1,12 @@
+import gc
 import os
 
 import pytest
 
 from harness.real_scans import SCANS
+
+# With torch and Tiled loaded, a full collection takes a noticeable time. So there are fewer of them.
+gc.set_threshold(100_000, 20, 100)
 
 # Before ophyd is imported: Channel Access broadcasts unless it is told not to.
 os.environ.update(

@@ -5,6 +5,7 @@ A fate is a number, to be killed at that step of storage, with two trials emitte
 in the run until killed.
 """
 
+import gc
 import os
 import resource
 import signal
@@ -58,6 +59,7 @@ def write(location, fate):
 
 
 if __name__ == "__main__":
+    gc.disable()  # a collection would make each fork copy all its memory
     for fate in sys.argv[2:]:
         if not os.fork():
             write(sys.argv[1], fate)

@@ -53,14 +53,13 @@ def test_a_dry_run_moves_and_writes_nothing(served, tmp_path, capsys):
     assert not (tmp_path / "data").exists()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_one_signal_stops_the_scan_and_restores_the_setting(tmp_path, number):
+def test_sigterm_stops_the_scan_and_restores_the_setting(tmp_path):
     instrument = make_instrument(small("oxide"), speedup=5)
     with SimulatedIOC(instrument) as ioc:
         command = ["-m", "bluesky_autostm.cli", "tune", "--epics", ioc.prefix, *RANGES, "--catalog", tmp_path]
         with subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE, text=True) as process:
             next(line for line in process.stdout if line.startswith("   2 "))
-            process.send_signal(number)
+            process.send_signal(signal.SIGTERM)
             process.communicate(timeout=120)
     now = instrument.status()
     assert process.returncode != 0

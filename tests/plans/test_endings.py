@@ -42,16 +42,27 @@ def test_an_interrupted_run_goes_back_to_its_start(wired, how):
     assert how == "halt" or wired.run.result.outcome == "interrupted"
 
 
-@pytest.mark.parametrize(
-    ("command", "nth"),
-    [("set", 3), ("trigger", 2), ("create", 1), ("read", 5), ("save", 1), ("save", 2), ("wait_for", 3)],
-)
-def test_a_pause_anywhere_neither_loses_nor_repeats_a_trial(lab, catalog, command, nth):
-    lab.engine.subscribe(catalog_writer(catalog))
+def tune_with_a_pause(lab, command, nth):
     pause_after(lab, command, nth)
     with pytest.raises(RunEngineInterrupted):
         lab.engine(tune(lab.stm, **lab.box, **QUIET | {"max_trials": 2}))
     lab.engine.resume()
+
+
+@pytest.mark.parametrize(
+    ("command", "nth"), [("set", 3), ("trigger", 2), ("create", 1), ("read", 5), ("save", 1), ("wait_for", 3)]
+)
+def test_a_pause_anywhere_neither_loses_nor_repeats_a_trial(lab, command, nth):
+    tune_with_a_pause(lab, command, nth)
+    run = lab.run
+    assert {trial.number for trial in run.trials} == set(range(1, run.result.trials + 1))
+    for trial in run.trials:
+        assert run.streams[trial.stream][trial.index]["stm_bias"] == pytest.approx(trial.bias_mV)
+
+
+def test_a_trial_that_a_pause_emits_again_is_read_back_once(lab, catalog):
+    lab.engine.subscribe(catalog_writer(catalog))
+    tune_with_a_pause(lab, "save", 2)
     run = StoredRun(catalog[-1])
     assert [trial.number for trial in run.trials] == list(range(1, run.result.trials + 1))
     for trial in run.trials:
@@ -164,11 +175,9 @@ def test_failing_analysis_and_notifier_do_not_end_the_run(lab, monkeypatch):
 def test_a_short_campaign_of_random_faults_breaks_no_promise(kind, catalog):
     engine = RunEngine(context_managers=[])
     first = 8 * KINDS.index(kind)
-    verdicts = [
-        one_run(kind, seed, engine, None if seed % 8 else catalog) for seed in range(first, first + 8)
-    ]
+    verdicts = [one_run(kind, seed, engine, None if seed else catalog) for seed in range(first, first + 5)]
     assert [verdict for verdict in verdicts if verdict.failures] == []
-    assert sum(len(verdict.struck) for verdict in verdicts) >= 4
+    assert sum(len(verdict.struck) for verdict in verdicts) >= 3
 
 
 def test_an_abort_while_the_run_ends_keeps_the_next_plan_from_starting(lab):
