@@ -108,7 +108,8 @@ def prepare_area_search(
         raise ValueError(f"max_blocked is a share of the frame, from 0 to under 1, not {max_blocked!r}.")
     limits = run.stm.limits
     limits.check(run.start["bias_mV"], run.start["setpoint_pA"])
-    scans = GentleScans(run, (yield from read_value(run.stm.gain)))
+    abilities = yield from read_value(run.stm.abilities)
+    scans = GentleScans(run, (yield from read_value(run.stm.gain)), abilities.max_pixels)
     if overview_nm < scans.look_nm:
         raise ValueError(
             f"An overview of {overview_nm:g} nm leaves no choice for a frame of {scans.frame_nm:g} nm. "

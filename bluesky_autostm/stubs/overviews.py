@@ -30,8 +30,8 @@ _MARGIN_NM = 10.0
 class GentleScans:
     """The scans with which an area is sought, for a run's frame and limits."""
 
-    def __init__(self, run: Run, gain_nm_per_s: float) -> None:
-        self._run = run
+    def __init__(self, run: Run, gain_nm_per_s: float, max_pixels: int) -> None:
+        self._run, self._max_pixels = run, max_pixels
         full = run.area.full
         self.frame_nm = max(full.width_nm, full.height_nm)
         self.square_nm = max(self.frame_nm, _LEAST_SQUARE_NM)  # what is sought in an overview
@@ -85,7 +85,7 @@ class GentleScans:
         return taken
 
     def _scan(self, side_nm: float, pixels: float, lines: float) -> ScanSettings:
-        most = min(self._run.stm.limits.max_pixels, 512)
+        most = min(self._max_pixels, 512)
         pixels, lines = (min(_BLOCK * math.ceil(max(n, 32) / _BLOCK), most) for n in (pixels, lines))
         sizes = {"width_nm": side_nm, "height_nm": side_nm, "speed_nm_per_s": self._speed(side_nm)}
         return replace(self._run.area.full, pixels=pixels, lines=lines, **sizes)

@@ -244,6 +244,7 @@ class AbilitiesReading(Command):
         return Abilities(
             preamplifier_pA=ranges.current_pA,
             max_current_pA=most_current_pA(self.root.limits, ranges),
+            max_pixels=int(min(self.root.limits.max_pixels, ranges.image_pixels**0.5)),
             position=not lacking(backend, "position"),
             sweep=not lacking(backend, "sweep"),
             z_sweep=not lacking(backend, "z_sweep"),

@@ -62,6 +62,7 @@ class Ranges:
     z_high_pm: float = math.inf
     current_pA: float = math.inf  # where the preamplifier saturates
     xy_nm: float = math.inf  # the scanner reaches this far each way from its center
+    image_pixels: float = math.inf  # the most that a frame can have, as pixels times lines
     bias_mV: tuple[float, float] = (-math.inf, math.inf)  # that the controller accepts, signed
     setpoint_pA: tuple[float, float] = (-math.inf, math.inf)
 

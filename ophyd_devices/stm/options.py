@@ -113,6 +113,8 @@ class Abilities:
         Where the current saturates; infinite if the controller does not say.
     max_current_pA
         The most that a sweep may be expected to draw: the lesser of that and `max_sweep_current_pA`.
+    max_pixels
+        The most pixels and lines of a square frame: the lesser of the limit and what the images can hold.
     position, sweep, z_sweep, lockin
         Whether it can place the tip, sweep the bias, sweep the height, and use a lock-in in sweeps.
 
@@ -123,6 +125,7 @@ class Abilities:
 
     preamplifier_pA: float
     max_current_pA: float
+    max_pixels: int
     position: bool
     sweep: bool
     z_sweep: bool

@@ -15,7 +15,7 @@ from caproto.sync.client import read, write
 from caproto.threading.client import Context
 
 from bluesky_autostm.model import Sweep
-from ophyd_devices.stm import EpicsSTM, FrameLost, Limits, STMError, WriteRefused, check_epics
+from ophyd_devices.stm import EpicsSTM, FrameLost, LimitError, Limits, STMError, WriteRefused, check_epics
 from ophyd_devices.stm.epics import pvs as contract
 from sim_ioc import make_instrument, simulated_ioc
 from sim_ioc.channels import Double
@@ -43,6 +43,19 @@ def test_a_stand_in_that_is_quicker_than_a_microscope_still_takes_the_microscope
         began_s = stm.clock.now_s()
         stm.sweep.trigger().wait(WAIT_S)
         assert 20 <= stm.clock.now_s() - began_s < frame_s
+        stm.destroy()
+
+
+def test_a_frame_that_the_waveforms_cannot_hold_is_refused_before_it_is_set(monkeypatch):
+    def edit(channels):
+        channels["Image:Z"] = ca.ChannelFloat(value=np.zeros(128**2), max_length=128**2)
+
+    with facility(monkeypatch, edit) as instrument:
+        stm, before = EpicsSTM("LAB:", name="stm", timeout_s=1), instrument.raster
+        assert stm.abilities.get().max_pixels == 128
+        with pytest.raises(LimitError, match=r"too few for 304 x 96.*max_pixels=128"):
+            stm.scan.set(replace(stm.backend.scan_settings(), pixels=304, lines=96)).wait(WAIT_S)
+        assert instrument.raster == before
         stm.destroy()
 
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..backend import Clock, Finding, Images, Ranges, ScanSettings, State
-from ..errors import FrameLost, LinkLost, STMError, WriteRefused
+from ..errors import FrameLost, LimitError, LinkLost, STMError, WriteRefused
 from ..limits import number
 from .clock import IocClock
-from .inspection import inspect_ioc
+from .inspection import image_room, inspect_ioc
 from .link import Link
 from .options import EpicsOptions
 from .pvs import (
@@ -92,6 +92,7 @@ class EpicsBackend(EpicsOptions):
         ranges = Ranges(
             bias_mV=self._checked["Bias"].drive_limits,
             setpoint_pA=self._checked["Setpoint"].drive_limits,
+            image_pixels=image_room(self._link),
             **{field: values[role] for field, role in RANGE_PVS.items() if role in values},
         )
         if not (ranges.z_low_pm < ranges.z_high_pm and ranges.current_pA > 0 and ranges.xy_nm > 0):
@@ -138,6 +139,11 @@ class EpicsBackend(EpicsOptions):
         return ScanSettings(**settings | {name: int(settings[name]) for name in ("pixels", "lines")})
 
     def set_scan(self, settings: ScanSettings) -> None:
+        if settings.pixels * settings.lines > (room := image_room(self._link)):
+            raise LimitError(
+                f"The image PVs hold {room} values, too few for {settings.pixels} x {settings.lines}. "
+                f"Enlarge them, or set max_pixels={math.isqrt(room)} in the limits."
+            )
         # Speed always, and last: a controller may keep the line time when the width changes.
         old, failed = asdict(self.scan_settings()), self._failed_scan_settings()
         self.note_scan((settings.center_x_nm, settings.center_y_nm))

@@ -8,6 +8,11 @@ from .units import UNITS, wrong_units
 _WRITE_ACCESS = 2  # a bit of Channel Access's rights
 
 
+def image_room(link: Link) -> int:
+    """Return how many values the shortest of the image waveforms holds."""
+    return min(each.native_data_count for each in link.channels(IMAGE_PVS.values()).values())
+
+
 def inspect_ioc(link: Link, scan: ScanSettings) -> list[Finding]:
     """Check units, write access, alarms on outputs, the size of the images, and the optional PVs."""
     served = link.served()
@@ -24,8 +29,7 @@ def inspect_ioc(link: Link, scan: ScanSettings) -> list[Finding]:
     if faults := [records[role].fault for role in outputs if records[role].fault]:
         message = f"{', '.join(faults)}. An earlier write may have failed; a successful one clears that."
         findings.append(Finding("warning", "alarms", message))
-    room = min(each.native_data_count for each in link.channels(IMAGE_PVS.values()).values())
-    if scan.pixels * scan.lines > room:
+    if scan.pixels * scan.lines > (room := image_room(link)):
         message = f"The image PVs hold {room} values, too few for this frame. Enlarge them."
         findings.append(Finding("error", "images", message))
     if absent := [role for role in ("Gain", *PULSE_PVS) if role not in served]:
