@@ -179,7 +179,7 @@ def test_a_killed_night_resumes_with_its_places_kinds_and_time(tmp_path):
         ({"bias_mV": None}, ValueError, "Give the ranges"),
         ({"bias_mV": (50, 60), "setpoint_pA": (420, 480)}, ValueError, "could saturate"),
         ({"goal": 0.5}, ValueError, "goal must be a whole number"),
-        ({"map_pixels": (1, 1)}, ValueError, "whole numbers from 2"),
+        ({"map_pixels": (1, 1)}, ValueError, "whole numbers from 4"),
         ({"map_pixels": 16, "goal": 3}, ValueError, "maps do not take"),
         ({"overview_nm": 900}, LimitError, "no overview of 900 nm"),
         ({"conditioning": {"max_mV": 9000}}, LimitError, "pulse of 9000 mV"),
