@@ -36,7 +36,7 @@ class MapGrid:
         # A spectrum is of a point, not of its cell, so the height is smoothed only enough to calm the noise.
         smooth_pm = ndimage.gaussian_filter(frame.z_pm.astype(float), cell_px / 4)
         topography_pm = ndimage.map_coordinates(smooth_pm, centers_px, order=1, mode="nearest")
-        return cls(frame=frame, xy_px=np.stack(centers_px[::-1], axis=-1), topography_pm=topography_pm)
+        return cls(frame=frame, xy_px=np.moveaxis(centers_px[::-1], 0, -1), topography_pm=topography_pm)
 
     def number_of(self, place: Place) -> int:
         """Return what a `Verdict` has as its target."""

@@ -35,7 +35,8 @@ def open_existing(text: str) -> Any:
 def find_run(catalog: Any, typed: str | None) -> Any:
     """Return the run that the argument `run` names."""
     name = ("-1" if typed is None else typed).strip().lower()
-    keys = [name] if len(name) >= 5 and not name.startswith("-") else []  # a uid may begin with digits
+    # A uid may begin with digits.
+    keys: list[str | int] = [name] if len(name) >= 5 and not name.startswith("-") else []
     keys += [int(name)] if name.lstrip("-").isdecimal() and int(name) else []
     for key in keys:
         try:

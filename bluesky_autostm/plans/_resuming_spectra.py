@@ -38,7 +38,7 @@ def spectra_history_of(runs: Sequence[StoredRun]) -> SpectraHistory:
     # A kind of some other run of the night keeps its number free, and is like no other.
     blank = DefectKind(
         count=0,
-        **dict.fromkeys(("density_per_nm2", "density_sd_per_nm2", "height_pm"), 0.0),  # type: ignore[arg-type]
+        **dict.fromkeys(("density_per_nm2", "density_sd_per_nm2", "height_pm"), 0.0),
         extent_nm=1.0,
         mean_image_pm=np.zeros((3, 3)),
         image_size_nm=1.0,

@@ -95,6 +95,9 @@ def measure_map(
 class _Session:
     """The map of the present tip. Its mapper is touched only in `compute`, and by one job at a time."""
 
+    _unlearned: tuple[Place, Spectrum | None] | None
+    _next: Place | None
+
     def __init__(self, spectra: SpectraRun, grid: MapGrid, goal: MapGoal, earlier: Iterable[Earlier]) -> None:
         self._spectra, self._grid, self._goal = spectra, grid, goal
         self._begin()
@@ -160,8 +163,7 @@ class _Session:
 
     def _begin(self) -> None:
         self._builder = MapBuilder(self._grid, self._goal, self._spectra.history.tip_epoch)
-        self._unlearned: tuple[Place, Spectrum | None] | None = None
-        self._next: Place | None = None
+        self._unlearned = self._next = None
         self._preview_at = float(_FIRST_PREVIEW)
 
     def _learn(self) -> None:

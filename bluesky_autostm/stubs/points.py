@@ -54,7 +54,9 @@ def _line(ends: Any, count: Any) -> Points:
     require_count(points=count or 0)
     _require_few(count)
     return Points(
-        np.linspace(*ends_nm, count), np.arange(count), {"line": ends_nm.tolist(), "points": int(count)}
+        np.linspace(ends_nm[0], ends_nm[1], count),
+        np.arange(count),
+        {"line": ends_nm.tolist(), "points": int(count)},
     )
 
 

@@ -80,7 +80,8 @@ class SameArea:
             return taken
         if self._follows:
             yield from follow_drift(run, taken)
-        yield from compute(self._follow, replace(taken.frame, **setting))
+        as_asked = replace(taken.frame, bias_mV=setting["bias_mV"], setpoint_pA=setting["setpoint_pA"])
+        yield from compute(self._follow, as_asked)
         return taken
 
     def _follow(self, frame: Frame) -> None:

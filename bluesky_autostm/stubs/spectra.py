@@ -229,10 +229,11 @@ def _record(spectra: SpectraRun, verdict: Verdict) -> MsgGenerator[Verdict]:
 
 def _blank_spectrum(stm: STM, sweep: Sweep) -> Spectrum:
     zeros, (bias_mV, setpoint_pA) = np.zeros(sweep.points), stm.setting()
+    blanks: dict[str, Any] = dict.fromkeys(("x_nm", "y_nm", "z_before_pm", "z_after_pm", "time_s"), 0.0)
+    blanks |= dict.fromkeys(("current_pA", "current_back_pA", "lockin_pA", "lockin_back_pA"), zeros)
     return Spectrum(
         bias_mV=np.linspace(*sweep.bias_mV, sweep.points),
-        **dict.fromkeys(("current_pA", "current_back_pA", "lockin_pA", "lockin_back_pA"), zeros),
-        **dict.fromkeys(("x_nm", "y_nm", "z_before_pm", "z_after_pm", "time_s"), 0.0),  # type: ignore[arg-type]
+        **blanks,
         held_bias_mV=bias_mV,
         setpoint_pA=setpoint_pA,
         duration_s=sweep.duration_s,

@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
-from .grid import Array, Grid, Places, Steps, weighted_quantile
+from .grid import Array, Grid, Mask, Places, Steps, weighted_quantile
 
 MOST_DOMAINS = 4
 WALL_WIDTHS_PX = (0.0, 1.0, 2.5)  # the fit mixes these into the wall's true profile
@@ -84,7 +84,7 @@ def _labels(grid: Grid, places: Places, values: Array) -> Places:
     return labels
 
 
-def _split(points: Places, values: Array, areas: Array) -> Array | None:
+def _split(points: Places, values: Array, areas: Array) -> Mask | None:
     if len(points) < 4 * _FEWEST_PLACES or not np.ptp(values) > 0:
         return None
     values = (values - areas @ values / areas.sum()) / values.std()
@@ -99,7 +99,7 @@ def _split(points: Places, values: Array, areas: Array) -> Array | None:
     return best
 
 
-def _two_clusters(values: Array, areas: Array, direction: Array) -> tuple[Array, float]:
+def _two_clusters(values: Array, areas: Array, direction: Array) -> tuple[Mask, float]:
     """Alternate Otsu's threshold with Fisher's direction. Return the upper cluster and how distinct it is."""
     for _ in range(3):
         along = values @ direction
@@ -125,7 +125,7 @@ def _two_clusters(values: Array, areas: Array, direction: Array) -> tuple[Array,
     return upper, (high - low) / max(sd, 1e-6 * (high - low)) / (1 + 4 / smaller.sum())
 
 
-def _lie_together(upper: Array, neighbors: Places, areas: Array) -> bool:
+def _lie_together(upper: Mask, neighbors: Places, areas: Array) -> bool:
     for side in (upper, ~upper):
         if side.sum() < _FEWEST_PLACES:
             return False

@@ -10,6 +10,7 @@ from scipy.ndimage import distance_transform_edt
 
 Array = NDArray[np.floating]
 Places = NDArray[np.integer]
+Mask = NDArray[np.bool_]
 
 _Result = TypeVar("_Result")
 Steps = Generator[None, None, _Result]  # long work that pauses often, so that it can be spread over decisions

@@ -214,7 +214,7 @@ class SpectrumMapper:
         pending = np.array(self._route + np.setdiff1d(list(self._spectra), places).tolist(), int)
         closed = self._closed.copy()
         closed[pending] = True
-        request = Request(count=count, pending=pending, closed=closed, travel_cost=self._travel_cost)
+        request = Request(places=count, pending=pending, closed=closed, travel_cost=self._travel_cost)
         if self._goal == "maximum":
             batch, margin = yield from plan_maximum(model, request, self._rng)
             outcome: Outcome = "reached" if margin <= self._target_error else "mapping"

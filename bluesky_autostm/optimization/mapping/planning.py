@@ -19,7 +19,7 @@ _WALL_PX = 0.06  # of the grid's side: a spectrum tells where a wall is for abou
 
 
 class Request(NamedTuple):
-    count: int  # of places
+    places: int  # how many to choose
     pending: Places  # that will be measured before them
     closed: NDArray[np.bool_]  # [place], not to be chosen
     travel_cost: float
@@ -172,7 +172,9 @@ def _greedy(
     for step in range(waiting + wanted):
         index = step
         if step >= waiting:
-            gains = sum(part.gains() for part in parts) / (1 + travel_cost * detour_px if step else 1)
+            gains = np.sum([part.gains() for part in parts], axis=0) / (
+                1 + travel_cost * detour_px if step else 1
+            )
             index = int(np.argmax(np.where(detour_px > 0, gains, -1)))
             chosen.append((float(gains[index]), index))
         detour_px = np.minimum(detour_px, distances_px[index])

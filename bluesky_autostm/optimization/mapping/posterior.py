@@ -63,7 +63,8 @@ class Tile:
     def beliefs(self, pixels: Places) -> Steps[Beliefs]:
         pairs = Pairs(self._kernels, self._places, pixels)
         scores = np.empty((len(pixels), self._solved.shape[1]))
-        variances, whitened = [], []
+        variances = []
+        whitened: list[Array] = []
         for row, group, factor in zip(self._weights, self._components.groups, self._factors, strict=False):
             yield
             covariance = pairs.covariance(row)

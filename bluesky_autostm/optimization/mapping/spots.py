@@ -85,7 +85,7 @@ def _extremes(response: Array, roughness: float, width_px: float) -> Array:
 def _without_echoes(found: Array) -> Array:
     """Keep each spot at its strongest scale, and drop the moat that the filter digs around it."""
     found = found[np.argsort(-np.abs(found[:, 3]) * found[:, 2] ** _WHOLE, kind="stable")]
-    kept = []
+    kept: list[Array] = []
     while len(found) and len(kept) < _MOST_SPOTS:
         kept.append(spot := found[0])
         distance_px = np.hypot(*(found[:, :2] - spot[:2]).T)
