@@ -59,7 +59,11 @@ class AreaSearch:
         """Record a place in the run, and in the history."""
         if image:
             more |= {"uid": self.run.log.uid, "stream": image.trial.stream, "index": image.trial.index}
-        where = {"x_nm": center_nm.real, "y_nm": center_nm.imag, "angle_deg": self.overview.angle_deg}
+        where: dict[str, Any] = {
+            "x_nm": center_nm.real,
+            "y_nm": center_nm.imag,
+            "angle_deg": self.overview.angle_deg,
+        }
         place = Place(fate=fate, size_nm=float(size_nm), **where, **more)
         return (yield from self.add(place))
 
@@ -246,7 +250,7 @@ def _free_squares(
     def to_scanner_nm(xy_nm: Any) -> Any:
         return frame.to_scanner_nm(xy_nm / frame.pixel_nm - 0.5) @ (1, 1j)
 
-    cells_nm = (np.stack(np.indices(terrain.unseen.shape)[::-1], axis=-1) + 0.5) * terrain.pixel_nm
+    cells_nm = (np.moveaxis(np.indices(terrain.unseen.shape)[::-1], 0, -1) + 0.5) * terrain.pixel_nm
     terrain = replace(terrain, unseen=terrain.unseen | search.history.covers(to_scanner_nm(cells_nm)))
     squares = islice(rank_squares(terrain, side_nm), count)
     return [(complex(to_scanner_nm(np.array(center_nm))), blocked) for center_nm, blocked in squares]
