@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from .conductance import Conductance, calibrate_lockin, differentiate
 from .edges import find_gap
 from .peaks import find_peaks
+from .verdict import assess_spectrum
 
 _FEWEST_POINTS = 8
 
@@ -36,10 +37,16 @@ class TwoWayConductance(Conductance):
 
 
 def conductance_of(spectrum: Any) -> TwoWayConductance:
-    """Return dI/dV of a `Spectrum`, or of one row of `StoredRun.spectra()`: by the lock-in, if it was on."""
+    """Return dI/dV of a `Spectrum`, or of one row of `StoredRun.spectra()`: by the lock-in, if it was on.
+
+    It is scaled back to the height at which the sweep began.
+    """
     bias_mV, out_pA, back_pA = map(
         np.asarray, (spectrum.bias_mV, spectrum.current_pA, spectrum.current_back_pA)
     )
+    # At every bias, the mean of both directions has drifted half as far as the end of the sweep.
+    undrift = math.exp(np.nan_to_num(assess_spectrum(bias_mV, out_pA, back_pA).drift) / 2)
+    out_pA, back_pA = undrift * out_pA, undrift * back_pA
     if spectrum.lockin_mV:
         lockin_pA = np.array([spectrum.lockin_pA, spectrum.lockin_back_pA])
         mean = calibrate_lockin(bias_mV, (out_pA + back_pA) / 2, lockin_pA.mean(axis=0))
