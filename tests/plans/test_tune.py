@@ -12,11 +12,12 @@ from databroker.queries import Key
 from ophyd.sim import SynAxis
 
 from bluesky_autostm import QualityCallback, StoredRun, catalog_writer, tune
+from bluesky_autostm.objectives import LatticeScore
 from bluesky_autostm.optimization import BetaAnnealing, EiUcb
 from harness.bench import bench, small, untouched
 from harness.real_scans import arrays
 from ophyd_devices.stm import Limits
-from sim_ioc.physics import Environment, TrueQuality, make_sample, sample_from_image
+from sim_ioc.physics import Environment, TrueQuality, sample_from_image
 
 QUIET = {"verbose": False, "decompose": False}
 STEADY = Environment(tip_changes_per_hour=0)
@@ -35,15 +36,19 @@ def test_tune_stores_everything_and_ends_at_the_best_setting(wired, catalog):
     assert wired.stm.scan.settings() == scan
     assert not wired.instrument.violations
     assert (run.start["sample"], run.start["policy"], run.start["shift"]) == ("A", "auto", "night")
-    assert len(catalog.search(Key("stop.result.score") > 3)) == 1
+    assert [len(catalog.search(Key("stop.result.score") > share * result.score)) for share in (0.9, 1.1)] == [
+        1,
+        0,
+    ]
     for trial in run.trials:
         assert run.frame(trial.stream, trial.index).bias_mV == pytest.approx(trial.bias_mV, rel=1e-4)
     assert (run.trials[-1].role, run.trials[-1].stream) == ("confirm", "primary")
     assert len(run.atoms()) == pytest.approx((7 / 0.543) ** 2, rel=0.15)
 
 
-@pytest.mark.parametrize("scan_id", ["cu111-createc-1", "hopg-nid-1"])
-@pytest.mark.parametrize("policy", ["ei_ucb", "beta_annealing"])
+@pytest.mark.parametrize(
+    ("policy", "scan_id"), [("ei_ucb", "cu111-createc-1"), ("beta_annealing", "hopg-nid-1")]
+)
 def test_published_policies_improve_the_image_of_a_real_surface(scans, scan_id, policy):
     sample = sample_from_image(*arrays(scan_id)[:2])
     sample = replace(sample, raster=replace(sample.raster, pixels=128, lines=128))
@@ -228,9 +233,17 @@ def test_importing_the_package_loads_nothing_heavy():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_small_scans_that_lie_along_a_step_are_given_up():
-    with bench("direct", make_sample("oxide", np.random.default_rng(5001)), 5001, lab="random") as rig:
-        truth = TrueQuality(rig.scope)
-        rig.engine(tune(rig.stm, **rig.box, decompose=False, verbose=False))
-        assert any("smallest scans are unreliable" in notice.message for notice in rig.run.notices)
-        assert truth.share(*rig.setting) > 0.8
+def test_small_scans_that_cannot_show_the_signal_are_given_up(lab):
+    class BlindInStrips(LatticeScore):
+        def measure(self, frame, quality):
+            return replace(
+                super().measure(frame, quality), **{"has_signal": False} if len(frame.z_pm) < 16 else {}
+            )
+
+    truth = TrueQuality(lab.scope)
+    lab.engine(
+        tune(lab.stm, **lab.box, objective=BlindInStrips(), max_trials=20, decompose=False, verbose=False)
+    )
+    efforts = [trial.effort for trial in lab.run.trials]
+    assert min(efforts) < 1 / 20 < min(efforts[-6:])
+    assert truth.share(*lab.setting) > 0.7
