@@ -10,7 +10,7 @@ from typing import Any
 
 from bluesky import plan_stubs as bps
 from bluesky import preprocessors as bpp
-from bluesky.utils import IllegalMessageSequence, MsgGenerator, RequestStop, RunEngineControlException
+from bluesky.utils import IllegalMessageSequence, Msg, MsgGenerator, RequestStop, RunEngineControlException
 
 from bluesky_autostm.analysis import DecompositionError
 from bluesky_autostm.analysis.frames import decompose_frame
@@ -128,6 +128,9 @@ class _Supervisor:
             raise self._failure
 
     def _staged(self, plan: MsgGenerator[Any]) -> MsgGenerator[None]:
+        # A move that a pause cuts short is completed only by rewinding. Bluesky leaves that switched off, for
+        # all later plans, when one is aborted during a suspension.
+        yield Msg("rewindable", None, True)
         yield from bps.stage(self._run.stm)
         self._is_staged = True
         yield from bps.stage_all(*self._run.detectors)

@@ -69,6 +69,14 @@ def test_a_trial_that_a_pause_emits_again_is_read_back_once(lab, catalog):
         assert run.frame(trial.stream, trial.index).bias_mV == pytest.approx(trial.bias_mV)
 
 
+def test_a_pause_is_rewound_even_if_an_aborted_suspension_left_that_switched_off(lab):
+    lab.engine.rewindable = False
+    tune_with_a_pause(lab, "set", 2)
+    assert lab.engine.rewindable
+    for trial in lab.run.trials:
+        assert lab.run.streams[trial.stream][trial.index]["stm_bias"] == pytest.approx(trial.bias_mV)
+
+
 def test_a_halt_leaves_later_plans_able_to_rewind(lab):
     pause_after(lab, "save", 1)
     with pytest.raises(RunEngineInterrupted):
