@@ -19,6 +19,7 @@ from .blame import harmed_tip
 
 PLAIN_SCORE = 1.5  # atoms are plain to the eye, so the lattice is not missing, whatever the sample
 _BIAS_BANDS = 4
+_FINEST_ATOMS_NM = 0.2  # no surface repeats more finely: that is an overtone or an alias
 _WIDEST_ATOMS_NM = 1.3  # anything wider is molecules or a moire, which may cover only part of a sample
 _LEAST_PIXELS_PER_CONSTANT = 3.0
 _HEIGHT_PER_AMPLITUDE = 4.25  # top to hollow: 4 for two waves, 4.5 for three
@@ -143,8 +144,10 @@ def _seen(trials: Sequence[Trial]) -> ExpectedLattice | None:
     ample = (trial for trial in seen[1:] if trial.score >= 0.7 * seen[1].score)
     trial = max(ample, key=lambda trial: trial.resistance_MOhm)
     lattice = lattice_of(trial)
-    if lattice is None or lattice.constants_nm[0] > _WIDEST_ATOMS_NM:
+    if lattice is None or not _FINEST_ATOMS_NM < lattice.constants_nm[0] <= _WIDEST_ATOMS_NM:
         return None
+    if _HEIGHT_PER_AMPLITUDE * trial.bragg_pm < _LOWEST_LATTICE_PM / 2:
+        return None  # so low a pattern comes and goes with the noise, whatever the tip
     return ExpectedLattice(
         settings=_distinct([trial, seen[0]]),
         spacing_nm=lattice.constants_nm[0],
