@@ -132,7 +132,6 @@ class Backlog:
             self._open(stream).append(page)
 
     def _open(self, stream: str) -> StoredStream:
-        opened = self._streams[stream] = self._streams[stream] or StoredStream(
-            self._catalog[self._uid], stream
-        )
+        if (opened := self._streams[stream]) is None:
+            opened = self._streams[stream] = StoredStream(self._catalog[self._uid], stream)
         return opened

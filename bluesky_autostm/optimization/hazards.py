@@ -117,9 +117,8 @@ class HazardLog:
         at_any_bias = Region(hazard=hazard, log_r=below)
         if hazard == "crash":
             return at_any_bias
-        if (
-            hazard == "dragged"
-        ):  # a closer scan that dragged nothing may just have missed the loose adsorbates
+        # A closer scan that dragged nothing may just have missed the loose adsorbates.
+        if hazard == "dragged":
             return replace(at_any_bias, eases_above_mV=abs(bias_mV))
         # Forces follow the tip's distance, and near a gap's edge the tip is close at any resistance.
         near_a_gap = Region(hazard=hazard, bias_mV=(0, bias_mV * _GAP_MARGIN**2))
