@@ -21,7 +21,7 @@ from .reference import has_changed
 from .run import Ending, Run
 from .search_options import SearchOptions
 from .search_trials import Stop, is_to_avoid, run_trials
-from .short_scans import is_small, place_short_scans
+from .short_scans import is_small, look_for_better_place
 from .tip_check import check_tip
 
 _MOST_FRESH_STARTS = 12
@@ -73,16 +73,13 @@ def search(
 
 def _look_at_whole_frame(run: Run, options: SearchOptions) -> MsgGenerator[None]:
     """Choose where short scans go, from a quick scan at the first setting that the search would try."""
-    overview = run.area.overview(run.start)
-    if options.optimizer or not run.budget.affords(overview, overview, run.area.full):
+    if options.optimizer:
         return
     with closing((yield from compute(_fresh_optimizer, run, options, None))) as optimizer:
         if optimizer.stop_reason:
             return
         (point,) = optimizer.suggest(1)
-    setting = {name: point[name] for name in run.start}
-    taken = yield from take_trial(run, setting, role="survey", scan=overview)
-    yield from place_short_scans(run, taken.frame)
+    yield from look_for_better_place(run, {name: point[name] for name in run.start})
 
 
 def _fresh_optimizer(run: Run, options: SearchOptions, start: Setting | None) -> SafeOptimizer:

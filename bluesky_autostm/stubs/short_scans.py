@@ -28,7 +28,7 @@ def place_short_scans(run: Run, frame: Frame) -> MsgGenerator[bool]:
 def look_for_better_place(run: Run, setting: Setting) -> MsgGenerator[bool]:
     """Take a quick scan of the whole frame, if there is time, and say whether the short scans have moved."""
     overview = run.area.overview(setting)
-    if not run.budget.affords(overview, run.area.full):
+    if not run.budget.affords(overview, overview, run.area.full):  # a search needs as much time again
         return False
     taken = yield from take_trial(run, setting, role="survey", scan=overview)
     return (yield from place_short_scans(run, taken.frame))

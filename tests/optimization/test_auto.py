@@ -16,7 +16,7 @@ def test_stops_at_the_best_of_every_kind_of_landscape_in_about_a_frame():
     runs = [run_on_landscape(Tuner(**BOX, start=START), landscape, 20) for landscape in landscapes]
     assert sum(not run.ended_well for run in runs) <= 1  # at 95% confidence, one in nine may fall short
     assert min(run.qualities[-1] for run in runs) > 0.85
-    assert min(run.confidence for run in runs) >= 0.95
+    assert all(run.confidence >= (0.95 if run.frames[-1] < 1.3 else 0.875) for run in runs)
     assert np.median([run.frames[-1] for run in runs]) < 1.4
 
 
@@ -34,6 +34,15 @@ def test_finds_a_narrow_peak_beside_a_broad_one(bias_mV):
 def test_time_follows_the_noise():
     quiet, loud = (frames(drive(Tuner(**BOX), hill(), noise=noise)) for noise in (0.0075, 0.025))
     assert loud > 1.4 * quiet
+
+
+def test_a_noisy_search_settles_for_less_confidence_and_says_so():
+    tuner, landscape = Tuner(**BOX, start=START), Landscape("window", 500, noise=0.1)
+    run = run_on_landscape(tuner, landscape, 20)
+    assert run.ended_well
+    assert run.frames[-1] < 3
+    assert 0.875 <= run.confidence < 0.95
+    assert "too little" in tuner.stop_reason
 
 
 def test_repeats_show_that_the_stated_errors_are_too_small():

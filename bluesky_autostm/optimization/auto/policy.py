@@ -18,7 +18,9 @@ from .surrogate import JunctionSurrogate
 _USUAL_FRAMES = 1.5
 _BLIND_CREDIT = 1.3  # frames that a blind search counts for, at most
 _MOST_CREDIT = 0.3  # frames that one trial counts for, however long: a search needs many settings
-_PATIENT_SHARE = 2 / 3  # of `most_frames`, for which the full confidence is demanded
+# A search that lasts is a noisy one, in which the last few percent of confidence cost the most.
+_PATIENCE = (1 / 4, 3 / 8, 2 / 3)  # shares of `most_frames`...
+_DOUBT_ALLOWED = (1.0, 2.5, 2.5)  # ...and the doubt that is accepted then, in units of 1 - `confidence`
 _TIE = 0.25  # the data cannot tell two settings apart if each is this likely to be the better
 _NEAR, _SAME = 0.2, 0.16  # distances in ln V and ln I
 _HINTED_TRIALS, _MOST_HINTS = 8, 64
@@ -32,8 +34,8 @@ class Auto(Policy):
     Parameters
     ----------
     confidence
-        Stop once the best setting is this likely to score within 10% of the optimum. The demand falls
-        over the last third of `most_frames`, and reaches 0 there.
+        Stop once the best setting is this likely to score within 10% of the optimum. After a quarter of
+        `most_frames` up to 2.5 times the doubt is accepted, and over the last third the demand falls to 0.
     least_frames, most_frames
         Microscope time, in full frames, for a box like 10-510 mV by 50-2000 pA. A smaller box gets less;
         a second polarity and further axes get more.
@@ -102,12 +104,13 @@ class Auto(Policy):
                 return toward(earlier_best, "earlier_best")
         if not situation.signal_seen:
             return blind_search.search_blindly(situation, reachable, tried)
-        if situation.eligible and self._confidence(situation) >= self.confidence:
+        demand = self._demand(situation)
+        if situation.eligible and self._confidence(situation) >= demand:
             best = self.recommend(situation)
             if reachable[best] and not _was_repeated(situation, best):
                 return toward(best, "repeat")
         leader = int(situation.chances.argmax())
-        sure = situation.chances[leader] >= self.confidence > self._confidence(situation)
+        sure = situation.chances[leader] >= demand > self._confidence(situation)
         if (sure and reachable[leader]) or distance(points[reachable], leader) > _NEAR:
             return toward(leader, "likely_best")
         return most_informative(situation, reachable, leader)
@@ -126,16 +129,20 @@ class Auto(Policy):
             spent = len(situation.observations) >= len(blind_search.EFFORTS)
             return "no signal showed at any setting" if spent else ""
         progress, confidence = _progress(situation), self._confidence(situation)
-        patient = max(self.least_frames, _PATIENT_SHARE * self.most_frames)
-        demand = np.interp(progress, (patient, self.most_frames), (self.confidence, 0))
-        if progress < self.least_frames or confidence < demand:
+        if progress < self.least_frames or confidence < self._demand(situation):
             return ""
-        if confidence < self.confidence:
-            return "further scans would gain too little for their time"
         # One score can be luck, and only a repeat shows whether the stated errors are true.
         if progress < self.most_frames and not _was_repeated(situation, self.recommend(situation)):
             return ""
+        if confidence < self.confidence:
+            return "further scans would gain too little for their time"
         return "the best setting is very likely within 10% of the optimum"
+
+    def _demand(self, situation: Situation) -> float:
+        """Return the confidence that suffices after the time spent so far."""
+        frames = np.maximum(self.most_frames * np.array([*_PATIENCE, 1]), self.least_frames)
+        demands = [*(1 - (1 - self.confidence) * np.array(_DOUBT_ALLOWED)), 0]
+        return float(np.interp(_progress(situation), frames, demands))
 
     def _confidence(self, situation: Situation) -> float:
         return float(situation.chances[self.recommend(situation)]) if situation.eligible else 0.0
