@@ -37,7 +37,7 @@ def test_time_follows_the_noise():
 
 
 def test_a_noisy_search_settles_for_less_confidence_and_says_so():
-    tuner, landscape = Tuner(**BOX, start=START), Landscape("window", 500, noise=0.1)
+    tuner, landscape = Tuner(**BOX, start=START), Landscape("ridge", 500, noise=0.1)
     run = run_on_landscape(tuner, landscape, 20)
     assert run.ended_well
     assert run.frames[-1] < 3

@@ -36,6 +36,7 @@ def double_tip(features: Features) -> list[Finding]:
 
 def _find_ghost(features: Features) -> tuple[NDArray, float] | None:
     """Return the likeliest ghost's offset in nm, (y, x), and weight, unless something else explains it."""
+    features = features.thinned()
     passes, blur_px = features.passes, features.blur_px
     reach_px = np.minimum(
         _MOST_OFFSET_NM / features.pixel_nm, np.multiply(0.6, passes[0].relief.shape)
@@ -50,10 +51,11 @@ def _find_ghost(features: Features) -> tuple[NDArray, float] | None:
     around = sum(by_pass[1:], by_pass[0]) / len(passes)
     # A feature with its like behind it may be the ghost itself.
     judged = ~np.isnan(around) & ~(around[:, ::-1, ::-1] > 0.8)
-    mean = np.sum(around, axis=0, where=judged) / np.maximum(judged.sum(axis=0), 1)
+    known, count = np.where(judged, around, 0), judged.sum(axis=0, dtype=np.int16)
+    mean = known.sum(axis=0) / np.maximum(count, 1)
     is_summit = (mean - trough == ndimage.maximum_filter(mean - trough, 3)) & (distance > 2.5)
     # Offsets are taken to be of any length alike, on a log scale.
-    evidence = _log_odds(around, judged, blur_px) - np.log(4 * distance**2)
+    evidence = _log_odds(around, known, count, blur_px) - np.log(4 * distance**2)
     evidence = np.where(is_summit & (mean > least / 2), ndimage.maximum_filter(evidence, 3), 0)
     best = np.array(np.unravel_index(evidence.argmax(), evidence.shape))
     if evidence[*best] < _ENOUGH:
@@ -68,7 +70,6 @@ def _find_ghost(features: Features) -> tuple[NDArray, float] | None:
     behind = np.median(np.nan_to_num(around[seen, *(2 * reach_px - best)]))
     ring = mean[elsewhere & (abs(distance - abs(offset)) < 0.7)]
     in_row = (around[:, *(2 * reach_px - best)] > 0.8) & (around[:, *best] > weight / 2)
-    far_around = around[:, elsewhere & (distance > 8)]
     checks = (
         weight > least[*best],
         # Every feature has it, but for a few that a neighbor hides.
@@ -78,15 +79,18 @@ def _find_ghost(features: Features) -> tuple[NDArray, float] | None:
         np.count_nonzero(in_row) <= len(ghosts) / 4,
         # Where a third in the row would be out of view, only a faint ghost is no repeat of the surface.
         weight < 0.5 or (abs(best - reach_px) < np.divide(passes[0].relief.shape, 4)).all(),
-        # The features are separate witnesses, and not one motif that the surface repeats.
-        _likeness(far_around) < 0.12 and _likeness(far_around[seen][ghosts > weight / 2]) < 0.12,
         # It is the only one, unlike the lobes of a defect or the neighbors in an ordered layer.
         evidence[elsewhere & (mean > weight / 2)].max(initial=0) < evidence[*best] / 2,
         # It is no echo of the feedback loop, which lies along the line and changes sides in the retrace.
         all(np.median(one[seen, *best]) > weight / 2 for one in by_pass),
         len(passes) == 2 or abs(offset.imag) > 1,
     )
-    return ((best - reach_px) * features.pixel_nm, weight) if all(checks) else None
+    if not all(checks):
+        return None
+    # The features have to be separate witnesses, and not one motif that the surface repeats.
+    far = around[:, elsewhere & (distance > 8)]
+    is_motif = max(_likeness(far), _likeness(far[seen][ghosts > weight / 2])) >= 0.12
+    return None if is_motif else ((best - reach_px) * features.pixel_nm, weight)
 
 
 def _likeness(values: NDArray) -> float:
@@ -96,20 +100,20 @@ def _likeness(values: NDArray) -> float:
     return float(np.sum(values.sum(axis=0) ** 2 - squares) / max(squares @ (count - 1), 1e-30))
 
 
-def _log_odds(around: NDArray, judged: NDArray, blur_px: NDArray) -> NDArray:
+def _log_odds(around: NDArray, known: NDArray, count: NDArray, blur_px: NDArray) -> NDArray:
     """Return, for each offset, the evidence that the features have spots of one height there.
 
     The chance of such a spot is counted in the image itself, so it covers both noise and crowding.
+    `known` is `around` with 0 where it cannot be judged, and `count` says for how many features it can.
     """
     down, right = np.rint(1.5 * blur_px).astype(int)
-    tops = np.where(judged, around, 0)
+    tops, lowered = known.copy(), 0.7 * around
     for here, there in (np.s_[:, down:], np.s_[:, :-down]), (np.s_[..., right:], np.s_[..., :-right]):
-        tops[here] *= ~(0.7 * around[there] > around[here])
-        tops[there] *= ~(0.7 * around[here] > around[there])
-    count = judged.sum(axis=0, dtype=np.int16)
+        tops[here] *= ~(lowered[there] > around[here])
+        tops[there] *= ~(lowered[here] > around[there])
     evidence = []
     for weight in _WEIGHTS:
         hits = np.sum((tops > weight / 1.6) & (tops < 1.6 * weight), axis=0, dtype=np.int16)
         chance = max(hits.sum() / max(count.sum(), 1), 5e-4)
-        evidence.append(hits * np.log((1 - _HIDDEN) / chance) + (count - hits) * np.log(_HIDDEN))
-    return np.max(evidence, axis=0)
+        evidence.append(hits * np.float32(np.log((1 - _HIDDEN) / chance / _HIDDEN)))
+    return np.max(evidence, axis=0) + count * np.log(_HIDDEN)
