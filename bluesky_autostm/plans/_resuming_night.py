@@ -7,6 +7,7 @@ from typing import Any, Self
 from bluesky_autostm.catalog import StoredNight, StoredRun, by_night, read_night
 from bluesky_autostm.catalog.night import read_places
 from bluesky_autostm.catalog.surveys import read_surveys, read_verdicts
+from bluesky_autostm.model import PRIMARY
 from bluesky_autostm.stubs import SpectraHistory, TipHistory
 from bluesky_autostm.stubs.area_history import center_nm_of
 from bluesky_autostm.stubs.step_record import StepRecord
@@ -68,14 +69,15 @@ class EarlierNight:
 
 
 def _record_of(run: StoredRun) -> StepRecord:
-    verdicts = read_verdicts(run)
+    verdicts, surveys = read_verdicts(run), read_surveys(run)
     stream = next((verdict.stream for verdict in verdicts if verdict.stream), "")
     return StepRecord(
         start=run.start,
         trials=run.trials,
         notices=run.notices,
         places=read_places(run),
-        surveys=read_surveys(run),
+        surveys=surveys,
+        frames=dict(enumerate(run.frames())) if surveys and PRIMARY in run.frame_streams else {},
         verdicts=verdicts,
         sweeps_s=[
             v for row in run.rows(stream) for key, v in row.items() if key.endswith("_sweep_duration_s")

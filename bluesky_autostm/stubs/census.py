@@ -1,13 +1,15 @@
 """Each kind of defect over a whole night: its density, its spectrum and its peak, with errors."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bluesky_autostm.analysis.completeness import plant_and_find
 from bluesky_autostm.analysis.spectra import KindSpectrum, Peak
+from bluesky_autostm.model import Frame
 from bluesky_autostm.model.night import KindSummary
 
 from .spectra_history import SpectraHistory
@@ -15,7 +17,7 @@ from .step_record import StepRecord
 
 _LEAST_COUNT, _LEAST_SHARE = 3, 0.04  # of all defects: rarer kinds are mostly pairs, and artifacts of the tip
 _PLAIN_SHARE, _LEAST_TOTAL = 0.1, 20  # a kind as common as this seldom fails to show among so many
-_TALLER = 2.0  # a protrusion this many times a defect's height hides it
+_MISSED_ERROR = 0.3  # planted defects stand for real ones only to this share of those that are missed
 _AGREE_SIGMAS = 4.0
 
 
@@ -25,19 +27,19 @@ class Census:
     def __init__(self) -> None:
         self.kinds: list[KindSummary] = []  # as last summarized
         self.left_out = 0  # frames with a flaw of the tip
-        self._areas_nm2: list[float] = []
+        self._frames: list[Frame] = []
         self._counts: list[Counter[int]] = []  # for each frame
-        self._features = np.empty((0, 2))  # the extent and the height of every defect in those frames
+        self._searched_nm2 = 0.0
+        self._planted: dict[int, list[NDArray]] = defaultdict(list)  # by kind and frame: which were found
         self._spectra: Counter[tuple[int, int]] = Counter()  # by kind and tip epoch
         self._compared: dict[tuple[int, int], KindSpectrum | None] = {}  # likewise
 
     def add(self, record: StepRecord) -> None:
         surveys = record.flawless_surveys
         self.left_out += len(record.surveys) - len(surveys)
-        self._areas_nm2 += [float(survey.area_nm2) for survey in surveys]
+        self._frames += [record.frames[survey.index] for survey in surveys]
+        self._searched_nm2 += sum(float(survey.area_nm2) for survey in surveys)
         self._counts += [Counter(survey.kind.tolist()) for survey in surveys]
-        features = (np.column_stack([survey.extent_nm, survey.height_pm]) for survey in surveys)
-        self._features = np.vstack([self._features, *features])
         for verdict in record.good:
             if verdict.role == "defect":
                 self._spectra[verdict.kind, verdict.tip_epoch] += 1
@@ -50,12 +52,12 @@ class Census:
         is_known = total >= _LEAST_TOTAL and len(self._counts) >= 2
         return is_known and bool(usual) and all(kind.good_spectra >= goal for kind in usual)
 
-    def hidden_share(self, extent_nm: float, height_pm: float) -> float:
-        """Return the share of the area in which such a defect would touch a far taller one, and be missed."""
-        extents_nm, heights_pm = self._features.T
-        taller_nm = extents_nm[heights_pm > _TALLER * abs(height_pm)]
-        covered_nm2 = np.sum(math.pi / 4 * (taller_nm + extent_nm) ** 2)
-        return -math.expm1(-covered_nm2 / (sum(self._areas_nm2) or 1))
+    def found_share(self, kind: int) -> tuple[float, float]:
+        """Return the share of an established kind's defects that the frames show, and its error."""
+        found = np.concatenate(self._planted[kind])
+        share = (found.sum() + 0.5) / (len(found) + 1)
+        variance = share * (1 - share) / len(found)
+        return float(share), math.hypot(math.sqrt(variance), _MISSED_ERROR * share * (1 - share))
 
     def summarize(self, history: SpectraHistory, points: int) -> list[KindSummary]:
         """Bring `kinds` up to date, and return those that are worth storing again."""
@@ -76,17 +78,20 @@ class Census:
                 self._compared[kind, epoch] = history.compared(kind, epoch)
         compared = {epoch: each for epoch in taken if (each := self._compared[kind, epoch])}
         best = max(compared, key=taken.__getitem__, default=-1)
-        hidden = self.hidden_share(look.extent_nm, look.height_pm)
-        density, error = density_of(counts, (1 - hidden) * np.array(self._areas_nm2))
-        error = math.hypot(error, hidden * density)  # how much a neighbor hides is known only roughly
+        areas_nm2 = np.array([math.prod(frame.size_nm) for frame in self._frames])
+        share, share_error = self._searched_nm2 / (areas_nm2.sum() or 1), 0.0
+        if is_established:
+            self._plant(kind, history)
+            share, share_error = self.found_share(kind)
+        density, error = density_of(counts, share * areas_nm2)
         peak_mV, peak_error_mV = common_peak([(c.peak, taken[e]) for e, c in compared.items() if c.peak])
         return KindSummary(
             kind=kind,
             is_established=is_established,
             count=int(counts.sum()),
-            area_nm2=(1 - hidden) * float(sum(self._areas_nm2)),
+            area_nm2=float(share * areas_nm2.sum()),
             density_per_nm2=density,
-            density_error_per_nm2=error,
+            density_error_per_nm2=math.hypot(error, density * share_error / (share or 1)),
             height_pm=float(look.height_pm),
             extent_nm=float(look.extent_nm),
             image_pm=np.asarray(look.mean_image_pm, float),
@@ -98,6 +103,13 @@ class Census:
             tip_epoch=best,
             **_curves(compared.get(best), points),
         )
+
+    def _plant(self, kind: int, history: SpectraHistory) -> None:
+        """Try the frames in which this kind has not been planted yet."""
+        planted = self._planted[kind]
+        for number in range(len(planted), len(self._frames)):
+            rng = np.random.default_rng([kind, number])
+            planted.append(plant_and_find(self._frames[number], history.kinds, kind, rng))
 
 
 def density_of(counts: NDArray, areas_nm2: NDArray) -> tuple[float, float]:

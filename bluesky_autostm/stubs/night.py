@@ -153,7 +153,7 @@ class Night:
         return Ending(
             outcome,
             reason,
-            doubt="; ".join(night_doubts(self.steps, self.areas.used, self.census, self.goal)),
+            doubt="; ".join(night_doubts(self.steps, self.census, self.goal)),
         )
 
     def is_too_late_for(self, plan: str) -> bool:

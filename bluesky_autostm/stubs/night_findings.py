@@ -4,16 +4,16 @@ import math
 from collections.abc import Sequence
 
 from bluesky_autostm.analysis.tip import TipVerdict
-from bluesky_autostm.model.night import KindSummary, Place, Step, time_by_activity
-from bluesky_autostm.views.words import counted
+from bluesky_autostm.model.night import KindSummary, Step, time_by_activity
+from bluesky_autostm.views.words import counted, density, with_error
 
 from .census import Census
 from .logbook import Findings
 
 _NOUNS = {"areas": "area", "defects": "defect", "good_spectra": "good spectrum"}
+_MOSTLY_GOOD = 0.6  # of all spectra
 _MANY_STRAYS = 0.1  # of all defects
-_CROWDED = 0.1  # of the searched area
-_ROUGH = 0.2  # of an area
+_MOSTLY_MISSED = 0.5  # of a kind's defects are found
 
 
 def night_findings(steps: Sequence[Step], kinds: Sequence[KindSummary]) -> Findings:
@@ -35,31 +35,32 @@ def night_findings(steps: Sequence[Step], kinds: Sequence[KindSummary]) -> Findi
 
 
 def _kind_line(kind: KindSummary) -> str:
-    density = f"{100 * kind.density_per_nm2:.2f} ± {100 * kind.density_error_per_nm2:.2f} per 100 nm²"
-    words = [f"{'bright' if kind.height_pm > 0 else 'dark'}, {kind.extent_nm:.2g} nm across", density]
+    words = [f"{'bright' if kind.height_pm > 0 else 'dark'}, {kind.extent_nm:.2g} nm across"]
+    words.append(density(kind.density_per_nm2, kind.density_error_per_nm2))
     words.append(counted(kind.good_spectra, "good spectrum"))
     if math.isfinite(kind.peak_mV):
-        digits = max(1 - math.floor(math.log10(max(kind.peak_error_mV, 1e-4) * 3)), 0)
-        words.append(f"peak at {kind.peak_mV:.{digits}f} ± {kind.peak_error_mV:.{digits}f} mV")
+        words.append(f"peak at {with_error(kind.peak_mV, kind.peak_error_mV)} mV")
     return f"Kind {kind.kind}: {', '.join(words)}"
 
 
-def night_doubts(steps: Sequence[Step], used: Sequence[Place], census: Census, goal: int | None) -> list[str]:
+def night_doubts(steps: Sequence[Step], census: Census, goal: int | None) -> list[str]:
     """Say what the night's findings may lack. No doubt holds a semicolon, which parts them."""
     doubts = []
     established = [kind for kind in census.kinds if kind.is_established]
-    if not any(step.good_spectra for step in steps):
-        doubts.append("no spectrum was good" if any(s.spectra for s in steps) else "no spectrum was taken")
+    taken, good = sum(step.spectra for step in steps), sum(step.good_spectra for step in steps)
+    if not good:
+        doubts.append("no spectrum was good" if taken else "no spectrum was taken")
+    elif good < _MOSTLY_GOOD * taken:
+        doubts.append(f"only {good} of {taken} spectra were good, so the tip or the instrument is unsteady")
     if short := [kind for kind in established if goal and kind.good_spectra < goal]:
         counts = ", ".join(f"kind {kind.kind} has {kind.good_spectra}" for kind in short)
         doubts.append(f"the goal of {goal} good spectra is not reached ({counts})")
     strays = sum(kind.count for kind in census.kinds if not kind.is_established)
     if strays > _MANY_STRAYS * sum(kind.count for kind in census.kinds):
         doubts.append(f"{counted(strays, 'defect')} fit no established kind, so the densities may be too low")
-    if any(census.hidden_share(kind.extent_nm, kind.height_pm) > _CROWDED for kind in established):
-        doubts.append("adsorbates crowd the surface and hide faint defects, whose densities may be too low")
-    if rough := sum(place.blocked > _ROUGH for place in used):
-        doubts.append(f"steps and debris, which hide defects, cover over a fifth of {counted(rough, 'area')}")
+    if hidden := [str(k.kind) for k in established if census.found_share(k.kind)[0] < _MOSTLY_MISSED]:
+        which = f"kind{'s' * (len(hidden) > 1)} {', '.join(hidden)}"
+        doubts.append(f"steps, dirt or noise hide most defects of {which}, whose density is therefore rough")
     if census.left_out:
         doubts.append(f"the densities leave out {counted(census.left_out, 'frame')} with a flaw of the tip")
     if steps and TipVerdict[steps[-1].tip.upper()].is_bad:

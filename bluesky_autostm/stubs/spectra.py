@@ -93,8 +93,9 @@ def measure_at(spectra: SpectraRun, target: Target) -> MsgGenerator[JudgedSpectr
     >>> taken.verdict.is_good, taken.verdict.position_error_nm  # doctest: +SKIP
     """
     tally, attempt, cures = spectra.tally, 0, 0
-    if not tally.attempts and (narrowing := spectra.choice.narrowing):
-        yield from spectra.run.log.notice("info", narrowing)
+    if not tally.attempts:
+        for change in filter(None, (spectra.choice.narrowing, spectra.choice.quickening)):
+            yield from spectra.run.log.notice("info", change)
     # A fault that has shown at every place of late is not worth retakes.
     allowed = 1 if tally.failed_in_a_row >= _MOST_IN_A_ROW else _MOST_ATTEMPTS
     while attempt < allowed + min(cures, _MOST_CURES):

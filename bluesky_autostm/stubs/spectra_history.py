@@ -17,7 +17,7 @@ from bluesky_autostm.analysis.spectra import (
     compare_with_clean,
     mean_didv,
 )
-from bluesky_autostm.model import UNKNOWN_TIP, Spectrum
+from bluesky_autostm.model import UNKNOWN_TIP, Spectrum, Sweep
 
 CLEAN = -1  # stands for the clean surface among the kinds
 
@@ -46,6 +46,8 @@ class SpectraHistory:
     tip_epoch
         Spectra compare only within an epoch. It rises when the clean surface's spectrum changes, after
         pulses, and with another setting or sweep.
+    quickened
+        The quicker form of each sweep that drift has spoiled, with which later plans begin.
 
     Examples
     --------
@@ -59,6 +61,7 @@ class SpectraHistory:
     area_nm2: float = 0.0
     good: Counter[int] = field(default_factory=Counter)
     tip_epoch: int = 0
+    quickened: dict[Sweep, Sweep] = field(default_factory=dict)
     conditions: tuple[float, ...] = ()  # the setting and the sweep of the present epoch
     _pulses: int = 0
     _is_suspect: bool = False  # the latest clean spectrum differed, and has not been repeated yet

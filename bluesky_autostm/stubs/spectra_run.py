@@ -169,10 +169,9 @@ def prepare_spectra(
     require_positive(tolerance_nm=tolerance_nm)
     if not isinstance(history, SpectraHistory | None):
         raise TypeError(f"{history!r} is not a SpectraHistory. Make one with SpectraHistory().")
+    history, setting = history or SpectraHistory(), (run.start["bias_mV"], run.start["setpoint_pA"])
     with refusal_sent_to(run.notifier):
-        choice = SweepChoice(run.stm, sweep, (run.start["bias_mV"], run.start["setpoint_pA"]))
-    spectra = SpectraRun(
-        run=run, history=history or SpectraHistory(), choice=choice, tolerance_nm=tolerance_nm
-    )
+        choice = SweepChoice(run.stm, sweep, setting, history.quickened)
+    spectra = SpectraRun(run=run, history=history, choice=choice, tolerance_nm=tolerance_nm)
     run.log.finders.append(spectra.findings)
     return spectra

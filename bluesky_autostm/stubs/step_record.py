@@ -9,10 +9,12 @@ from event_model import DocumentRouter
 
 from bluesky_autostm.model import (
     NOTICES,
+    PRIMARY,
     RESULT,
     SURVEY,
     TRIALS,
     VERDICTS,
+    Frame,
     Notice,
     Result,
     Spectrum,
@@ -35,6 +37,9 @@ class StepRecord:
     notices: list[Notice] = field(default_factory=list)
     places: list[Place] = field(default_factory=list)
     surveys: list[Survey] = field(default_factory=list)
+    frames: dict[int, Frame] = field(
+        default_factory=dict
+    )  # the full ones, by index; a kill may lose the last
     verdicts: list[Verdict] = field(default_factory=list)
     sweeps_s: list[float] = field(default_factory=list)  # how long each stored spectrum took
 
@@ -53,7 +58,7 @@ class StepRecord:
     def flawless_surveys(self) -> list[Survey]:
         """The surveys whose frames show neither an unsteady tip nor a doubled or smeared one."""
         sound = {(t.stream, t.index) for t in self.trials if is_clean(t) and "_tip" not in t.findings}
-        return [survey for survey in self.surveys if (survey.stream, survey.index) in sound]
+        return [s for s in self.surveys if (s.stream, s.index) in sound and s.index in self.frames]
 
     def tally(self, frame_s: float) -> dict[str, Any]:
         """Return the fields of a `Step` that these rows give."""
@@ -104,6 +109,8 @@ class StepListener(DocumentRouter):
             heard.append(kind.from_data(doc["data"]))
         elif stream.startswith(SURVEY):
             record.surveys.append(Survey.from_data(doc["data"]))
+        elif stream == PRIMARY and (frame := Frame.from_data(doc["data"])):
+            record.frames[doc["seq_num"] - 1] = frame
         elif spectrum := Spectrum.from_data(doc["data"]):
             record.sweeps_s.append(spectrum.duration_s)
         elif stream == RESULT:

@@ -33,10 +33,15 @@ def as_sweep(sweep: Any) -> Sweep:
 
 
 class SweepChoice:
-    """Narrows a sweep that saturates, and splits one that drifts into quicker repeats."""
+    """Narrows a sweep that saturates, and splits one that drifts into quicker repeats.
 
-    def __init__(self, stm: STM, sweep: Any, setting: tuple[float, float]) -> None:
-        self.asked = as_sweep(sweep)
+    `quickened` maps sweeps as asked for to their quicker forms. It is kept up to date, for later runs.
+    """
+
+    def __init__(
+        self, stm: STM, sweep: Any, setting: tuple[float, float], quickened: dict[Sweep, Sweep]
+    ) -> None:
+        self.asked, self._quickened = as_sweep(sweep), quickened
         self.lead_s = _ASSUMED_LEAD_S  # from the tip's arrival to the start of the sweep
         self._was_clipped = False
         self._stm, self._abilities = stm, stm.abilities.get()
@@ -60,9 +65,10 @@ class SweepChoice:
         return *self.setting, *self.asked.bias_mV, self.asked.lockin_mV
 
     def begin_at(self, setting: tuple[float, float]) -> None:
-        """Start from the sweep as asked for, cut to what an ohmic junction at this setting can bear."""
+        """Start from the whole range, cut to what an ohmic junction at this setting can bear."""
         self._stm.limits.check(*setting)
-        self.setting, self.sweep, self._has_repeated_more = setting, self.asked, False
+        self.setting, self._has_repeated_more = setting, False
+        self.sweep = self._quickened.get(self.asked, self.asked)
         widest_mV = _HEADROOM * self._abilities.max_current_pA * abs(setting[0] / setting[1])
         self._narrow(-widest_mV, widest_mV)
         self._stm.sweep.check_value(self.sweep, setting)
@@ -118,7 +124,8 @@ class SweepChoice:
         )
         if self._has_repeated_more or repeats <= self.sweep.repeats:
             return ""
-        self.sweep, self._has_repeated_more = replace(self.sweep, repeats=repeats), True
+        self._has_repeated_more = True
+        self._retime(replace(self.sweep, repeats=repeats))
         return f"The quicker sweep is noisy, so it takes {repeats} repeats."
 
     def _hasten(self, wanted: float) -> str:
@@ -131,9 +138,16 @@ class SweepChoice:
             quicker = replace(quicker, repeats=min(in_time, sweep.repeats * factor))
             with suppress(LimitError):
                 self._stm.sweep.check_value(quicker, self.setting)
-                self.sweep = quicker
-                return (
-                    f"Z drifts too fast for this sweep, so it takes {1e3 * quicker.point_time_s:.2g} ms "
-                    f"a point, with {counted(quicker.repeats, 'repeat')}."
-                )
+                self._retime(quicker)
+                return self.quickening
         return ""
+
+    def _retime(self, sweep: Sweep) -> None:
+        self.sweep, self._quickened[self.asked] = sweep, replace(sweep, bias_mV=self.asked.bias_mV)
+
+    @property
+    def quickening(self) -> str:
+        """Say how the sweep is quicker than was asked for; nothing if it is not."""
+        pace = f"{1e3 * self.sweep.point_time_s:.2g} ms a point, with {counted(self.sweep.repeats, 'repeat')}"
+        is_quicker = self.sweep.point_time_s < self.asked.point_time_s
+        return f"Z drifts too fast for this sweep, so it takes {pace}." if is_quicker else ""

@@ -17,7 +17,7 @@ from bluesky_autostm.catalog import by_night, read_night
 from bluesky_autostm.model import Sweep
 from bluesky_autostm.model.night import Step
 from bluesky_autostm.stubs import lift_tip, lower_tip, prepare_night
-from bluesky_autostm.stubs.census import Census, common_peak, density_of
+from bluesky_autostm.stubs.census import common_peak, density_of
 from harness.bench import bench, record_pulses, untouched
 from harness.nights import NightRows, without_self_checks
 from ophyd_devices.stm import FrameLost, LimitError, ManualChange, TipCrash
@@ -216,16 +216,6 @@ def test_the_error_of_a_density_covers_defects_that_cluster():
     areas_nm2 = np.full(100, 50.0)
     assert density_of(np.full(100, 4), areas_nm2) == pytest.approx((0.08, 20 / 5000))
     assert density_of(np.tile([0, 8], 50), areas_nm2)[1] == pytest.approx(40 / 5000, rel=0.01)
-
-
-def test_ground_under_taller_adsorbates_does_not_count_as_searched():
-    census, adsorbates = Census(), np.full(10, 2.0)
-    survey = SimpleNamespace(
-        area_nm2=400.0, kind=np.zeros(10, int), extent_nm=adsorbates, height_pm=50 * adsorbates
-    )
-    census.add(SimpleNamespace(surveys=[survey], flawless_surveys=[survey], good=[]))
-    assert census.hidden_share(1.0, -20) == pytest.approx(1 - np.exp(-10 * np.pi * 1.5**2 / 400))
-    assert census.hidden_share(2.0, 100) == 0
 
 
 def test_one_tips_own_state_does_not_pull_a_kinds_peak():
