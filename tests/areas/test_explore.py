@@ -194,6 +194,15 @@ def test_bad_arguments_are_refused_before_anything_moves(arguments, error, words
         assert untouched(rig.instrument) == before and not rig.run.metadata
 
 
+def test_a_night_runs_on_a_nanonis():
+    with dopants(kind="nanonis") as rig, without_self_checks():
+        rig.engine(explore(rig.stm, **NIGHT, duration_s=520))
+        assert [(step.plan, step.outcome) for step in steps_of(rig)[:3]] == [
+            (plan, "success") for plan in ("find_area", "tune", "measure_spectra")
+        ]
+        assert not rig.instrument.violations
+
+
 def test_the_manuals_own_night_runs():
     page = (Path(__file__).parents[2] / "docs/how-to/night.md").read_text()
     exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], names := {})

@@ -108,6 +108,16 @@ def test_spectra_land_on_drifting_defects_and_find_each_kinds_peak(drifting, cap
     assert "peak at" in printed and "Start:" not in printed and "nan" not in repr(result)
 
 
+def test_a_later_plan_begins_with_the_sweep_that_drift_has_quickened(drifting):
+    history = SpectraHistory()
+    for _ in range(2):
+        drifting.engine(
+            measure_spectra(drifting.stm, SWEEP, per_kind=1, spectra_history=history, verbose=False)
+        )
+        assert "Z drifts too fast" in drifting.run.notices[0].message
+    assert not any("drifting" in verdict.faults for verdict in verdicts(drifting))
+
+
 def test_spectra_land_on_a_test_instrument_that_is_quicker_than_its_settings(drifting):
     drifting.stm.backend.now_s = lambda: drifting.instrument.time_s / 1000
     landings = record_landings(drifting)
