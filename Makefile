@@ -1,18 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+# Compiling every module would take nearly as long again. Python compiles those that are used.
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 FLOORS := .venv-floors
 # A quick choice that reaches the dependencies. `make test-floors FLOOR_TESTS=tests` runs every test.
 FLOOR_TESTS ?= tests/catalog/test_reading.py tests/plans/test_resume.py tests/files/test_formats.py \
 	tests/atoms/test_find_atoms.py tests/views/test_report.py tests/scoring/test_diagnosis.py \
 	-k "exports_read_back or square_images or resumes_from_its_uid or matlab or rough_surface or leads_with or stability_classes"
 
-.PHONY: demo test test-floors check benchmark
+.PHONY: demo test pytest test-floors check benchmark
 
 demo: .venv/product
 	$(BIN)/autostm demo --out demo-output
 
-test: check
+test: .venv/tests
+	$(MAKE) --jobs 2 --output-sync check pytest
+
+pytest: .venv/tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-floors: $(FLOORS)/installed
@@ -27,15 +31,17 @@ check: .venv/tests
 benchmark: .venv/peers
 	$(BIN)/python -m benchmarks.interfaces
 
-.venv/product: pyproject.toml constraints.txt
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
 	@echo "Installing into .venv; the first time takes a few minutes."
+
+.venv/product: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .
 	@touch $@
 
-.venv/tests: .venv/product
+.venv/tests: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[test]'
-	@touch $@
+	@touch $@ .venv/product
 
 .venv/peers: .venv/tests
 	$(INSTALL) --editable '.[benchmark]'

@@ -1,10 +1,13 @@
 """A simulated microscope with a RunEngine beside it."""
 
 import math
+import traceback
 from collections import defaultdict, namedtuple
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
+from types import SimpleNamespace
+from unittest.mock import patch
 
 from bluesky import RunEngine
 from event_model import DocumentRouter
@@ -92,6 +95,11 @@ class Bench(Rig):
                 action()
 
         self.engine.subscribe(watch, "event")
+
+
+def without_stub_traces():
+    """Keep Bluesky from formatting the stack for each stub, which only serves a warning about unused ones."""
+    return patch("bluesky.utils.traceback", SimpleNamespace(**vars(traceback) | {"format_stack": list}))
 
 
 def pause_after(rig, command, nth):

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import traceback
 from collections import Counter
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -19,7 +18,7 @@ from bluesky_autostm.analysis import assess_spectrum
 from bluesky_autostm.model import Sweep
 from bluesky_autostm.model.night import KindSummary, Step, time_by_activity
 from bluesky_autostm.stubs import lift_tip, lower_tip
-from harness.bench import bench, record_pulses
+from harness.bench import bench, record_pulses, without_stub_traces
 from harness.landing import record_landings
 from ophyd_devices.stm import STMError
 from sim_ioc.physics import TIPS, Microscope, Raster, SweepPlan, make_lab, make_sample, true_defects
@@ -89,8 +88,7 @@ def injected(rig, night):
 def without_self_checks():
     """Skip Bluesky's check of each document and its stack trace for each stub: a quarter of the CPU time."""
     accepting = dict.fromkeys(event_model.schema_validators, SimpleNamespace(validate=lambda document: None))
-    no_stack = SimpleNamespace(**vars(traceback) | {"format_stack": list})
-    with patch.dict(event_model.schema_validators, accepting), patch("bluesky.utils.traceback", no_stack):
+    with patch.dict(event_model.schema_validators, accepting), without_stub_traces():
         yield
 
 

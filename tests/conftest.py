@@ -27,6 +27,14 @@ def _lock_files_outside_the_home_folder(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _quicker_stubs():
+    from harness.bench import without_stub_traces  # imports ophyd, so only after the variables above
+
+    with without_stub_traces():
+        yield
+
+
 @pytest.fixture(scope="session")
 def scans():
     """The folder of real scans. Without it a test skips, except in CI that promises to have it."""

@@ -154,6 +154,7 @@ class Folder:
         default_serialization_registry.register("BlueskyRun", "application/json-seq", json_seq_exporter)
         logging.getLogger("tiled.server.app").setLevel(logging.WARNING)  # it prints its version
         app = build_app(tree, tasks={"shutdown": [self._finish_writing]})
+        database.skip_idle_override(app)
         self._context = _FolderContext.from_app(app, headers={"accept-encoding": "identity"})
         self._context.folder = self
         fail_promptly(self._context, str(self.root), patience_s=0)

@@ -1,4 +1,4 @@
-"""All that uses Tiled beyond its public interface: the upkeep of an index, and two ways of reading.
+"""All that uses Tiled beyond its public interface: the upkeep of an index, and quicker ways of reading.
 
 pyproject.toml caps Tiled's version for this module, and tests/catalog/test_tiled_internals.py checks it.
 
@@ -21,6 +21,7 @@ from tiled.alembic_utils import upgrade
 from tiled.catalog.alembic_constants import ALEMBIC_DIR, ALEMBIC_INI_TEMPLATE_PATH
 from tiled.catalog.core import ALL_REVISIONS, REQUIRED_REVISION, initialize_catalog_database
 from tiled.client.utils import MSGPACK_MIME_TYPE, handle_error
+from tiled.server.settings import get_settings
 from tiled.utils import ensure_specified_sql_driver, ensure_uri
 
 from bluesky_autostm.catalog.errors import CatalogError
@@ -95,6 +96,24 @@ def readdress(index: Path, arrays: Path) -> None:
         database.executemany(
             "UPDATE assets SET data_uri = ? WHERE id = ?", [(uri, asset) for asset, uri in addresses.items()]
         )
+
+
+def skip_idle_override(app: Any) -> None:
+    """Spare every request a fifth of its time.
+
+    While an app overrides any dependency, FastAPI inspects all of them again for each request. Tiled's one
+    override only fills in the settings object that the original returns, so it is needed just once.
+    """
+    overrides = app.dependency_overrides
+    if overrides.keys() == {get_settings} and overrides[get_settings]() is get_settings():
+        app.dependency_overrides = _IdleOverrides(overrides)
+
+
+class _IdleOverrides(dict[Any, Any]):
+    """Empty to FastAPI. Tiled still looks its override up here when it starts and stops."""
+
+    def __bool__(self) -> bool:
+        return False
 
 
 class WholeColumnSQLAdapter(SQLAdapter):

@@ -46,3 +46,8 @@ def test_the_index_holds_every_location_in_its_assets_table(simulated):
     with closing(sqlite3.connect(simulated.folder / "catalog.db")) as index:
         dump = [line for line in index.iterdump() if str(simulated.folder) in line]
     assert {line.split()[2] for line in dump} == {'"assets"'}, changed("where it keeps the data's locations")
+
+
+def test_the_one_override_of_a_folders_server_changes_nothing(catalog):
+    overrides = catalog.context.http_client.app.dependency_overrides
+    assert (len(overrides), bool(overrides)) == (1, False), changed("how it overrides its settings")

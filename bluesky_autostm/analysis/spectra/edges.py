@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import signal
+import scipy  # which loads `signal`, half a second's work, on first use
 from scipy.ndimage import uniform_filter1d
 
 from .conductance import Conductance
@@ -173,7 +173,7 @@ def find_onset(conductance: Conductance, *, between_mV: tuple[float, float] | No
     slope = np.gradient(uniform_filter1d(uniform_filter1d(didv, reach), reach), bias)
     found = []
     for signed in (slope, -slope):
-        tops, shapes = signal.find_peaks(signed, height=0, width=0)
+        tops, shapes = scipy.signal.find_peaks(signed, height=0, width=0)
         allowed = np.flatnonzero((bias[tops] >= lowest) & (bias[tops] <= highest))
         for at in allowed[np.argsort(-(shapes["prominences"] * shapes["widths"])[allowed])][:3]:
             width_mV = shapes["widths"][at] * np.gradient(bias)[tops[at]]

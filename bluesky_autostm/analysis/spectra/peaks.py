@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import signal
+import scipy  # which loads `signal`, half a second's work, on first use
 
 from .conductance import Conductance
 from .curves import Array
@@ -78,7 +78,7 @@ def fit_peaks(
     if len(bias) < 7:
         return ()
     excess = didv if background is None else didv - background
-    tops, found = signal.find_peaks(excess, prominence=_LEAST_PROMINENCE * abs(didv).max(), width=0)
+    tops, found = scipy.signal.find_peaks(excess, prominence=_LEAST_PROMINENCE * abs(didv).max(), width=0)
     # The more independent points there are, the further the extreme ones stray by chance.
     chance = max(np.sqrt(2 * np.log(1 + np.ptp(bias) / smoothed_mV)) - 0.75, 2)
     # At the ends the current has not settled, and the filter has only one side. A dip there is no valley.
