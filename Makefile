@@ -14,7 +14,7 @@ demo: .venv/product
 	$(BIN)/autostm demo --out demo-output
 
 test: .venv/tests
-	$(MAKE) --jobs 2 --output-sync check pytest
+	$(MAKE) --jobs 2 --no-print-directory check pytest
 
 pytest: .venv/tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
