@@ -62,12 +62,6 @@ class QualityCallback(DocumentRouter):
         self._jobs: deque[Future[ScoredFrame]] = deque(maxlen=keep)
         self._places = Places()
         self._assessor = Assessor(lattice)
-        self.frame: Frame | None = None  # the latest
-
-    @property
-    def latest(self) -> Future[ScoredFrame]:
-        """The latest frame's result, which may still be on its way."""
-        return self._jobs[-1]
 
     @property
     def results(self) -> list[ScoredFrame]:
@@ -82,7 +76,6 @@ class QualityCallback(DocumentRouter):
 
     def event(self, doc: Any) -> Any:
         if (place := self._places.next(doc)) and (frame := Frame.from_data(doc["data"])):
-            self.frame = frame
             self._jobs.append(self._pool.submit(self._score, frame, self._assessor, *place))
 
     def _score(self, frame: Frame, assessor: Assessor, run_uid: str, stream: str, index: int) -> ScoredFrame:

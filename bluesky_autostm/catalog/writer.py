@@ -54,6 +54,7 @@ class CatalogWriter:
         if name in ("descriptor", "resource"):
             self._runs[doc["uid"]] = run
         elif name == "stop":
+            # Entries of None stay: they may belong to any run that is left to another writer.
             self._runs = {uid: other for uid, other in self._runs.items() if other is not run or not run}
         return run(name, doc) if run else None
 
@@ -140,7 +141,7 @@ class _RunWriter:
         self._send_descriptor(descriptor["uid"])
         self._backlog.add(Waiting("event", fitted, stored["name"], entry))
         if self._failure and is_measured:
-            self._has_raised = False
+            self._has_raised = False  # so that this frame or spectrum raises again
 
     def _stop(self, doc: Document) -> None:
         stop = self._plain(doc) | ({"result": self._result} if self._result else {})

@@ -16,7 +16,7 @@ KINDS = "kinds"  # a `KindSummary` for each kind of defect after each area; the 
 
 Fate = Literal["seen", "offered", "rejected", "used", "pulsed", "crashed"]
 
-_CURVES = ("bias_mV", "didv_nS", "didv_error_nS", "clean_didv_nS", "clean_didv_error_nS")
+CURVES = ("bias_mV", "didv_nS", "didv_error_nS", "clean_didv_nS", "clean_didv_error_nS")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,12 +95,12 @@ class KindSummary:
 
     def to_data(self) -> dict[str, Any]:
         data = dict(vars(self))
-        curves = np.array([data.pop(name) for name in _CURVES])
+        curves = np.array([data.pop(name) for name in CURVES])
         return data | {"curves": curves}
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Self:
-        known = {**data, **dict(zip(_CURVES, np.asarray(data["curves"]), strict=True))}
+        known = {**data, **dict(zip(CURVES, np.asarray(data["curves"]), strict=True))}
         return cls(**{f.name: nan if known[f.name] is None else known[f.name] for f in fields(cls)})  # type: ignore[arg-type]
 
 

@@ -24,6 +24,7 @@ from bluesky_autostm.stubs import (
 )
 from bluesky_autostm.stubs.messages import compute
 from bluesky_autostm.stubs.run import refusal_sent_to
+from bluesky_autostm.stubs.sweep_choice import as_sweep
 from ophyd_devices.stm import STM
 from ophyd_devices.stm.limits import pair
 
@@ -123,6 +124,8 @@ def explore(
     """
     bounds = Conditioning.from_argument(conditioning)
     earlier = yield from compute(EarlierNight.read, resume, catalog)
+    if earlier.runs and sweep is not None:
+        _require_same_sweep(sweep, earlier.runs[-1].start["plan_args"]["sweep"])
     stated: dict[str, Any] = {"bias_mV": bias_mV, "setpoint_pA": setpoint_pA, "sweep": sweep, "goal": goal}
     stated |= {
         "overview_nm": overview_nm,
@@ -201,6 +204,11 @@ def explore(
         return night.ending
 
     return (yield from stm_run_wrapper(night.run, body(), md=metadata, verbose=verbose))
+
+
+def _require_same_sweep(sweep: Any, earlier: Any) -> None:
+    if as_sweep(sweep) != as_sweep(earlier):
+        raise ValueError("A resumed night keeps its sweep. Leave it out, or start a new night.")
 
 
 def _above_modulation(bias_mV: Any, lockin_mV: float) -> Any:

@@ -47,9 +47,9 @@ def search_metadata(
         "spacing_nm": run.objective.spacing_nm,
         "conditioning": asdict(conditioning) if conditioning else False,
     }
-    own = {"plan_name": plan_name, "plan_args": plan_args, "seed": options.seed}
+    own: dict[str, Any] = {"seed": options.seed}
     own |= {key: search[key] for key in ("policy", "map_axes", "allowed_share") if key in search}
-    return _merged(md, own) | {key: names[key] for key in NAMES if names[key] is not None}
+    return _merged(plan_metadata(plan_name, plan_args, names, md), own)
 
 
 def plan_metadata(

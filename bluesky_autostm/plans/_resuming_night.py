@@ -77,7 +77,7 @@ def _record_of(run: StoredRun) -> StepRecord:
         notices=run.notices,
         places=read_places(run),
         surveys=surveys,
-        frames=dict(enumerate(run.frames())) if surveys and PRIMARY in run.frame_streams else {},
+        frames=list(run.frames()) if surveys and PRIMARY in run.frame_streams else [],
         verdicts=verdicts,
         sweeps_s=[
             v for row in run.rows(stream) for key, v in row.items() if key.endswith("_sweep_duration_s")

@@ -33,7 +33,6 @@ def spectra_history_of(runs: Sequence[StoredRun]) -> SpectraHistory:
                 kinds[number] = max(kinds.get(number, kind), kind, key=lambda each: each.count)
             if not run.start.get("resumed_from"):  # else its area has been counted
                 history.counts.update(survey.kind.tolist())
-                history.area_nm2 += survey.area_nm2
         _add_spectra(history, run)
     # A kind of some other run of the night keeps its number free, and is like no other.
     blank = DefectKind(

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from bluesky.utils import MsgGenerator
@@ -24,6 +23,7 @@ from bluesky_autostm.stubs import (
 from bluesky_autostm.stubs.arguments import require_count, require_positive
 from bluesky_autostm.stubs.messages import compute
 from bluesky_autostm.stubs.run import refusal_sent_to
+from bluesky_autostm.stubs.tracking import scan_like
 from ophyd_devices.stm import STM
 
 from ._metadata import search_metadata
@@ -176,9 +176,7 @@ def _take_over(run: Run, resumed: Sequence[StoredRun]) -> Setting:
     if not taken:
         return run.start
     first, last = (old.frame(trial.stream, trial.index) for old, trial in (taken[0], taken[-1]))
-    (width_nm, height_nm), (x_nm, y_nm), (lines, pixels) = last.size_nm, last.center_nm, last.z_pm.shape
-    geometry = {"width_nm": width_nm, "height_nm": height_nm, "center_x_nm": x_nm, "center_y_nm": y_nm}
-    run.area.full = replace(run.area.full, **geometry, angle_deg=last.angle_deg, pixels=pixels, lines=lines)
+    run.area.full = scan_like(last, run.area.full)
     run.stm.limits.check_scan(run.area.full)
     run.drift.begin_at(last).remember(first.z_pm)
     return setting_of(taken[-1][1])

@@ -142,6 +142,7 @@ def tune(
     resumed = yield from compute(runs_to_resume, resume, catalog, "tune")
     stated = {"bias_mV": bias_mV, "setpoint_pA": setpoint_pA, "policy": policy, "objective": objective}
     stated |= {"spacing_nm": spacing_nm, "both_polarities": both_polarities, "axes": axes}
+    stated["min_resistance_MOhm"] = min_resistance_MOhm
     chosen = carried_over(stated | {"sample": sample, "material": material, "tip": tip}, resumed, _DEFAULTS)
     objective = make_objective(
         chosen["objective"], material=chosen["material"], spacing_nm=chosen["spacing_nm"]
@@ -154,7 +155,7 @@ def tune(
         good_enough=good_enough,
         hints=(yield from compute(_hints, catalog, chosen["material"], objective.name)) if warm_start else (),
         optimizer=optimizer,
-        min_resistance_MOhm=min_resistance_MOhm,
+        min_resistance_MOhm=chosen["min_resistance_MOhm"],
     )
     run = yield from prepare_run(
         stm,
@@ -177,7 +178,7 @@ def tune(
         "both_polarities": options.both_polarities,
     }
     plan_args |= {"budget_s": budget_s, "max_trials": max_trials, "good_enough": good_enough}
-    plan_args["min_resistance_MOhm"] = min_resistance_MOhm
+    plan_args["min_resistance_MOhm"] = options.min_resistance_MOhm
     described = options.make_optimizer(run).describe()  # which checks the ranges against the limits
     metadata = search_metadata(
         "tune", run, options, described, bounds, chosen, md, warm_start=warm_start, **plan_args

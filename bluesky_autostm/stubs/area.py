@@ -10,7 +10,7 @@ import numpy as np
 from bluesky_autostm.model import Frame, Setting
 from bluesky_autostm.objectives import Objective
 from bluesky_autostm.objectives.base import ScanSize
-from ophyd_devices.stm import ScanSettings
+from ophyd_devices.stm import LimitError, Limits, ScanSettings
 
 from .axes import Axes
 from .budget import Budget
@@ -90,3 +90,11 @@ def center_of(scan: ScanSettings) -> complex:
 
 def centered(scan: ScanSettings, center_nm: complex) -> ScanSettings:
     return replace(scan, center_x_nm=center_nm.real, center_y_nm=center_nm.imag)
+
+
+def is_allowed(scan: ScanSettings, limits: Limits) -> bool:
+    try:
+        limits.check_scan(scan)
+    except LimitError:
+        return False
+    return True

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bluesky_autostm.model.night import Place
-from ophyd_devices.stm import LimitError, Limits, ScanSettings
+from ophyd_devices.stm import Limits, ScanSettings
 
-from .area import center_of, centered
+from .area import center_of, centered, is_allowed
 
 SPOILED_NM = 100.0  # the side of the square over which a pulse or a crash scatters debris
 ROUGH = 0.1  # a square without a straight line across it is taken to be at least this blocked
@@ -94,14 +94,6 @@ def center_nm_of(place: Place) -> complex:
 def _overlaps(place: Place, center_nm: Any, size_nm: float) -> Any:
     apart_nm = (center_nm - center_nm_of(place)) / cmath.rect(1, math.radians(place.angle_deg))
     return np.maximum(abs(apart_nm.real), abs(apart_nm.imag)) < 0.999 * (place.size_nm + size_nm) / 2
-
-
-def is_allowed(scan: ScanSettings, limits: Limits) -> bool:
-    try:
-        limits.check_scan(scan)
-    except LimitError:
-        return False
-    return True
 
 
 def _moved_inside(scan: ScanSettings, limits: Limits) -> complex:

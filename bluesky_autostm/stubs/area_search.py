@@ -16,8 +16,8 @@ from bluesky_autostm.model import Frame
 from bluesky_autostm.model.night import PLACES, Fate, Place
 from ophyd_devices.stm import LimitError, ScanSettings, TipCrash
 
-from .area import center_of, centered
-from .area_history import ROUGH, SPOILED_NM, AreaHistory, center_nm_of, is_allowed
+from .area import center_of, centered, is_allowed
+from .area_history import ROUGH, SPOILED_NM, AreaHistory, center_nm_of
 from .arguments import require_count, require_positive
 from .frames import Measurement
 from .messages import cause_of, compute, read_value

@@ -11,9 +11,7 @@ from .area_history import center_nm_of
 from .area_search import AreaSearch
 from .conditioning import Conditioning
 from .frames import CHECK_EFFORT, Measurement, take_trial
-from .tip_check import check_tip, is_faint
-
-_SHAPE_FLAWS = frozenset({"double_tip", "blunt_tip"})
+from .tip_check import SHAPE_FLAWS, check_tip, findings_of, is_faint
 
 
 def check_tip_on_arrival(search: AreaSearch, conditioning: Conditioning | None) -> MsgGenerator[TipVerdict]:
@@ -42,23 +40,21 @@ def check_tip_on_arrival(search: AreaSearch, conditioning: Conditioning | None) 
     # An overview contains the closer looks, so what both show may be one oddity of the sample.
     looks = [each for each in search.images if each.frame.size_nm[0] < search.overview.width_nm]
     evidence = [
-        TipEvidence(place=place, findings=_SHAPE_FLAWS & set(image.trial.findings.split()))
+        TipEvidence(place=place, findings=SHAPE_FLAWS & findings_of(image.trial))
         for place, image in enumerate(_apart(looks))
     ]
     if (verdict := tip_verdict(evidence)).is_bad:
         tip.verdict, tip.unchecked = verdict, ""
         return verdict
-    if any(_SHAPE_FLAWS & set(trial.findings.split()) for trial in tip.trials[tip.checked_trials :]):
+    if any(SHAPE_FLAWS & findings_of(trial) for trial in tip.trials[tip.checked_trials :]):
         tip.surveyed_epoch = -1
     elif not run.budget.affords(run.area.scan(run.start, CHECK_EFFORT), run.area.full):
         return (yield from check_tip(run))  # which says that there was no time
     elif not is_faint(run, (yield from take_trial(run, effort=CHECK_EFFORT, role="reference")).trial):
-        return (yield from _fair_verdict(search, None))
+        return (yield from _fair_verdict(search))
     elif conditioning is None and not any(t.has_signal for t in tip.trials[:-1] if t.role != "survey"):
         return (yield from check_tip(run))  # no earlier image suggests that this one should show more
-    return (
-        yield from _fair_verdict(search, conditioning or Conditioning())
-    )  # bounds ask for a thorough check
+    return (yield from _fair_verdict(search, conditioning, thorough=True))
 
 
 def _apart(images: list[Measurement]) -> list[Measurement]:
@@ -73,10 +69,12 @@ def _apart(images: list[Measurement]) -> list[Measurement]:
     ]
 
 
-def _fair_verdict(search: AreaSearch, conditioning: Conditioning | None) -> MsgGenerator[TipVerdict]:
+def _fair_verdict(
+    search: AreaSearch, conditioning: Conditioning | None = None, *, thorough: bool = False
+) -> MsgGenerator[TipVerdict]:
     """Check the tip. A lattice that is missing here counts only if it has also gone from the last area."""
     run, tip = search.run, search.run.tip
-    verdict = yield from check_tip(run, conditioning=conditioning)
+    verdict = yield from check_tip(run, conditioning=conditioning, thorough=thorough)
     if verdict is not TipVerdict.NO_ATOMS:
         return verdict
     earlier = [each for each in search.history.used if each not in search.places]

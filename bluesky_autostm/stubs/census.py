@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bluesky_autostm.analysis.completeness import plant_and_find
 from bluesky_autostm.analysis.spectra import KindSpectrum, Peak
 from bluesky_autostm.model import Frame
-from bluesky_autostm.model.night import KindSummary
+from bluesky_autostm.model.night import CURVES, KindSummary
 
 from .spectra_history import SpectraHistory
 from .step_record import StepRecord
@@ -26,6 +26,7 @@ class Census:
 
     def __init__(self) -> None:
         self.kinds: list[KindSummary] = []  # as last summarized
+        self.has_spectra = False  # good ones, other than those that check the tip
         self.left_out = 0  # frames with a flaw of the tip
         self._frames: list[Frame] = []
         self._counts: list[Counter[int]] = []  # for each frame
@@ -40,6 +41,7 @@ class Census:
         self._frames += [record.frames[survey.index] for survey in surveys]
         self._searched_nm2 += sum(float(survey.area_nm2) for survey in surveys)
         self._counts += [Counter(survey.kind.tolist()) for survey in surveys]
+        self.has_spectra |= record.is_fruitful
         for verdict in record.good:
             if verdict.role == "defect":
                 self._spectra[verdict.kind, verdict.tip_epoch] += 1
@@ -137,8 +139,7 @@ def common_peak(peaks: Sequence[tuple[Peak, int]]) -> tuple[float, float]:
 
 
 def _curves(compared: KindSpectrum | None, points: int) -> dict[str, NDArray[np.float64]]:
-    names = ("bias_mV", "didv_nS", "didv_error_nS", "clean_didv_nS", "clean_didv_error_nS")
-    curves = np.full((len(names), points), np.nan)
+    curves = np.full((len(CURVES), points), np.nan)
     if compared:
         mean, clean = compared.mean, compared.clean
         curves[:, : len(mean.bias_mV)] = (
@@ -148,7 +149,7 @@ def _curves(compared: KindSpectrum | None, points: int) -> dict[str, NDArray[np.
             clean.didv_nS,
             clean.error_nS,
         )
-    return dict(zip(names, curves, strict=True))
+    return dict(zip(CURVES, curves, strict=True))
 
 
 def _state(kind: KindSummary) -> tuple[bool, int, int]:

@@ -71,7 +71,10 @@ def measure_targets(spectra: SpectraRun, targets: Iterable[Target]) -> MsgGenera
                     good -= len(spectra.in_doubt)
     doubts = ["not every place was measured"] * bool(cut_short) + spectra.doubts()
     reason = f"it measured {counted(good, 'place')}" + (f"; then {cut_short}" if cut_short else "")
-    return Ending("success" if good and not cut_short else "inconclusive", reason, doubt="; ".join(doubts))
+    is_any_kept = good > len(spectra.unchecked)  # one of an unknown tip cannot be compared with any other
+    return Ending(
+        "success" if is_any_kept and not cut_short else "inconclusive", reason, doubt="; ".join(doubts)
+    )
 
 
 def measure_defects(

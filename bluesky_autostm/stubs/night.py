@@ -85,7 +85,6 @@ class Night:
         self.max_blocked = _LEAST_BLOCKED
         self.setting: Setting = run.start  # to go back to after a fault
         self.faults: Counter[str] = Counter()  # in a row, for each plan
-        self.speedup = run.stm.clock.speedup
         self.earlier_s = 0.0  # spent before this run, if it is a resumed one
         self._first_own = self._fruitless = self._blank = 0
         self._stop: tuple[Outcome, str] | None = None
@@ -136,7 +135,8 @@ class Night:
             # Where no setting shows a lattice, as on most metals, the next area is unlikely to.
             wait = _NO_LATTICE_WAIT ** len(tunes) if tunes[-1].outcome == "no_lattice" else len(tunes)
             return has_changed or self.steps[-1].area - tunes[-1].area >= wait
-        return self._fruitless % 3 == 2 or self.steps[-1].score < _RETUNE_BELOW * tunes[-1].score
+        is_fruitless = self._fruitless % 3 == 2  # for two areas in a row, and again after every third
+        return is_fruitless or self.steps[-1].score < _RETUNE_BELOW * tunes[-1].score
 
     @property
     def next_goal(self) -> int:
@@ -148,7 +148,7 @@ class Night:
     def ending(self) -> Ending:
         """How the night has ended, for `stm_run_wrapper`."""
         outcome, reason = self._stop or ("success", TIME_IS_UP)
-        if outcome == "success" and not any(step.good_spectra for step in self.steps):
+        if outcome == "success" and not self.census.has_spectra:
             outcome = "inconclusive"
         return Ending(
             outcome,
@@ -159,7 +159,7 @@ class Night:
     def is_too_late_for(self, plan: str) -> bool:
         """Say whether less time is left than an area takes, or than this plan has taken before."""
         taken_s = (step.microscope_time_s - step.began_s for step in self.steps if step.plan == plan)
-        return self.run.budget.left_s < max(self.least_area_s, *taken_s, 0)
+        return self.run.budget.left_s < max([self.least_area_s, *taken_s])
 
     def stop(self, outcome: Outcome, reason: str) -> None:
         """End the night: later steps are skipped."""
@@ -242,17 +242,14 @@ class Night:
         elif step.outcome == "needs_conditioning" and (could_pulse or not self.may_pulse):
             self.stop("needs_conditioning", step.reason)
         if step.plan == "tune" and step.outcome != "success":
-            tip = self.run.tip
-            tip.surveyed_epoch += tip.surveyed_epoch == tip.epoch  # it is the same tip
-            tip.epoch += 1  # or the next tuning would take these trials for its own, and stop at once
+            self.run.tip.forget_scores()  # else the next tuning would find its search complete, and stop
         if record.surveys:
             shows_something = step.score > 0 or len(record.surveys[-1].kind)
             self._blank = 0 if shows_something else self._blank + 1
             if self._blank >= _MOST_BLANK:
                 self.stop("inconclusive", f"the images of {_MOST_BLANK} areas in a row showed nothing")
         if step.spectra:
-            is_fruitful = any(verdict.role != "clean" for verdict in record.good)
-            self._fruitless = 0 if is_fruitful else self._fruitless + 1
+            self._fruitless = 0 if record.is_fruitful else self._fruitless + 1
             if self._fruitless >= _MOST_FRUITLESS:
                 self.stop("inconclusive", f"no spectrum was good in {_MOST_FRUITLESS} areas in a row")
         if step.plan == "find_area" and step.outcome != "fault" and not self.is_over:

@@ -48,8 +48,10 @@ def night_doubts(steps: Sequence[Step], census: Census, goal: int | None) -> lis
     doubts = []
     established = [kind for kind in census.kinds if kind.is_established]
     taken, good = sum(step.spectra for step in steps), sum(step.good_spectra for step in steps)
-    if not good:
-        doubts.append("no spectrum was good" if taken else "no spectrum was taken")
+    if not taken:
+        doubts.append("no spectrum was taken")
+    elif not census.has_spectra:
+        doubts.append("no spectrum was good" + ", except those that check the tip" * bool(good))
     elif good < _MOSTLY_GOOD * taken:
         doubts.append(f"only {good} of {taken} spectra were good, so the tip or the instrument is unsteady")
     if short := [kind for kind in established if goal and kind.good_spectra < goal]:

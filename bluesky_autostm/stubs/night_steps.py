@@ -161,7 +161,7 @@ def _recover(night: Night, name: str, failure: Exception) -> MsgGenerator[bool]:
         return False
     stm = night.run.stm
     for wait_s in _WAITS_S:
-        yield from bps.sleep(wait_s / min(night.speedup, _MOST_SPEEDUP))
+        yield from bps.sleep(wait_s / min(stm.clock.speedup, _MOST_SPEEDUP))
         with suppress(FailedStatus, STMError):
             yield from bps.mv(stm.make_safe, (night.setting["bias_mV"], night.setting["setpoint_pA"]))
             if stm.safe_state and stm.safe_state.confirmed:

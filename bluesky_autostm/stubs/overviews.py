@@ -39,9 +39,9 @@ class GentleScans:
         self.setting = _gentle_setting(run)
         self._speed_nm_per_s = _SPEED_PER_GAIN * gain_nm_per_s
         self._is_guess = not gain_nm_per_s > 0  # NaN where the controller does not tell its gain
+        self._safe_nm_per_s = _SPEED_PER_GAIN * run.stm.limits.gain_nm_per_s[0]  # at any allowed gain
         if self._is_guess:
-            least_gain_nm_per_s = run.stm.limits.gain_nm_per_s[0]
-            self._speed_nm_per_s = max(full.speed_nm_per_s, _SPEED_PER_GAIN * least_gain_nm_per_s)
+            self._speed_nm_per_s = max(full.speed_nm_per_s, self._safe_nm_per_s)
 
     def overview(self, side_nm: float) -> ScanSettings:
         return self._scan(side_nm, 2 * side_nm, np.clip(6 * side_nm / self.square_nm, 64, 256))
@@ -77,7 +77,7 @@ class GentleScans:
             raise OutOfTime("the budget of microscope time is spent")
         taken = yield from take_trial(self._run, self.setting, role="survey", scan=scan)
         if (excess := _peak_pA(taken.frame) / taken.frame.setpoint_pA) > _CLOSE_CALL:
-            self._speed_nm_per_s = max(scan.speed_nm_per_s / 2, self._run.area.full.speed_nm_per_s)
+            self._speed_nm_per_s = max(scan.speed_nm_per_s / 2, min(scan.speed_nm_per_s, self._safe_nm_per_s))
         elif self._is_guess and scan.width_nm > self.look_nm and excess < _EASY:
             lag = math.log(max(excess, 1.0), _EASY)  # which grows in step with the speed
             self._speed_nm_per_s = scan.speed_nm_per_s / max(lag, 1 / _MOST_SPEEDING_UP)

@@ -3,12 +3,11 @@
 import cmath
 import math
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 
 from ophyd_devices.stm import LimitError, Limits, ScanSettings
 
-from .area import center_of, centered
+from .area import center_of, centered, is_allowed
 from .run import Run
 
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))  # successive places on a circle never coincide
@@ -43,12 +42,11 @@ def other_place(run: Run, distance_nm: float, taken_nm: Iterable[complex]) -> co
     """Return a place that is known to be flat, this far from the area and from those taken; or a new one."""
     full = run.area.scan(run.start)
     avoided_nm = [center_of(full), *taken_nm]
+    scans = full, survey_scan(full, run.stm.limits)
     for center_nm in run.tip.flat_nm:
-        if all(abs(center_nm - other_nm) > distance_nm for other_nm in avoided_nm):
-            with suppress(LimitError):
-                for scan in (full, survey_scan(full, run.stm.limits)):
-                    run.stm.limits.check_scan(centered(scan, center_nm))
-                return center_nm
+        is_apart = all(abs(center_nm - other_nm) > distance_nm for other_nm in avoided_nm)
+        if is_apart and all(is_allowed(centered(scan, center_nm), run.stm.limits) for scan in scans):
+            return center_nm
     return new_place(run, distance_nm)
 
 
@@ -63,9 +61,9 @@ def new_place(run: Run, distance_nm: float) -> complex:
     for _ in range(_TRIES):
         run.tip.places += 1
         center_nm = center_of(full) + cmath.rect(radius_nm, first_angle + run.tip.places * _GOLDEN_ANGLE)
-        with suppress(LimitError):
-            widest = replace(survey, width_nm=side_nm, height_nm=side_nm)
-            run.stm.limits.check_scan(centered(widest, center_nm))
+        if is_allowed(
+            centered(replace(survey, width_nm=side_nm, height_nm=side_nm), center_nm), run.stm.limits
+        ):
             return center_nm
     raise LimitError(
         f"The limits leave no room for a scan of {side_nm:g} nm, {distance_nm:g} nm from the frame. "

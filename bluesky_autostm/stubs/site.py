@@ -163,5 +163,4 @@ def survey_of(taken: Measurement, defects: Defects, history: SpectraHistory) -> 
         kind_image_nm=np.array([kinds[each].image_size_nm for each in first]),
     )
     history.counts.update(survey.kind.tolist())
-    history.area_nm2 += survey.area_nm2
     return survey

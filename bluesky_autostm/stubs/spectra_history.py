@@ -12,10 +12,8 @@ from bluesky_autostm.analysis import DefectKind
 from bluesky_autostm.analysis.landing.sites import find_kind
 from bluesky_autostm.analysis.same_spectrum import Scatter
 from bluesky_autostm.analysis.spectra import (
-    Conductance,
     KindSpectrum,
     compare_with_clean,
-    mean_didv,
 )
 from bluesky_autostm.model import UNKNOWN_TIP, Spectrum, Sweep
 
@@ -39,8 +37,8 @@ class SpectraHistory:
     ----------
     kinds
         Each kind as it was seen best. Its index is its number in every `Survey` and `Verdict`.
-    counts, area_nm2
-        How many of each kind were found, and in what area.
+    counts
+        How many of each kind were found.
     good
         How many good spectra each kind has, of those whose tip is known.
     tip_epoch
@@ -58,7 +56,6 @@ class SpectraHistory:
 
     kinds: list[DefectKind] = field(default_factory=list)
     counts: Counter[int] = field(default_factory=Counter)
-    area_nm2: float = 0.0
     good: Counter[int] = field(default_factory=Counter)
     tip_epoch: int = 0
     quickened: dict[Sweep, Sweep] = field(default_factory=dict)
@@ -69,15 +66,6 @@ class SpectraHistory:
     _curves: dict[tuple[int, int], deque[Curve]] = field(  # by epoch and kind
         default_factory=lambda: defaultdict(partial(deque, maxlen=_MOST_KEPT)), repr=False
     )
-
-    def means(self, tip_epoch: int | None = None) -> dict[int, Conductance]:
-        """Return each kind's mean dI/dV with one tip, by default the present one. The clean surface is -1."""
-        epoch = self.tip_epoch if tip_epoch is None else tip_epoch
-        return {
-            kind: mean_didv(*_on_one_axis(curves))
-            for (own_epoch, kind), curves in self._curves.items()
-            if own_epoch == epoch and curves
-        }
 
     def compared(self, kind: int, tip_epoch: int | None = None) -> KindSpectrum | None:
         """Compare a kind with the clean surface; by default, with the tip that took most spectra of it."""

@@ -37,9 +37,7 @@ class StepRecord:
     notices: list[Notice] = field(default_factory=list)
     places: list[Place] = field(default_factory=list)
     surveys: list[Survey] = field(default_factory=list)
-    frames: dict[int, Frame] = field(
-        default_factory=dict
-    )  # the full ones, by index; a kill may lose the last
+    frames: list[Frame] = field(default_factory=list)  # the full ones; a kill may have lost the last
     verdicts: list[Verdict] = field(default_factory=list)
     sweeps_s: list[float] = field(default_factory=list)  # how long each stored spectrum took
 
@@ -55,10 +53,15 @@ class StepRecord:
         return [each for each in with_known_tips(self.verdicts) if each.is_good and each.tip_epoch >= 0]
 
     @property
+    def is_fruitful(self) -> bool:
+        """Whether any spectrum is kept, other than those of the clean surface, which only check the tip."""
+        return any(verdict.role != "clean" for verdict in self.good)
+
+    @property
     def flawless_surveys(self) -> list[Survey]:
         """The surveys whose frames show neither an unsteady tip nor a doubled or smeared one."""
         sound = {(t.stream, t.index) for t in self.trials if is_clean(t) and "_tip" not in t.findings}
-        return [s for s in self.surveys if (s.stream, s.index) in sound and s.index in self.frames]
+        return [s for s in self.surveys if (s.stream, s.index) in sound and s.index < len(self.frames)]
 
     def tally(self, frame_s: float) -> dict[str, Any]:
         """Return the fields of a `Step` that these rows give."""
@@ -95,7 +98,12 @@ class StepListener(DocumentRouter):
 
     def event(self, doc: Any) -> Any:
         stream, record = self._streams.get(doc["descriptor"], ""), self.record
-        if (key := (doc["descriptor"], doc["seq_num"])) in self._heard:  # a pause can repeat an event
+        # A pause can repeat an event. A measurement's index counts such repeats; a row is taken once.
+        if stream == PRIMARY and (frame := Frame.from_data(doc["data"])):
+            record.frames.append(frame)
+        elif spectrum := Spectrum.from_data(doc["data"]):
+            record.sweeps_s.append(spectrum.duration_s)
+        if (key := (doc["descriptor"], doc["seq_num"])) in self._heard:
             return
         self._heard.add(key)
         rows: dict[str, tuple[Any, list[Any]]] = {
@@ -109,9 +117,5 @@ class StepListener(DocumentRouter):
             heard.append(kind.from_data(doc["data"]))
         elif stream.startswith(SURVEY):
             record.surveys.append(Survey.from_data(doc["data"]))
-        elif stream == PRIMARY and (frame := Frame.from_data(doc["data"])):
-            record.frames[doc["seq_num"] - 1] = frame
-        elif spectrum := Spectrum.from_data(doc["data"]):
-            record.sweeps_s.append(spectrum.duration_s)
         elif stream == RESULT:
             record.result = Result.from_data(doc["data"])

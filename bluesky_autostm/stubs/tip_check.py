@@ -30,13 +30,17 @@ _MOST_GENTLE_PA = 100.0  # the less current, the more the preamplifier's noise h
 _GENTLER = 3.0  # in resistance, than where the tip was unstable
 _FAR_MOHM = 20_000.0  # no sample pulls at an apex this far away
 _SURVEY_SHARE = 0.4  # of the best value: defects show without the closest approach, which wears the tip
-_SHAPE_FLAWS = frozenset({"double_tip", "blunt_tip"})
+SHAPE_FLAWS = frozenset({"double_tip", "blunt_tip"})
 _HOME = 0
 _OTHER_PLACES = (1, 2, 3)
 
 
 def check_tip(
-    run: Run, setting: Setting | None = None, *, conditioning: Conditioning | None = None
+    run: Run,
+    setting: Setting | None = None,
+    *,
+    conditioning: Conditioning | None = None,
+    thorough: bool = False,
 ) -> MsgGenerator[TipVerdict]:
     """Judge the tip, and follow up any sign of a flaw in other places. It never pulses.
 
@@ -49,8 +53,9 @@ def check_tip(
     setting
         At which to judge. By default, the one that the run began at.
     conditioning
-        The bounds on conditioning, if it is allowed. The tip is then also surveyed for doubled features,
-        once for each tip, which takes two scans of 30 nm.
+        The bounds on conditioning, if it is allowed. The check is then thorough.
+    thorough
+        Also survey the tip for doubled features, once for each tip, which takes two scans of 30 nm.
 
     Returns
     -------
@@ -64,7 +69,7 @@ def check_tip(
     >>> if verdict.is_bad:  # doctest: +SKIP
     ...     return Ending("needs_conditioning", verdict.value)
     """
-    check = _TipCheck(run, {**run.start, **(setting or {})}, conditioning)
+    check = _TipCheck(run, {**run.start, **(setting or {})}, conditioning, thorough or bool(conditioning))
     try:
         yield from check.gather()
         unchecked = ""
@@ -79,9 +84,10 @@ def check_tip(
 class _TipCheck:
     """The scans of one check. Each step scans only while the tip is not yet known to be bad."""
 
-    def __init__(self, run: Run, setting: Setting, conditioning: Conditioning | None) -> None:
+    def __init__(self, run: Run, setting: Setting, conditioning: Conditioning | None, thorough: bool) -> None:
         self.evidence: list[TipEvidence] = []
         self._run, self._setting, self._conditioning = run, setting, conditioning
+        self._is_thorough = thorough
         self._centers_nm: dict[int, complex] = {}
 
     def gather(self) -> MsgGenerator[None]:
@@ -90,18 +96,18 @@ class _TipCheck:
         if at_setting and at_setting[-1] in run.log.trials:
             latest = at_setting[-1]
             self.evidence.append(
-                TipEvidence(place=_HOME, findings=_kinds(latest), has_signal=latest.has_signal)
+                TipEvidence(place=_HOME, findings=findings_of(latest), has_signal=latest.has_signal)
             )
         else:
             latest = yield from self._look(_HOME, self._setting)
-        if self._conditioning and is_faint(run, latest) and not _kinds(latest) & INSTABILITY:
+        if self._is_thorough and is_faint(run, latest) and not findings_of(latest) & INSTABILITY:
             yield from self._listen(_HOME, self._setting)
         # A slowly hopping apex spoils only some images, so any since the last check is worth following up.
-        if any(_kinds(trial) & INSTABILITY for trial in run.tip.trials[run.tip.checked_trials :]):
+        if any(findings_of(trial) & INSTABILITY for trial in run.tip.trials[run.tip.checked_trials :]):
             yield from self._look_for_instability()
         if not self._is_bad and (expected := self._unmet_expectation(latest)):
             yield from self._look_for_lattice(expected)
-        wants_survey = self._conditioning or _kinds(latest) & _SHAPE_FLAWS
+        wants_survey = self._is_thorough or findings_of(latest) & SHAPE_FLAWS
         if wants_survey and not self._is_bad and run.tip.surveyed_epoch != run.tip.epoch:
             yield from self._survey()
         run.tip.checked_trials = len(run.tip.trials)
@@ -113,7 +119,7 @@ class _TipCheck:
     def _look_for_instability(self) -> MsgGenerator[None]:
         """Scan other places from afar, where the sample does not pull at the apex."""
         unchecked = self._run.tip.trials[self._run.tip.checked_trials :]
-        unstable_MOhm = min(trial.resistance_MOhm for trial in unchecked if _kinds(trial) & INSTABILITY)
+        unstable_MOhm = min(trial.resistance_MOhm for trial in unchecked if findings_of(trial) & INSTABILITY)
         if (gentle := _far_setting(self._run, self._setting, unstable_MOhm)) is None:
             raise LimitError("images were unstable, and the limits allow no gentler setting to compare with")
 
@@ -121,7 +127,7 @@ class _TipCheck:
             trial = yield from self._look(place, gentle, gentle=True)
             return (
                 trial
-                if _kinds(trial) & INSTABILITY
+                if findings_of(trial) & INSTABILITY
                 else (yield from self._listen(place, gentle, gentle=True))
             )
 
@@ -168,7 +174,7 @@ class _TipCheck:
         )
         setting = setting_of(gentlest) if gentlest else self._setting
         scan = survey_scan(run.area.scan(setting), run.stm.limits)
-        yield from self._best_of_three(lambda place: self._look(place, setting, scan), _SHAPE_FLAWS)
+        yield from self._best_of_three(lambda place: self._look(place, setting, scan), SHAPE_FLAWS)
         if self._is_bad:
             return
         run.tip.surveyed_epoch = run.tip.epoch
@@ -181,7 +187,7 @@ class _TipCheck:
         """Scan other places until the tip is known to be bad, or two of them have shown none of `flaws`."""
         flawless = 0
         for place in _OTHER_PLACES:
-            flawless += not _kinds((yield from look(place))) & flaws
+            flawless += not findings_of((yield from look(place))) & flaws
             if self._is_bad or flawless == 2:
                 return
 
@@ -209,7 +215,7 @@ class _TipCheck:
         self.evidence.append(
             TipEvidence(
                 place=place,
-                findings=_kinds(taken.trial) & INSTABILITY if is_still else _kinds(taken.trial),
+                findings=findings_of(taken.trial) & INSTABILITY if is_still else findings_of(taken.trial),
                 has_signal=taken.trial.has_signal and not is_still,
                 gentle=gentle,
                 shows_expected=expected.shows_in(taken.trial, taken.frame) if expected else None,
@@ -242,5 +248,5 @@ def is_faint(run: Run, trial: Trial) -> bool:
     return not (trial.has_signal and trial.objective >= (run.objective.plain_value or 0))
 
 
-def _kinds(trial: Trial) -> frozenset[str]:
+def findings_of(trial: Trial) -> frozenset[str]:
     return frozenset(trial.findings.split())

@@ -49,6 +49,12 @@ class TipHistory:
         self.epoch += 1
         self.verdict = TipVerdict.UNKNOWN
 
+    def forget_scores(self) -> None:
+        """Make the next search start afresh. The tip is the same, so its verdict and survey still hold."""
+        if self.surveyed_epoch == self.epoch:
+            self.surveyed_epoch += 1
+        self.epoch += 1
+
     def begin_run(self, objective: str, axes: Mapping[str, float], frame: ScanSettings) -> None:
         """Keep the hazards of earlier trials, and drop whatever a run with these choices cannot use."""
         if self.objective not in ("", objective):

@@ -104,7 +104,7 @@ def _draw_latest_current(ax: Axes, moment: Moment) -> None:
     if not moment.judged:
         return say(ax, "Its current", "")
     verdict, spectrum = moment.judged[-1]
-    state = "good" if verdict.is_good else verdict.faults.replace(" ", ", ").replace("_", " ")
+    state = "good" if verdict.is_good else words.fault_names(verdict.faults)
     return sweeps.draw_both_directions(ax, spectrum, f"Spectrum {verdict.number}: {state}")
 
 

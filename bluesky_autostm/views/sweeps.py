@@ -33,7 +33,7 @@ from bluesky_autostm.views.style import (
     legend,
     say,
 )
-from bluesky_autostm.views.words import counted, with_error
+from bluesky_autostm.views.words import counted, fault_names, with_error
 
 BIAS, DIDV = "bias (mV)", "dI/dV (nS)"
 MOST_CURVES = 8  # that one plot can tell apart
@@ -93,7 +93,8 @@ def didv_table(spectra: Sequence[Spectrum]) -> tuple[NDArray, NDArray]:
     """Return the rising biases of the widest sweep, and each spectrum's dI/dV there; NaN where not swept."""
     rows_by_sweep = defaultdict(list)
     for row, spectrum in enumerate(spectra):
-        rows_by_sweep[_sweep_of(spectrum)].append(row)
+        # One calibration of the lock-in holds for one modulation.
+        rows_by_sweep[_sweep_of(spectrum), f"{spectrum.lockin_mV:.3g}"].append(row)
     bias_mV = np.unique(max((spectra[rows[0]].bias_mV for rows in rows_by_sweep.values()), key=np.ptp))
     table = np.empty((len(spectra), len(bias_mV)))
     blocks = (rows[at : at + _BLOCK] for rows in rows_by_sweep.values() for at in range(0, len(rows), _BLOCK))
@@ -161,7 +162,7 @@ def draw_curves(ax: Axes, judged: Sequence[Judged], title: str) -> None:
         if verdict.number == UNJUDGED.number:
             name = f"at ({spectrum.x_nm:.1f}, {spectrum.y_nm:.1f}) nm"
         elif not verdict.is_good:
-            name += f": {verdict.faults.replace('_', ' ')}"
+            name += f": {fault_names(verdict.faults)}"
         if is_earlier := colors[row] is not None and colors[row] in colors[row + 1 :]:
             name += ", earlier"
         style = {"color": colors[row], "alpha": 0.4 if is_earlier else 1, "linewidth": 1.1, "label": name}
@@ -177,7 +178,8 @@ def draw_side_by_side(ax: Axes, judged: Sequence[Judged], title: str) -> None:
     even = np.searchsorted(bias_mV, np.linspace(bias_mV[0], bias_mV[-1], len(bias_mV)) - half_mV)
     extent = (bias_mV[0] - half_mV, bias_mV[-1] + half_mV, len(table) - 0.5, -0.5)
     style: dict[str, Any] = {"cmap": image_colors("viridis"), "vmin": low, "vmax": high, "aspect": "auto"}
-    artist = ax.imshow(table[:, even], extent=extent, origin="upper", interpolation="nearest", **style)
+    style |= {"interpolation": "nearest", "interpolation_stage": "data"}  # colors only the rows that show
+    artist = ax.imshow(table[:, even], extent=extent, origin="upper", **style)
     kinds, epochs, targets = np.array([(v.kind, v.tip_epoch, v.target) for v, _ in judged]).T
     ax.hlines(np.flatnonzero(np.diff(kinds)) + 0.5, *extent[:2], colors="white", linewidths=1.5)
     if (changes := np.flatnonzero((np.diff(epochs) != 0) & (np.diff(kinds) == 0))).size:

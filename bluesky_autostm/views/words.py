@@ -43,6 +43,11 @@ def density(per_nm2: float, error_per_nm2: float) -> str:
     return f"{with_error(100 * per_nm2, 100 * error_per_nm2)} per 100 nm²"
 
 
+def fault_names(faults: str) -> str:
+    """Put a verdict's `faults` into words: "noisy off_target" is "noisy, off target"."""
+    return faults.replace(" ", ", ").replace("_", " ")
+
+
 def chance(probability: float) -> str:
     return "over 99%" if probability > 0.99 else f"{probability:.0%}"
 

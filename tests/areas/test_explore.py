@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from bluesky.simulators import summarize_plan
+from bluesky.utils import RunEngineInterrupted
 
 from bluesky_autostm import StoredRun, catalog_writer, explore, open_catalog
 from bluesky_autostm.analysis.spectra import Peak
@@ -17,6 +18,7 @@ from bluesky_autostm.catalog import by_night, read_night
 from bluesky_autostm.model import Sweep
 from bluesky_autostm.model.night import Step
 from bluesky_autostm.stubs import lift_tip, lower_tip, prepare_night
+from bluesky_autostm.stubs.aiming import Landing
 from bluesky_autostm.stubs.census import common_peak, density_of
 from harness.bench import bench, record_pulses, untouched
 from harness.nights import NightRows, without_self_checks
@@ -138,8 +140,8 @@ def test_a_killed_night_resumes_with_its_places_kinds_and_time(tmp_path):
     writer, is_dead, unread = catalog_writer(catalog), [], set()
 
     def until_killed(name, doc):
-        """Like `kill -9` among the first spectra: no later document is stored. To save time, no image is."""
-        if name == "descriptor" and doc["name"].startswith(("scan", "primary", "tracking", "sigh", "surr")):
+        """Like `kill -9` among the first spectra: nothing later is stored. To save time, no short scan is."""
+        if name == "descriptor" and doc["name"].startswith(("scan", "tracking", "sigh", "surr")):
             unread.add(doc["uid"])
         if not (is_dead or doc.get("descriptor", doc.get("uid")) in unread):
             writer(name, doc)
@@ -156,7 +158,10 @@ def test_a_killed_night_resumes_with_its_places_kinds_and_time(tmp_path):
         before = read_night(catalog[first])
         assert before.result is None and "did not finish" in before.doubts[0]
         subscribers = {"event": [rows], "start": [lambda name, doc: starts.append(doc)]}
+        with pytest.raises(ValueError, match="keeps its sweep"):
+            rig.engine(explore(rig.stm, sweep=replace(SWEEP, points=41), resume=first, catalog=catalog))
         rig.engine(explore(rig.stm, resume=first, catalog=catalog, verbose=False), subscribers)
+    assert "leave out" not in rows.result["doubt"]  # the densities count the frame of the killed step too
     killed, last = rows.steps[2], rows.steps[-1]
     assert [step.uid for step in rows.steps[:3]] == list(catalog.search(by_night(first)))
     assert (killed.plan, killed.outcome) == ("measure_spectra", "interrupted") and killed.good_spectra >= 5
@@ -192,6 +197,38 @@ def test_bad_arguments_are_refused_before_anything_moves(arguments, error, words
         with pytest.raises(error, match=words):
             rig.engine(explore(rig.stm, **{**NIGHT, "duration_s": 3600, **arguments}))
         assert untouched(rig.instrument) == before and not rig.run.metadata
+
+
+def test_a_night_goes_on_after_a_pause_has_repeated_a_frame_and_a_spectrum():
+    with dopants() as rig, without_self_checks():
+        streams, to_repeat = [], {("primary", 2), ("spectra_61", 1)}
+
+        def pause_at_save(message):
+            if message.command == "create":
+                streams.append(message.kwargs["name"])
+            elif message.command == "save" and (streams[-1], streams.count(streams[-1])) in to_repeat:
+                rig.engine.loop.create_task(rig.engine._request_pause_coro(False))
+
+        rig.engine.msg_hook = pause_at_save
+        with pytest.raises(RunEngineInterrupted):
+            rig.engine(explore(rig.stm, **NIGHT, duration_s=560))
+        with pytest.raises(RunEngineInterrupted):
+            rig.engine.resume()
+        rig.engine.resume()
+    assert rig.run.result.outcome == "success"
+    assert steps_of(rig)[2].images_s > 0
+
+
+def test_a_night_whose_only_good_spectra_check_the_tip_is_inconclusive(monkeypatch):
+    def landing_of(spectra, target, spectrum):
+        return Landing(miss="It missed." * (target.role == "defect"))
+
+    monkeypatch.setattr("bluesky_autostm.stubs.spectra.landing_of", landing_of)
+    with dopants() as rig, without_self_checks():
+        rig.engine(explore(rig.stm, **NIGHT, duration_s=560))
+    assert any(step.good_spectra for step in steps_of(rig))
+    assert rig.run.result.outcome == "inconclusive"
+    assert "except those that check the tip" in rig.run.result.doubt
 
 
 def test_a_night_runs_on_a_nanonis():

@@ -78,6 +78,17 @@ def test_a_staircase_is_given_up_after_a_few_lines_and_the_frame_stays():
         assert rig.instrument.raster == sample.raster
 
 
+def test_a_close_call_slows_the_later_scans_even_below_the_frames_own_speed(monkeypatch):
+    monkeypatch.setattr("bluesky_autostm.stubs.overviews._peak_pA", lambda frame: 50 * frame.setpoint_pA)
+    sample = stepped()
+    with bench(sample=replace(sample, raster=replace(sample.raster, speed_nm_per_s=100))) as rig:
+        rig.stm.gain.put(20)
+        speeds = []
+        rig.engine.msg_hook = lambda msg: msg.command == "trigger" and speeds.append(rig.instrument.raster)
+        rig.engine(find_area(rig.stm, 60, max_overviews=1, **QUIET))
+    assert [raster.speed_nm_per_s for raster in speeds[:3]] == pytest.approx([50, 25, 12.5])
+
+
 def test_without_a_known_gain_it_starts_at_the_frames_speed_and_keeps_the_current_low():
     with bench(sample=stepped()) as rig:
         rig.stm.backend.gain = lambda: np.nan

@@ -135,7 +135,8 @@ def test_namesakes_keep_their_own_outputs_across_commands(analyze, archive):
         gwy, picture = record["outputs"]
         assert np.allclose(read_scan(gwy).z_pm, read_scan(record["path"]).z_pm)
         assert Path(picture).read_bytes().startswith(b"\x89PNG")
-    assert len(analyze(".")[1]) == 3  # the outputs are not taken for scans
+    scan_file(Path("scan-2026030114.sxm"))
+    assert len(analyze(".")[1]) == 4  # the outputs are not taken for scans, nor a scan for an output
 
 
 def test_atoms_are_written_as_a_table_and_a_picture(analyze, tmp_path):
@@ -149,8 +150,9 @@ def test_atoms_are_written_as_a_table_and_a_picture(analyze, tmp_path):
 def test_defects_are_counted_and_written_as_a_table_and_a_picture(analyze, tmp_path):
     z_pm, _ = scene(0, looks=(VACANCY, DUMBBELL), count=7)
     path = writers.sxm(tmp_path / "a.sxm", {("Z", "m", "forward"): (z_pm,)}, size_nm=(15, 15))
-    status, (record,) = analyze(path, "--defects")
-    table, picture = map(Path, record["outputs"])
+    analyze(path, "--gwy")  # whose record must not stand in for the next
+    status, (record,) = analyze(path, "--gwy", "--defects")
+    _, table, picture = map(Path, record["outputs"])
     assert (status, record["defects"], [kind["count"] for kind in record["defect_kinds"]]) == (0, 7, [4, 3])
     assert sum(float(row["height_pm"]) < 0 for row in csv.DictReader(table.read_text().splitlines())) == 4
     assert picture.stat().st_size

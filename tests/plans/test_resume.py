@@ -90,8 +90,11 @@ def test_a_short_scan_left_behind_is_not_taken_for_the_full_frame(lab, catalog):
     assert lab.stm.scan.settings() == full
 
 
-@pytest.mark.parametrize("change", [{"objective": "bragg_pm"}, {"axes": {"gain": (40, 100)}}])
-def test_a_resumed_run_cannot_change_what_is_searched(lab, catalog, change):
-    lab.engine(tune(lab.stm, **lab.box, max_trials=1, **QUIET), catalog_writer(catalog))
-    with pytest.raises(ValueError, match="start a new run"):
-        lab.engine(tune(lab.stm, resume=catalog[-1], **change))
+def test_a_resumed_run_keeps_what_is_searched_and_its_least_resistance(lab, catalog):
+    first = tune(lab.stm, **lab.box, max_trials=1, min_resistance_MOhm=20_000, **QUIET)
+    lab.engine(first, catalog_writer(catalog))
+    for change in ({"objective": "bragg_pm"}, {"axes": {"gain": (40, 100)}}):
+        with pytest.raises(ValueError, match="start a new run"):
+            lab.engine(tune(lab.stm, resume=catalog[-1], **change))
+    lab.engine(tune(lab.stm, resume=catalog[-1], max_trials=4, **QUIET))
+    assert min(trial.resistance_MOhm for trial in lab.run.trials) >= 19_999

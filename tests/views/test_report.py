@@ -157,6 +157,12 @@ def test_a_section_that_fails_is_named_at_the_top_and_the_rest_is_written(report
     assert re.search('"odd stream" could not be made: no such key.*Microscope time.*Arguments', text)
 
 
+def test_a_crash_that_belongs_to_no_trial_counts_against_the_tip(catalog, tmp_path):
+    run = Run(catalog_writer(catalog))
+    run.finish(outcome="crash")
+    assert "1 hazard" in text_of(write_report(catalog[run.uid], tmp_path / "crash.html").read_text())
+
+
 def test_the_command_finds_a_run_or_says_what_there_is(simulated, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(report, "sections", lambda run: [*record.record(run)])

@@ -10,12 +10,11 @@ from pathlib import Path
 from tqdm import tqdm
 
 from bluesky_autostm.cli.analyze.journal import JOURNAL_NAME, Journal
-from bluesky_autostm.cli.analyze.one_file import ERROR_KEYS, TAG_DIGITS, Options, Record
-from bluesky_autostm.cli.analyze.printing import printable
+from bluesky_autostm.cli.analyze.one_file import ERROR_KEYS, TAG_DIGITS, Options, Record, printable
 from bluesky_autostm.cli.analyze.workers import on_cluster, on_this_machine
 from bluesky_autostm.files.folders import has_known_suffix, list_files
 
-_OUTPUT_NAME = re.compile(rf"-[0-9a-f]{{{TAG_DIGITS}}}(\.[a-z]+)+$")
+_OUTPUT_NAME = re.compile(rf"-[0-9a-f]{{{TAG_DIGITS}}}\.(gwy|png|(spectra|defects|atoms)\.(png|csv))$")
 _MOST_TYPES = 12
 
 

@@ -39,6 +39,7 @@ class Journal:
             status.st_mtime_ns,
             options.pictures,
             options.atoms,
+            options.defects,
             options.gwy,
             self._version,
         )

@@ -59,7 +59,7 @@ class Options:
     defects: bool
     gwy: bool
     out: Path | None
-    lockin: str | None = None
+    lockin: str | None
 
     def __post_init__(self) -> None:
         if self.size_nm is not None:
@@ -79,7 +79,7 @@ class Options:
             self.current,
             self.material,
             self.spacing_nm,
-            *filter(None, [self.lockin]),
+            self.lockin,
         )
         tag = hashlib.sha256(os.fsencode("\0".join(map(str, reading)))).hexdigest()[:TAG_DIGITS]
         return f"{path.name[-60:]}-{tag}"
@@ -146,8 +146,12 @@ def _output(path: Path, options: Options, record: Record, suffix: str) -> Path:
 
 def _title(path: Path) -> str:
     """A file's name as text that can be drawn. One in a Windows code page is not valid UTF-8."""
-    name = os.fsencode(path.name).decode(errors="replace")
-    return "".join(character if character.isprintable() else "?" for character in name)
+    return printable(os.fsencode(path.name).decode(errors="replace"))
+
+
+def printable(text: str) -> str:
+    """Names and headers may hold control characters, which a terminal would obey."""
+    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def _analyze_image(path: Path, options: Options) -> Record:

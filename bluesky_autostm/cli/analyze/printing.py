@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from bluesky_autostm.cli.analyze.one_file import ERROR_KEYS, Record, has_failed
+from bluesky_autostm.cli.analyze.one_file import ERROR_KEYS, Record, has_failed, printable
 from bluesky_autostm.files import write_csv
 
 _CSV_COLUMNS = (
@@ -137,8 +137,3 @@ def _csv_row(record: Record) -> dict[str, Any]:
         "notes": " ".join(record["notes"]),
         "outputs": " ".join(record["outputs"]),
     }
-
-
-def printable(text: str) -> str:
-    """Names and headers may hold control characters, which a terminal would obey."""
-    return "".join(character if character.isprintable() else "?" for character in text)

@@ -45,6 +45,7 @@ DETAILS: Sequence[MakeSection] = (
     optimizer.optimizer,
     gallery.trials,
     record.record,
+    outcome.microscope_time,
 )
 
 _NUMBER_AND_UNIT = re.compile(r"(?<=\d) (?=(?:mV|pA|nm|pm|nS|MΩ|s|min|h)\b(?!/)|±)|(?<=±) |(?<=score) (?=\d)")
@@ -97,7 +98,7 @@ def render(run: StoredRun, parts: Sequence[Section]) -> str:
     )
     templates.filters["sentence"] = phrases.sentence
     templates.filters["unbroken"] = lambda text: _NUMBER_AND_UNIT.sub("\N{NO-BREAK SPACE}", text)
-    facts = [*(fact for part in parts for fact in part.facts), outcome.time_fact(run)]
+    facts = [fact for part in parts for fact in part.facts]
     return templates.get_template("page.html").render(
         run=run,
         began=datetime.fromtimestamp(run.start["time"]).astimezone(),

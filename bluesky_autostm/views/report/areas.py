@@ -31,7 +31,8 @@ def areas(run: StoredRun) -> Iterator[Section]:
     overviews = [place for place in imaged if place.is_overview]
     used = [place for place in places if place.fate == "used"][-1:]
     panels = []
-    for number, place in [*enumerate(overviews, start=1)][len(used) - 2 :]:
+    shown = 1 if used else 2  # the last overview; without an area, the one before too
+    for number, place in [*enumerate(overviews, start=1)][-shown:]:
         frame, note = run.frame(place.stream, place.index), sentence(place.reason) if place.reason else ""
         panels.append(plot(draw_overview, frame, places, f"Overview {number} of {len(overviews)}", note=note))
     for place in (place for place in used if place in imaged):

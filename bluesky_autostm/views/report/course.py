@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from bluesky_autostm.catalog import StoredRun
+from bluesky_autostm.model import RESULT
+from bluesky_autostm.model.night import STEPS
 from bluesky_autostm.views.drift import DriftPath, draw_drift, draw_drift_path
 from bluesky_autostm.views.trials import draw_progress, draw_stability, worse_frames
 from bluesky_autostm.views.words import counted
@@ -51,6 +53,8 @@ def tip(run: StoredRun) -> Iterator[Section]:
     events = [notice for notice in run.notices if notice.kind in TIP_NOTICES]
     kinds = Counter(notice.kind for notice in events)
     hazards = Counter(trial.hazard.replace("_", " ") for trial in run.trials if trial.hazard)
+    # A crash in a sweep belongs to no trial, and a night's own run has none.
+    hazards |= Counter(crash=sum(row["outcome"] == "crash" for row in run.rows(STEPS) or run.rows(RESULT)))
     counts = {"pulse": kinds["pulse"], "change": kinds["tip_change"], "hazard": hazards.total()}
     seen = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
     note = ", ".join(f"{count} {name}" for name, count in hazards.items())

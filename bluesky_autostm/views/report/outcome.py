@@ -104,7 +104,7 @@ def _setting_facts(run: StoredRun) -> list[Fact]:
     return []
 
 
-def time_fact(run: StoredRun) -> Fact:
+def microscope_time(run: StoredRun) -> Iterator[Section]:
     """Give the microscope's time, and what the trials were for. Other counts on the page are among these."""
     ends_s = [row.microscope_time_s for row in (*run.scored[-1:], *run.notices[-1:], run.result) if row]
     ends_s += [row["microscope_time_s"] for stream in (VERDICTS, STEPS) for row in run.rows(stream)[-1:]]
@@ -114,7 +114,8 @@ def time_fact(run: StoredRun) -> Fact:
     if set(roles) == {"track"} and roles.total() > 1:
         total += ", a full frame each"
     notes = [f"{total}: {parts}" if len(roles) > 1 else total] * bool(roles)
-    return Fact("Microscope time", words.duration(max(ends_s, default=0)), notes)
+    fact = Fact("Microscope time", words.duration(max(ends_s)) if ends_s else "Not recorded", notes)
+    yield Section(name="microscope-time", title="Microscope time", facts=[fact])
 
 
 def _best_frame(trials: list[Trial]) -> Trial | None:

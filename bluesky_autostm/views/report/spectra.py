@@ -17,7 +17,7 @@ from bluesky_autostm.views import sweeps
 from bluesky_autostm.views.moment import Judged
 from bluesky_autostm.views.style import COLORED_KINDS, label, legend, spread_by_ratio
 from bluesky_autostm.views.targets import draw_measured_map, draw_targets, is_spread_out, telling_biases
-from bluesky_autostm.views.words import counted, density, with_error
+from bluesky_autostm.views.words import counted, density, fault_names, with_error
 
 from .images import kind_card
 from .maps import spectral_map
@@ -170,16 +170,16 @@ def _bad(verdicts: Sequence[Verdict], judged: Sequence[Judged]) -> Section:
     rows = []
     panels: list[Picture] = []
     for faults, count in Counter(verdict.faults for verdict in bad).most_common(12):
-        own, name = [verdict for verdict in bad if verdict.faults == faults], faults.replace(" ", ", ")
+        own, name = [verdict for verdict in bad if verdict.faults == faults], fault_names(faults)
         numbers = ", ".join(str(verdict.number) for verdict in own[:12]) + ", ..." * (count > 12)
-        rows.append([name := name.replace("_", " "), f"{count:,}", numbers])
+        rows.append([name, f"{count:,}", numbers])
         if len(panels) < _MOST_BAD and (spectrum := spectra_by_number.get(own[0].number)):
             title = f"Spectrum {own[0].number}: {name}"
             panels.append(plot(sweeps.draw_both_directions, spectrum, title, note=sentence(own[0].diagnosis)))
     return Section(
         name="bad",
         title=counted(len(bad), "bad spectrum"),
-        text="They are stored and marked, and are in no mean or map." * bool(bad),
+        text="They are in no mean or map. All but lost ones are stored, and marked." * bool(bad),
         panels=panels,
         tables=[Table(("Fault", "Spectra", "Their numbers"), rows)] if rows else [],
     )
