@@ -140,7 +140,24 @@ def _conclude(run: Run, stop: Stop, conditioning: Conditioning | None) -> MsgGen
         yield from has_changed(run, stop.best)
     if trial.hazard or tip.epoch != epoch:
         return None
-    return _judged(run, Ending("success", stop.reason, trial, stop.confidence, frame=taken.frame))
+    doubt = _doubt_of_short_scans(stop.best, trial, run.tip.present_trials)
+    return _judged(run, Ending("success", stop.reason, trial, stop.confidence, doubt, taken.frame))
+
+
+def _doubt_of_short_scans(chosen: Trial, full: Trial, trials: Sequence[Trial]) -> str:
+    """Say so if a short scan scored plainly more than the full frame, at its setting or at a closed one."""
+
+    def outscores(trial: Trial, other: Trial) -> bool:
+        return trial.objective > other.objective and differs(trial, other, 0, ratio=1.2, sigmas=3)
+
+    if outscores(chosen, full):
+        scores = f"{chosen.objective:.2f} at this setting, and the full frame {full.objective:.2f}"
+        return f"a short scan scored {scores}, so dirt or a step may have misled the search"
+    highest = max(filter(is_clean, trials), key=lambda trial: trial.objective)
+    if any(trial.hazard for trial in trials) and outscores(highest, chosen) and outscores(highest, full):
+        setting = f"{highest.bias_mV:.4g} mV and {highest.setpoint_pA:.4g} pA"
+        return f"{setting} scored {highest.objective:.2f}, but other settings disturbed the tip"
+    return ""
 
 
 def _without_signal(run: Run, stop: Stop, imaged: list[Trial]) -> Ending:

@@ -58,6 +58,14 @@ def test_a_tune_that_ends_worse_than_it_began_goes_back_and_says_so(lab):
     assert "4.50, and the starting one 5.00" in text
 
 
+def test_short_scans_that_flatter_the_setting_are_doubted(lab):
+    def flattering(frame, quality):
+        return quality.score * (1 if frame.z_pm.shape == (128, 128) else 1.35), 0.1
+
+    lab.engine(tune(lab.stm, **lab.box, objective=flattering, max_trials=6, **QUIET))
+    assert "may have misled the search" in lab.run.result.doubt
+
+
 def test_a_search_cut_short_says_its_doubt_first(lab):
     text, _ = told(lab.engine, tune, stm=lab.stm, **lab.box, max_trials=3, decompose=False)
     assert text.startswith("tune: in doubt, though it finished\nDoubt: a better setting")
