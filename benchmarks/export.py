@@ -1,9 +1,6 @@
 """Time and peak memory of `autostm export`, on a small run and a large one: `python -m benchmarks.export`."""
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -12,13 +9,7 @@ from bluesky_autostm.model import PRIMARY
 from harness.composed import grid_of_spectra
 from harness.documents import Run, frame_data, lattice
 
-# A process inherits its parent's peak memory, so the command is started by a small one.
-_MEASURE = """
-import resource, subprocess, sys
-subprocess.run([sys.executable, "-m", "bluesky_autostm.cli", "export", *sys.argv[1:]], check=True)
-used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(f"{used.ru_utime + used.ru_stime:.0f} s of CPU, {used.ru_maxrss / 1024:.0f} MB at the peak")
-"""
+from .costs import autostm
 
 
 def store_frames(write: object, count: int) -> str:
@@ -31,8 +22,8 @@ def store_frames(write: object, count: int) -> str:
 
 def measure(label: str, catalog: Path, uid: str, formats: str) -> None:
     with tempfile.TemporaryDirectory() as out:
-        words = [sys.executable, "-c", _MEASURE, os.fspath(catalog), uid, "--out", out, "--format", formats]
-        used = subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()[-1]
+        cost = autostm("export", catalog, uid, "--out", out, "--format", formats)
+        used = f"{cost.cpu_s:.0f} s of CPU, {cost.memory_MB:.0f} MB at the peak"
         size_MB = sum(path.stat().st_size for path in Path(out).rglob("*")) / 1e6
     print(f"{label} as {formats}: {used}, {size_MB:.0f} MB written", flush=True)
 

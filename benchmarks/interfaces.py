@@ -1,20 +1,17 @@
 """Every feature through every interface, on small, usual and tenfold inputs: wall time and peak memory.
 
-python -m benchmarks.interfaces [WORD ...]
+python -m benchmarks.interfaces [--small] [WORD ...]
 
 Words select rows, such as `plan` or `assess`. It needs Linux, for the memory, and a quiet machine. The
 inputs are simulated surfaces with parameters drawn from a seed that nothing was developed on.
 """
 
+import argparse
 import os
-import re
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -28,72 +25,42 @@ from bluesky_autostm import (
     LiveView,
     QualityCallback,
     StoredRun,
+    Sweep,
+    bias_series,
     catalog_writer,
+    explore,
+    find_area,
+    map_spectra,
+    measure_spectra,
     open_catalog,
     track,
     tune,
 )
 from bluesky_autostm import catalog as ask
-from bluesky_autostm.analysis import assess, estimate_shift, find_atoms
+from bluesky_autostm.analysis import (
+    assess,
+    assess_spectrum,
+    estimate_shift,
+    find_atoms,
+    find_defects,
+    find_flat_areas,
+)
 from bluesky_autostm.files import Scan, read_scan, write_gwy
-from bluesky_autostm.optimization import Tuner
+from bluesky_autostm.optimization import SpectrumMapper, Tuner
+from harness import composed
 from harness.bench import Bench, bench
 from harness.documents import Run
 from sim_ioc.physics import Environment, Microscope, Sample, SimulatedFrame, make_sample
+
+from .costs import Cost, autostm, cost, process
 
 _SEED = 90210
 _SIDES = (80, 256, 816)  # a tenth of the usual pixels, the usual, and ten times as many
 _GOOD_SETTING = (300.0, 150.0)
 _STEADY = Environment(tip_changes_per_hour=0)
+_SWEEP = Sweep(bias_mV=(500, -500), points=101, point_time_s=0.1)
 _SCRATCH = tempfile.TemporaryDirectory()
 _NAMES = (Path(_SCRATCH.name) / str(number) for number in count())
-
-
-@dataclass(frozen=True)
-class Cost:
-    time_s: float
-    memory_MB: float
-
-    def each_of(self, items: int) -> "Cost":
-        return replace(self, time_s=self.time_s / items)
-
-    def __str__(self) -> str:
-        time = f"{self.time_s:.2f} s" if self.time_s >= 1 else f"{1e3 * self.time_s:.3g} ms"
-        return f"{time}, {self.memory_MB:.0f} MB"
-
-
-def cost(work: Callable[[], object], repeats: int = 1) -> Cost:
-    """Return the median time of `work`, and by how much it raised this process's memory."""
-
-    def memory_MB(field: str) -> float:
-        return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before_MB, times_s = memory_MB("VmRSS"), []
-    for _ in range(repeats):
-        began_s = time.perf_counter()
-        work()
-        times_s.append(time.perf_counter() - began_s)
-    return Cost(float(np.median(times_s)), memory_MB("VmHWM") - before_MB)
-
-
-# A child's peak memory starts at its parent's, so a small process in between does the measuring.
-_MEASURE = """
-import resource, subprocess, sys, time
-began = time.perf_counter()
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
-"""
-
-
-def process(*words: Any) -> Cost:
-    """Return the time of a whole Python process, and the peak memory of it or its largest worker."""
-    command = [sys.executable, "-c", _MEASURE, sys.executable, *map(str, words)]
-    return Cost(*map(float, subprocess.check_output(command, cwd=_SCRATCH.name).split()))
-
-
-def autostm(*words: Any) -> Cost:
-    return process("-m", "bluesky_autostm.cli", *words)
 
 
 def oxide(side: int) -> Sample:
@@ -128,6 +95,70 @@ def plan(kind: str, make: Callable[[Bench], Any]) -> Callable[[int], Cost]:
             return cost(lambda: rig.engine(make(rig))).each_of(len(rig.run.trials))
 
     return measure
+
+
+def on_dopants(sample_name: str, make: Callable[[Bench, int], Any]) -> Callable[[int], Cost]:
+    """Measure a whole plan over EPICS, with storage, on a sample that has three kinds of defect."""
+
+    def measure(size: int) -> Cost:
+        sample = make_sample(sample_name, np.random.default_rng(_SEED))
+        raster = replace(sample.raster, width_nm=16, height_nm=16, pixels=128, lines=128)
+        with bench("epics", replace(sample, raster=raster), _SEED, lab="cold") as rig:
+            rig.engine.subscribe(catalog_writer(open_catalog(next(_NAMES))))
+            return cost(lambda: rig.engine(make(rig, size)))
+
+    return measure
+
+
+def grid_of_spectra(rig: Bench, side: int) -> Any:
+    return measure_spectra(rig.stm, _SWEEP, {"grid": (side, side)}, verbose=False)
+
+
+def map_of_spectra(rig: Bench, side: int) -> Any:
+    return map_spectra(rig.stm, _SWEEP, (side, side), verbose=False)
+
+
+def series(rig: Bench, biases: int) -> Any:
+    return bias_series(rig.stm, np.linspace(600, 300, biases).tolist(), verbose=False)
+
+
+def area_search(rig: Bench, overview_nm: int) -> Any:
+    return find_area(rig.stm, overview_nm, max_blocked=0.1, verbose=False)
+
+
+def night(rig: Bench, minutes: int) -> Any:
+    return explore(rig.stm, (300, 700), (50, 500), _SWEEP, duration_s=60 * minutes, verbose=False)
+
+
+def judging(points: int) -> Cost:
+    bias_mV = np.linspace(500, -500, points)
+    out_pA, back_pA = 200 * np.sinh(bias_mV / 500) + np.random.default_rng(_SEED).normal(size=(2, points))
+    return cost(lambda: assess_spectrum(bias_mV, out_pA, back_pA), 9)
+
+
+def mapping(side: int) -> Cost:
+    """Measure a decision of the mapper, as the mean of its first 60."""
+    z_pm = frame(816).z_pm[:side, :side]
+    mapper, curve = SpectrumMapper(z_pm, seed=0), np.hanning(101)
+
+    def decide() -> None:
+        for _ in range(60):
+            place = mapper.suggest()
+            mapper.ingest(place, 100 + (z_pm[place] - z_pm.mean()) * curve)
+
+    return cost(decide).each_of(60)
+
+
+@cache
+def composed_run(store: Callable[[Any, int], str], size: int) -> Path:
+    catalog = open_catalog(folder := next(_NAMES))
+    store(catalog_writer(catalog), size)
+    catalog.context.close()
+    return folder
+
+
+def command(name: str, store: Callable[[Any, int], str]) -> Callable[[int], Cost]:
+    return lambda size: autostm(name, composed_run(store, size), "-o", next(_NAMES))
 
 
 def tuning(policy: str) -> Callable[[Bench], Any]:
@@ -209,10 +240,18 @@ def check(kind: str) -> Cost:
         return autostm("check", f"--{kind}", address)
 
 
+SPECTRA = ("spectra a side", (10, 32, 100))
 PIXELS, TRIALS, ONCE = ("pixels a side", _SIDES), ("trials", (5, 50, 500)), ("", (0,))
 ROWS: dict[str, tuple[tuple[str, tuple[int, ...]], Callable[[int], Cost]]] = {
     "function `assess`": (PIXELS, on_frame(lambda f, size: assess(f.z_pm, size, f.retrace_pm), 9)),
     "function `find_atoms`": (PIXELS, on_frame(lambda f, size: find_atoms(f.z_pm, size), 3)),
+    "function `find_defects`": (
+        PIXELS,
+        on_frame(lambda f, size: find_defects(f.z_pm, size, f.retrace_pm), 3),
+    ),
+    "function `find_flat_areas`": (PIXELS, on_frame(lambda f, size: find_flat_areas(f.z_pm, 150), 3)),
+    "function `assess_spectrum`": (("points", (51, 201, 2001)), judging),
+    "function `SpectrumMapper`, a decision": (("places a side", (20, 64, 200)), mapping),
     "function `estimate_shift`": (
         PIXELS,
         on_frame(lambda f, size: estimate_shift(f.z_pm, f.retrace_pm, size), 5),
@@ -226,17 +265,29 @@ ROWS: dict[str, tuple[tuple[str, tuple[int, ...]], Callable[[int], Cost]]] = {
         PIXELS,
         plan("epics", lambda rig: track(rig.stm, frames=10, verbose=False)),
     ),
+    "plan `measure_spectra`, EPICS": (
+        ("spectra a side", (3, 10, 32)),
+        on_dopants("dopants", grid_of_spectra),
+    ),
+    "plan `map_spectra`, EPICS": (("places a side", (10, 32, 100)), on_dopants("dopants", map_of_spectra)),
+    "plan `bias_series`, EPICS": (("biases", (2, 6, 60)), on_dopants("dopants", series)),
+    "plan `find_area`, EPICS": (("nm overview", (50, 150, 480)), on_dopants("landscape", area_search)),
+    "plan `explore`, EPICS": (("minutes", (12, 72, 720)), on_dopants("landscape", night)),
     "callback `QualityCallback`, a frame": (PIXELS, callback(QualityCallback, lambda each: each.results)),
     "callback `AtomsCallback`, a frame": (PIXELS, callback(AtomsCallback, lambda each: each.wait())),
     "callback `LiveView`, a frame, to the run": (
         PIXELS,
         callback(lambda: LiveView(next(_NAMES).with_suffix(".png")), lambda each: None),
     ),
-    "query `runs_table` of one tip": (("runs", (10, 100, 1000)), query),
+    "query `runs_table` of one tip": (("runs", (100, 1000, 10_000)), query),
     "query a run's `table`": (TRIALS, stored(StoredRun.table)),
     "query a run's `images`": (TRIALS, stored(lambda run: run.images().load())),
     "query `rescore`": (TRIALS, stored(ask.rescore)),
-    "command `report`": (TRIALS, lambda trials: autostm("report", long_run(trials), "-o", "report.html")),
+    "command `report`": (TRIALS, lambda trials: autostm("report", long_run(trials), "-o", next(_NAMES))),
+    "command `report`, spectra": (SPECTRA, command("report", composed.grid_of_spectra)),
+    "command `report`, a night": (("areas", (10, 100, 1000)), command("report", composed.night)),
+    "command `export`": (TRIALS, lambda trials: autostm("export", long_run(trials), "-o", next(_NAMES))),
+    "command `export`, spectra": (SPECTRA, command("export", composed.grid_of_spectra)),
     "command `analyze`, one file": (PIXELS, lambda side: autostm("analyze", scan_file(side), "--json")),
     "command `analyze --atoms`": (
         PIXELS,
@@ -246,18 +297,23 @@ ROWS: dict[str, tuple[tuple[str, tuple[int, ...]], Callable[[int], Cost]]] = {
     "command `check --epics`": (ONCE, lambda _: check("epics")),
     "command `check --nanonis`": (ONCE, lambda _: check("nanonis")),
     "command `demo`": (ONCE, lambda _: autostm("demo", "--out", next(_NAMES), "--seed", _SEED)),
+    "command `demo --explore`": (ONCE, lambda _: autostm("demo", "--explore", "--out", next(_NAMES))),
     "command `--help`": (ONCE, lambda _: autostm("--help")),
     "`import bluesky_autostm`": (ONCE, lambda _: process("-c", "import bluesky_autostm")),
 }
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--small", action="store_true", help="only the smallest input of each row")
+    args = parser.parse_args()
     decision(3)  # imports are paid once a process, and the commands' rows show them
     find_atoms(frame(80).z_pm)
     print("| Interface and feature | Input | Small | Usual | Tenfold |\n|---|---|---|---|---|")
     for name, ((unit, sizes), measure) in ROWS.items():
-        if all(word in name for word in sys.argv[1:]):
-            costs = [str(measure(size)) for size in sizes]
+        if all(word in name for word in args.words):
+            costs = [str(measure(size)) for size in sizes[: 1 if args.small else None]]
             cells = [f"{', '.join(map(str, sizes))} {unit}", *costs] if unit else ["", "", *costs, ""]
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
 

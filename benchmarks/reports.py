@@ -1,8 +1,6 @@
 """The time, memory and size of `autostm report`: `python -m benchmarks.reports`."""
 
 import argparse
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -14,12 +12,7 @@ from harness import composed
 from harness.documents import Run
 from tests.catalog import format_1
 
-# A child of this process would start with its peak memory, so a small one in between measures the command.
-_MEASURE = """
-import os, subprocess, sys
-usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)[2]
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
-"""
+from .costs import autostm
 
 
 def failed_at_once(write: Callable[..., Any]) -> None:
@@ -45,9 +38,8 @@ RUNS = {
 
 def measure(name: str, catalog: Path, run: str) -> None:
     (page := catalog / "report.html").unlink(missing_ok=True)
-    command = [sys.executable, "-m", "bluesky_autostm.cli", "report", catalog, run, "-o", page]
-    cpu_s, peak_MB = map(float, subprocess.check_output([sys.executable, "-c", _MEASURE, *command]).split())
-    print(f"| {name} | {cpu_s:.1f} s | {peak_MB:.0f} MB | {page.stat().st_size / 1e6:.2f} MB |", flush=True)
+    used, size_MB = autostm("report", catalog, run, "-o", page), page.stat().st_size / 1e6
+    print(f"| {name} | {used.cpu_s:.1f} s | {used.memory_MB:.0f} MB | {size_MB:.2f} MB |", flush=True)
 
 
 def main() -> None:
