@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from bluesky_autostm.model import Frame, Trial
 
 from .atoms import Atoms, find_atoms
+from .identify import USUAL_ATOMS_NM
 from .lattice import Lattice
 from .materials import handbook_name
 from .quality import Quality, assess, find_lattice
 
 LEAST_PIXELS_PER_CONSTANT = 2.5
+_OFF_LATTICE = 0.15  # of a cell in the spectrum; drift moves the peaks of one pattern by less
 
 
 def picture(frame: Frame) -> tuple[NDArray[np.floating], str]:
@@ -34,7 +36,8 @@ class Assessor:
     """Scores one run's frames in turn, each at the peaks of the clearest lattice so far at its angle.
 
     A frame may be too weak or too short to show the lattice by itself. `lattice` serves until one does.
-    A moire or a molecular lattice is scored for as long as no finer one has shown.
+    A moire or a molecular lattice is scored for as long as no finer one has shown. Of two lattices of atoms
+    that cannot lie on one surface, the clearer is believed: hum can pass for a faint one.
     """
 
     def __init__(
@@ -47,9 +50,12 @@ class Assessor:
         self._known = {"spacing_nm": spacing_nm, "material": handbook_name(material) or None}
 
     def assess(self, frame: Frame, *, remember: bool = True) -> Quality:
-        accept_superstructure = self._known["spacing_nm"] is None
+        known = self._known | {"accept_superstructure": self._known["spacing_nm"] is None}
         best_score, expected = self._clearest.get(frame.angle_deg, (0.0, self._first))
-        quality = assess_frame(frame, expected, accept_superstructure=accept_superstructure, **self._known)
+        quality = assess_frame(frame, expected, **known)
+        if not quality.lattice and are_rivals(expected, quality.superstructure):
+            blind = assess_frame(frame, **known)
+            quality = blind if blind.score - blind.score_sd > best_score else quality
         if remember:
             least_score, found = quality.score - quality.score_sd, quality.lattice
             if (
@@ -58,7 +64,8 @@ class Assessor:
                 and found.constants_nm[0] < LEAST_PIXELS_PER_CONSTANT * frame.pixel_nm.max()
             ):
                 found = None  # lines this far apart make aliases, which must not replace a known lattice
-            if found and (least_score > best_score or is_finer(found, expected)):
+            shows_atoms = is_finer(found, expected) and not are_rivals(found, expected)
+            if found and (least_score > best_score or shows_atoms):
                 self._clearest[frame.angle_deg] = least_score, (expected := found)
             self.lattice = expected
         return quality
@@ -67,6 +74,14 @@ class Assessor:
 def is_finer(lattice: Lattice | None, other: Lattice | None) -> bool:
     """Say whether `lattice` has a much smaller cell than `other`, as atoms have against a moire."""
     return bool(lattice and other and 2 * lattice.area_nm2 < other.area_nm2)
+
+
+def are_rivals(fine: Lattice | None, coarse: Lattice | None) -> bool:
+    """Say whether both lattices are as fine as atoms, and yet `coarse` is no superstructure of `fine`."""
+    if not (fine and coarse) or np.hypot(*coarse.peaks_per_nm.T).min() < 1 / USUAL_ATOMS_NM:
+        return False
+    orders = fine.peaks_per_nm[:2] @ np.linalg.inv(coarse.peaks_per_nm[:2])
+    return bool(abs(orders - np.rint(orders)).max() > _OFF_LATTICE)
 
 
 def lattice_of(trial: Trial) -> Lattice | None:

@@ -10,7 +10,7 @@ from .lattice import Lattice, Rows
 # No crystal has rows of atoms further apart, even with a scanner that reads half as much again.
 _WIDEST_ROWS_NM = 1.3
 # Most crystals have rows of atoms closer than this.
-_USUAL_ATOMS_NM = 0.5
+USUAL_ATOMS_NM = 0.5
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _may_be_alias(peak_map: PeakMap, lattice: Lattice | Rows, known_nm: float | 
     """Whether the pixels are too coarse for the atoms, and the pattern is only a few pixels wide."""
     pixel_nm = (peak_map.frame.size_nm / peak_map.frame.shape[::-1]).min()
     rows_nm = lattice.spacing_nm if isinstance(lattice, Rows) else 1 / np.hypot(*lattice.peaks_per_nm.T).max()
-    return bool(2 * pixel_nm > (known_nm or _USUAL_ATOMS_NM) and rows_nm < 4 * pixel_nm)
+    return bool(2 * pixel_nm > (known_nm or USUAL_ATOMS_NM) and rows_nm < 4 * pixel_nm)
 
 
 def _has_wide_rows(lattice: Lattice) -> bool:

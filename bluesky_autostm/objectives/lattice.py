@@ -36,7 +36,8 @@ class LatticeScore(Objective):
     def evaluate(self, frame: Frame, *, remember: bool = True) -> tuple[Evaluation, dict[str, Any]]:
         before = self._assessor.lattice
         evaluation, fields = super().evaluate(frame, remember=remember)
-        return replace(evaluation, outdates_earlier=is_finer(self._assessor.lattice, before)), fields
+        now = self._assessor.lattice
+        return replace(evaluation, outdates_earlier=is_finer(now, before) or is_finer(before, now)), fields
 
     def short_scan(self, full: ScanSize, effort: float) -> ScanSize:
         lattice = self._assessor.lattice

@@ -29,6 +29,7 @@ class Area:
     ) -> None:
         self.full = full
         self.found = full  # as the operator left it; `full` may become a resumed run's
+        self.moves = 0  # of the short scans, to another part of the frame
         self.least_effort = 0.0  # raised where smaller scans have proved unreliable
         self._objective, self._axes, self._budget, self._drift = objective, axes, budget, drift
         self._window_nm = 0j  # where short scans go: from the center, along the frame's own x and y
@@ -72,6 +73,7 @@ class Area:
         if max(ratings) <= _WORTH_MOVING * ratings[present]:
             return False
         self._window_nm = offsets_nm[np.argmax(ratings)]
+        self.moves += 1
         return True
 
     @property

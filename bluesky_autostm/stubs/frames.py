@@ -144,7 +144,7 @@ def attempt_trial(
     if outdates_earlier:
         run.tip.start_epoch()
         trial = replace(trial, tip_epoch=run.tip.epoch)
-        yield from run.log.notice("info", "A finer pattern shows, and is scored from now on.")
+        yield from run.log.notice("info", "A finer or clearer pattern shows, and is scored from now on.")
     return (yield from _record(run, trial)), frame
 
 

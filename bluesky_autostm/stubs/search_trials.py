@@ -20,6 +20,7 @@ from .short_scans import enlarge_if_misleading, look_for_better_place, place_sho
 
 _REFERENCE_EVERY = 12  # trials
 _WIDE_EFFORT = 1 / 4  # such a scan spans the frame
+_MOST_BLIND_MOVES = 3  # each restarts the search, and drift can keep making another place look better
 
 
 @dataclass(frozen=True)
@@ -100,9 +101,8 @@ def _moved_short_scans(run: Run, trial: Trial, frame: Frame, count: int) -> MsgG
         is_wide = count > 1 and trial.effort >= _WIDE_EFFORT
         return is_wide and (yield from place_short_scans(run, frame))
     is_due = count in run.objective.trials_before_overview or bool(trial.hazard and count == 2)
-    return (
-        is_due and trial.effort < _WIDE_EFFORT and (yield from look_for_better_place(run, setting_of(trial)))
-    )
+    may_move = trial.effort < _WIDE_EFFORT and run.area.moves < _MOST_BLIND_MOVES
+    return is_due and may_move and (yield from look_for_better_place(run, setting_of(trial)))
 
 
 def _teach(run: Run, optimizer: SafeOptimizer, _id: Any, trial: Trial, overhead: float) -> MsgGenerator[None]:

@@ -188,7 +188,12 @@ def _judged(run: Run, ending: Ending) -> Ending:
     start = trial_at_start(run)
     is_unsure = ending.confidence < _SURE
     is_worse = start and setting_of(start) != setting_of(best) and best.objective < start.objective
-    if start and is_worse and (is_unsure or differs(start, best, scatter, ratio=1.25, sigmas=2)):
+    if (
+        start
+        and start.has_signal
+        and is_worse
+        and (is_unsure or differs(start, best, scatter, ratio=1.25, sigmas=2))
+    ):
         scores = f"{best.objective:.2f}, and the starting one {start.objective:.2f}"
         doubt = f"the best setting found scores {scores}, so the microscope is back at the start"
         return Ending("inconclusive", ending.reason, doubt=doubt)

@@ -19,6 +19,7 @@ from .blame import harmed_tip
 
 PLAIN_SCORE = 1.5  # atoms are plain to the eye, so the lattice is not missing, whatever the sample
 _BIAS_BANDS = 4
+_BESIDE_GAP = 1.5  # times the usual bias is near enough, where a dive has kept the search from going lower
 _FINEST_ATOMS_NM = 0.2  # no surface repeats more finely: that is an overtone or an alias
 _WIDEST_ATOMS_NM = 1.3  # anything wider is molecules or a moire, which may cover only part of a sample
 _LEAST_PIXELS_PER_CONSTANT = 3.0
@@ -114,7 +115,8 @@ def expected_lattices(
     expected = [_seen(usable)]
     clean = [trial for trial in usable if is_clean(trial)]
     if searched and clean:
-        expected.insert(0, _named(clean, least_allowed_MOhm, material, spacing_nm, good_score))
+        has_gap = any(trial.hazard == "z_dive" for trial in trials)
+        expected.insert(0, _named(clean, has_gap, least_allowed_MOhm, material, spacing_nm, good_score))
     return [lattice for lattice in expected if lattice]
 
 
@@ -138,7 +140,7 @@ def _seen(trials: Sequence[Trial]) -> ExpectedLattice | None:
         (trial for trial in trials if trial.has_lattice and trial.score > 5 * trial.score_sd),
         key=lambda trial: -trial.score,
     )
-    if len(seen) < 2:
+    if len(seen) < 2 or seen[1].score < PLAIN_SCORE / 2:  # hum can pass for a fainter lattice
         return None
     # The very best setting may lie on the verge of instability.
     ample = (trial for trial in seen[1:] if trial.score >= 0.7 * seen[1].score)
@@ -159,6 +161,7 @@ def _seen(trials: Sequence[Trial]) -> ExpectedLattice | None:
 
 def _named(
     trials: Sequence[Trial],
+    has_gap: bool,
     least_allowed_MOhm: float,
     material: str | None,
     spacing_nm: float | None,
@@ -171,7 +174,7 @@ def _named(
         spacing_nm = shown.constants_nm[0]
     habit = _habit(material) or _Habit(math.inf, 3 * least_allowed_MOhm, 0)
     came_close = (
-        min(abs(trial.bias_mV) for trial in trials) <= habit.bias_mV
+        min(abs(trial.bias_mV) for trial in trials) <= habit.bias_mV * (_BESIDE_GAP if has_gap else 1)
         and min(trial.resistance_MOhm for trial in trials) <= habit.resistance_MOhm
     )
     if not spacing_nm or not (came_close or (good_score and shown)):
