@@ -1,6 +1,6 @@
 """The default `tune` in random laboratories, judged by the simulator's truth.
 
-python -m benchmarks.laboratories [--labs 300] [--first-seed 7000] [--kinds epics nanonis]
+python -m benchmarks.laboratories [--labs 300] [--first-seed 8000] [--kinds epics nanonis]
 
 The laboratories are dealt out to the back ends in turn.
 """
@@ -63,7 +63,7 @@ def one_run(kind: str, seed: int, engine: RunEngine) -> tuple[dict[str, bool], f
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--labs", type=int, default=300)
-    parser.add_argument("--first-seed", type=int, default=7000)
+    parser.add_argument("--first-seed", type=int, default=8000)
     parser.add_argument("--kinds", nargs="+", default=["epics", "nanonis"])
     args = parser.parse_args()
     logging.disable(logging.CRITICAL)

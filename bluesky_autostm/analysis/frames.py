@@ -16,6 +16,8 @@ from .materials import handbook_name
 from .quality import Quality, assess, find_lattice
 
 LEAST_PIXELS_PER_CONSTANT = 2.5
+_LEAST_LINES = 16  # fewer can measure a known lattice, and cannot prove another
+_SAME_CELL = 0.3  # by which drift may change the logarithm of a cell's area
 _OFF_LATTICE = 0.15  # of a cell in the spectrum; drift moves the peaks of one pattern by less
 
 
@@ -53,17 +55,17 @@ class Assessor:
         known = self._known | {"accept_superstructure": self._known["spacing_nm"] is None}
         best_score, expected = self._clearest.get(frame.angle_deg, (0.0, self._first))
         quality = assess_frame(frame, expected, **known)
-        if not quality.lattice and are_rivals(expected, quality.superstructure):
+        is_strip = len(frame.z_pm) < _LEAST_LINES
+        if not (quality.lattice or is_strip) and are_rivals(expected, quality.superstructure):
             blind = assess_frame(frame, **known)
             quality = blind if blind.score - blind.score_sd > best_score else quality
         if remember:
             least_score, found = quality.score - quality.score_sd, quality.lattice
-            if (
-                found
-                and expected
-                and found.constants_nm[0] < LEAST_PIXELS_PER_CONSTANT * frame.pixel_nm.max()
-            ):
-                found = None  # lines this far apart make aliases, which must not replace a known lattice
+            if found and expected:
+                # Coarse lines make aliases, and a strip makes a lattice of dirt: neither replaces this one.
+                is_coarse = found.constants_nm[0] < LEAST_PIXELS_PER_CONSTANT * frame.pixel_nm.max()
+                is_another = abs(np.log(found.area_nm2 / expected.area_nm2)) > _SAME_CELL
+                found = None if is_coarse or (is_strip and is_another) else found
             shows_atoms = is_finer(found, expected) and not are_rivals(found, expected)
             if found and (least_score > best_score or shows_atoms):
                 self._clearest[frame.angle_deg] = least_score, (expected := found)

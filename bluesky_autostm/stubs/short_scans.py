@@ -42,11 +42,11 @@ def enlarge_if_misleading(run: Run, trials: Sequence[Trial]) -> MsgGenerator[boo
     clean = [trial for trial in trials if is_clean(trial)]
     small = [trial for trial in clean if is_small(trial)]
     larger = [trial for trial in clean if trial.has_signal and not is_small(trial)]
-    if run.area.least_effort or not (larger and _mislead(small, larger)):
+    if run.area.least_effort or not _mislead(small, larger):
         return False
     run.area.least_effort = LEAST_BLIND_EFFORT
     yield from run.log.notice("info", "The smallest scans are unreliable here, so larger ones take over.")
-    yield from look_for_better_place(run, setting_of(max(larger, key=lambda trial: trial.objective)))
+    yield from look_for_better_place(run, setting_of(max(larger or small, key=lambda trial: trial.objective)))
     return True
 
 

@@ -31,3 +31,10 @@ def test_a_superstructure_of_faint_atoms_does_not_replace_them():
     assessor.assess(frame_of(0.21, (15, 75, 135), 0.3))
     assert not assessor.assess(frame_of(0.21 * 3**0.5, (45, 105, 165), 2)).has_lattice
     assert assessor.lattice.constants_nm[0] == pytest.approx(0.2425, rel=0.03)
+
+
+def test_a_strip_of_a_few_lines_does_not_replace_the_known_lattice():
+    assessor, other = Assessor(), frame_of(0.11, (20, 80, 140), 5).crop(np.s_[:15, :])
+    known = assessor.assess(frame_of(0.3, (15, 75, 135), 0.3)).lattice
+    assert assessor.assess(other).lattice.area_nm2 < known.area_nm2 / 2
+    assert assessor.lattice == known
