@@ -57,7 +57,7 @@ class Assessor:
         quality = assess_frame(frame, expected, **known)
         is_strip = len(frame.z_pm) < _LEAST_LINES
         if not (quality.lattice or is_strip) and are_rivals(expected, quality.superstructure):
-            blind = assess_frame(frame, **known)
+            blind = assess_frame(frame, None, **known)
             quality = blind if blind.score - blind.score_sd > best_score else quality
         if remember:
             least_score, found = quality.score - quality.score_sd, quality.lattice

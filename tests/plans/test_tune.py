@@ -12,6 +12,7 @@ from databroker.queries import Key
 from ophyd.sim import SynAxis
 
 from bluesky_autostm import QualityCallback, StoredRun, catalog_writer, tune
+from bluesky_autostm.analysis.frames import lattice_of
 from bluesky_autostm.objectives import LatticeScore
 from bluesky_autostm.optimization import BetaAnnealing, EiUcb
 from harness.bench import bench, small, untouched
@@ -56,6 +57,14 @@ def test_published_policies_improve_the_image_of_a_real_surface(scans, scan_id, 
         rig.engine(tune(rig.stm, **rig.box, policy=policy, **QUIET))
         assert rig.run.result.outcome == "success"
         assert rig.run.result.score > max(1.5 * rig.run.result.start_score, 1)
+
+
+def test_the_hum_in_a_real_scan_is_not_tuned_on(scans):
+    sample = sample_from_image(*arrays("si111-7x7-sxm-1")[:2])
+    with bench(sample=sample, environment=STEADY) as rig:
+        rig.engine(tune(rig.stm, **rig.box, max_trials=5, **QUIET))
+    spacings_nm = [lattice_of(trial).constants_nm[0] for trial in rig.run.trials if trial.has_lattice]
+    assert min(spacings_nm) > 2  # the 7x7 cell; the hum's pattern is far finer
 
 
 def test_each_trial_records_its_acquisition_and_parameter(lab):

@@ -152,7 +152,7 @@ def test_a_section_that_fails_is_named_at_the_top_and_the_rest_is_written(report
     def odd_stream(run):
         raise ValueError("no such key")
 
-    monkeypatch.setattr(report, "DETAILS", [odd_stream, record.record])
+    monkeypatch.setattr(report, "DETAILS", [odd_stream, *report.DETAILS])
     text = text_of(write_report(reports("failed").run, tmp_path / "new" / "report.html").read_text())
     assert re.search('"odd stream" could not be made: no such key.*Microscope time.*Arguments', text)
 
