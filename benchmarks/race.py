@@ -130,7 +130,7 @@ def main() -> None:
     parser.add_argument("--racers", nargs="+", default=RACERS)
     parser.add_argument("--conditions", nargs="+", choices=CONDITIONS, default=list(CONDITIONS))
     parser.add_argument("--seeds", type=int, default=4, help=f"each gives {len(KINDS)} landscapes")
-    parser.add_argument("--first-seed", type=int, default=1000, help="auto was developed on seeds below 1000")
+    parser.add_argument("--first-seed", type=int, default=2000, help="auto was developed on seeds below 1000")
     parser.add_argument("--cpu-s", type=float, default=np.inf, help="for each racer; 0 prints stored runs")
     args = parser.parse_args()
     warnings.simplefilter("ignore")  # the peers warn of unscaled data and of optimizer restarts

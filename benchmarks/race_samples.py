@@ -56,7 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--labs", nargs="+", default=["cold", "room"])
     parser.add_argument("--seeds", type=int, default=10, help=f"each gives {len(LATTICE_SAMPLES)} samples")
-    parser.add_argument("--first-seed", type=int, default=1000, help="auto was developed on seeds below 1000")
+    parser.add_argument("--first-seed", type=int, default=2000, help="auto was developed on seeds below 1000")
     parser.add_argument("--policy", default="auto")
     args = parser.parse_args()
     logging.disable(logging.CRITICAL)

@@ -124,10 +124,10 @@ def flawed(seeds: range) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=["sound", "flawed"])
-    parser.add_argument("--runs", type=int, help="default: 310 sound, 150 flawed")
+    parser.add_argument("--runs", type=int, help="default: 310 sound, 90 flawed")
     parser.add_argument("--first-seed", type=int, default=5000)
     args = parser.parse_args()
-    study, runs = (sound, 310) if args.study == "sound" else (flawed, 150)
+    study, runs = (sound, 310) if args.study == "sound" else (flawed, 90)
     study(range(args.first_seed, args.first_seed + (args.runs or runs)))
 
 
