@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Compiling every module would take nearly as long again. Python compiles those that are used.
-INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 FLOORS := .venv-floors
 # A quick choice that reaches the dependencies. `make test-floors FLOOR_TESTS=tests` runs every test.
 FLOOR_TESTS ?= tests/catalog/test_reading.py tests/plans/test_resume.py tests/files/test_formats.py \
 	tests/atoms/test_find_atoms.py tests/views/test_report.py tests/scoring/test_diagnosis.py \
 	-k "exports_read_back or square_images or resumes_from_its_uid or matlab or rough_surface or leads_with or stability_classes"
+
+# The tests' packages are compiled only as they are used, so Python has to keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test pytest test-floors check benchmark
 
@@ -40,7 +42,7 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/tests: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[test]'
+	$(INSTALL) --no-compile --editable '.[test]'
 	@touch $@ .venv/product
 
 .venv/peers: .venv/tests
