@@ -55,15 +55,14 @@ def new_place(run: Run, distance_nm: float) -> complex:
     full = run.area.scan(run.start)
     survey = survey_scan(full, run.stm.limits)
     side_nm = max(survey.width_nm, 2 * full.width_nm, 2 * full.height_nm)
+    widest = replace(survey, width_nm=side_nm, height_nm=side_nm)
     radius_nm = distance_nm + (math.hypot(side_nm, side_nm) + math.hypot(full.width_nm, full.height_nm)) / 2
     # The clock turns the circle, so that a later run does not work on this one's debris.
     first_angle = run.budget.now_s - run.budget.spent_s
     for _ in range(_TRIES):
         run.tip.places += 1
         center_nm = center_of(full) + cmath.rect(radius_nm, first_angle + run.tip.places * _GOLDEN_ANGLE)
-        if is_allowed(
-            centered(replace(survey, width_nm=side_nm, height_nm=side_nm), center_nm), run.stm.limits
-        ):
+        if is_allowed(centered(widest, center_nm), run.stm.limits):
             return center_nm
     raise LimitError(
         f"The limits leave no room for a scan of {side_nm:g} nm, {distance_nm:g} nm from the frame. "
