@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,8 @@ print(time.perf_counter() - began, used.ru_maxrss / 1024, used.ru_utime + used.r
 def process(*words: Any) -> Cost:
     """Return the time of a whole Python process, and the peak memory of it or its largest worker."""
     command = [sys.executable, "-c", _MEASURE, sys.executable, *map(str, words)]
-    return Cost(*map(float, subprocess.check_output(command).split()))
+    with TemporaryDirectory() as scratch:  # `autostm check` leaves a file where it runs
+        return Cost(*map(float, subprocess.check_output(command, cwd=scratch).split()))
 
 
 def autostm(*words: Any) -> Cost:

@@ -48,7 +48,7 @@ def main() -> None:
     args = parser.parse_args()
     print("| Run | CPU time | Peak memory | File |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as temporary:
-        root = args.keep or Path(temporary)
+        root = (args.keep or Path(temporary)).resolve()
         if not (tuned := root / "tuned").exists():
             tuned.mkdir(parents=True)
             format_1.unpack(tuned)
