@@ -1,12 +1,14 @@
 """What trace and retrace do not share, which is the noise."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .alignment import aligned
 from .prepared import Pass, PreparedScan
+from .spectrum import Spectrum
 from .steps import shared_edges
 
 
@@ -22,6 +24,10 @@ class Disagreement:
     overlaid: tuple[NDArray[np.float32], NDArray[np.float32]]
     lines: NDArray[np.float32]
     edges: NDArray[np.bool_]
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        return Spectrum.of(self.lines, np.zeros(len(self.lines), np.float32))
 
 
 def disagree(frame: PreparedScan, bins: NDArray | None) -> Disagreement | None:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import fft, ndimage
 
 from .inputs import as_image, as_size
+from .paraboloid import slope_and_curvature
 from .steps import median_of_three_lines
 
 _LEAST_PIXELS = 16
@@ -143,9 +144,7 @@ def _best_match(before: NDArray, after: NDArray) -> tuple[NDArray, NDArray] | No
     old, new = _overlap(before, -shift), _overlap(after, shift)
     correlation = best / math.sqrt((old**2).sum() * (new**2).sum())
     near = products[peak[0] - 1 : peak[0] + 2, peak[1] - 1 : peak[1] + 2] / best
-    slope = np.array([near[2, 1] - near[0, 1], near[1, 2] - near[1, 0]]) / 2
-    twist = (near[0, 2] + near[2, 0] - near[0, 0] - near[2, 2]) / 4
-    curvature = np.array([[2 - near[::2, 1].sum(), twist], [twist, 2 - near[1, ::2].sum()]])
+    slope, curvature = slope_and_curvature(near)
     if correlation < _LEAST_CORRELATION or np.linalg.det(curvature) <= 0:
         return None
 

@@ -6,14 +6,21 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .inputs import as_image, as_size
+from .inputs import (
+    OTHER_UNIT,
+    as_image,
+    as_retrace,
+    as_size,
+    row_ranges,
+    scanned_rows,
+    span_of,
+    without_markers,
+)
 from .leveling import split_lines
 from .spectrum import Spectrum, hann
 from .steps import without_steps
 
 MIN_PIXELS = 8
-# Heights this many times larger than the rest are in another unit, or no heights at all.
-_OTHER_UNIT = 1e5
 
 
 class UnusableScan(Exception):
@@ -101,19 +108,16 @@ class PreparedScan:
 def prepare(image: ArrayLike, size_nm: ArrayLike, retrace: ArrayLike | None) -> PreparedScan:
     """Raises ValueError for malformed input, and UnusableScan for an image that is blank or tiny."""
     forward, size = as_image(image), as_size(size_nm)
-    backward = None if retrace is None else as_image(retrace, "retrace")
-    if backward is not None and backward.shape != forward.shape:
-        raise ValueError(
-            f"The retrace has shape {backward.shape} and the image {forward.shape}. "
-            "Give both passes of one frame, in the same orientation."
-        )
-    rows = _scanned(forward)
-    columns = _span(np.isnan(forward[rows]).mean(axis=0) < 1)
+    backward, rows = as_retrace(retrace, forward), scanned_rows(forward)
+    if not rows.stop:
+        is_empty = np.isnan(forward).all()
+        raise UnusableScan("no pixel was scanned" if is_empty else "the image is flat along its lines")
+    columns = span_of(np.isnan(forward[rows]).mean(axis=0) < 1)
     shape = forward[rows, columns].shape
     if min(shape) < MIN_PIXELS:
         raise UnusableScan(f"only {shape[0]} lines of {shape[1]} pixels were scanned")
     size = size * shape[::-1] / forward.shape[::-1]
-    forward = _without_sentinels(forward[rows, columns])
+    forward = without_markers(forward[rows, columns])
     magnitude = max(np.nanmax(forward), -np.nanmin(forward))
     lines, offsets = split_lines(forward / (magnitude or 1))
     spread = float(lines.std())
@@ -128,39 +132,12 @@ def prepare(image: ArrayLike, size_nm: ArrayLike, retrace: ArrayLike | None) -> 
 
 def _usable_retrace(image: NDArray, trace: Pass, magnitude: float, spread: float) -> Pass | None:
     """None for a retrace that is blank, or a copy of the trace."""
-    if np.mean(_ranges(image) > 0) <= 0.5 * np.mean(_ranges(trace.lines) > 0):
+    if np.mean(row_ranges(image) > 0) <= 0.5 * np.mean(row_ranges(trace.lines) > 0):
         return None
-    lines, offsets = (part / spread for part in split_lines(_without_sentinels(image) / magnitude))
-    if not 1 / _OTHER_UNIT < lines.std() < _OTHER_UNIT:
+    lines, offsets = (part / spread for part in split_lines(without_markers(image) / magnitude))
+    if not 1 / OTHER_UNIT < lines.std() < OTHER_UNIT:
         raise ValueError(
             f"The retrace is {lines.std():.0e} times as rough as the image. Give both in one unit."
         )
     retrace = Pass(lines.astype(np.float32), offsets.astype(np.float32))
     return None if np.array_equal(retrace.lines, trace.lines) else retrace
-
-
-def _without_sentinels(image: NDArray) -> NDArray:
-    """NaN for the huge numbers with which some programs mark a missing pixel."""
-    ranges = _ranges(image)
-    limit = _OTHER_UNIT * np.median(ranges[ranges > 0])
-    if np.nanmax(ranges) > limit:
-        image[abs(image - np.nanmedian(image)) > limit] = np.nan
-    return image
-
-
-def _ranges(image: NDArray) -> NDArray:
-    return np.fmax.reduce(image, axis=1) - np.fmin.reduce(image, axis=1)
-
-
-def _span(used: NDArray[np.bool_]) -> slice:
-    return slice(int(used.argmax()), len(used) - int(used[::-1].argmax()))
-
-
-def _scanned(image: NDArray) -> slice:
-    """Controllers fill the rows that they never reached with NaN or with one value."""
-    varies = _ranges(image) > 0
-    if not varies.any():
-        raise UnusableScan(
-            "no pixel was scanned" if np.isnan(image).all() else "the image is flat along its lines"
-        )
-    return _span(varies)

@@ -226,7 +226,7 @@ def _measure(frame: PreparedScan, wanted: Wanted) -> tuple[Quality, Disagreement
         found, bins, reason = Found(), None, "no lattice: the frame is too small to hold one"
     disagreement = disagree(frame, bins)
     if bins is None:
-        # About the score at which a blind search begins to succeed, over two.
+        # The error is half the lowest score at which an unknown lattice can be found.
         estimate, bragg_pm, peak_variance = Estimate(0.0, 10 / math.sqrt(math.prod(frame.shape))), 0.0, 0.0
     else:
         estimate = score(frame, peak_map, bins, disagreement)

@@ -41,7 +41,7 @@ def differs(
     return gap > (1 - 1 / ratio) * larger and gap > sigmas * error
 
 
-def is_another_tips(reference: Trial, repeat: Trial, scatter: float) -> bool:
+def shows_tip_change(reference: Trial, repeat: Trial, scatter: float) -> bool:
     """Say whether a short repeat of `reference` differs from it in a way that one tip does not explain."""
     if not differs(reference, repeat, scatter, _SHORT_SCAN_RATIO):
         return False

@@ -31,6 +31,11 @@ def quantile(values: NDArray, share: float = 0.5) -> NDArray:
     return np.sort(values)[..., int(share * values.shape[-1])]
 
 
+def sd_about_median(values: NDArray) -> float:
+    """Return the standard deviation that the median deviation from the median implies."""
+    return float(1.4826 * np.median(abs(values - np.median(values)))) if values.size else 0.0
+
+
 def robust_sd(values: NDArray, where: NDArray[np.bool_] | None = None) -> float:
     """Return the standard deviation about zero that the median magnitude implies, ignoring NaN."""
     stride = 1 + 2 * (values.size // (2 * _SAMPLES))

@@ -1,5 +1,7 @@
-"""Zarr storage in which a lost file is an error. Zarr itself reads a missing chunk as zeros."""
+"""Zarr storage that survives a power cut, and in which a lost file is an error and does not read as zeros."""
 
+import asyncio
+import os
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
@@ -9,6 +11,8 @@ import zarr
 from tiled.adapters.zarr import ZarrArrayAdapter
 from tiled.ndslice import NDBlock, NDSlice
 from tiled.utils import path_from_uri
+from zarr.abc.buffer import Buffer
+from zarr.storage import LocalStore
 
 from bluesky_autostm.catalog.errors import CatalogError
 from bluesky_autostm.model import CHANNELS, device_name
@@ -19,12 +23,30 @@ _SMALL_BYTES = 33_000  # a row of 4096 doubles
 _SMALL_ROWS_PER_CHUNK = 128
 
 
+class _FlushingStore(LocalStore):
+    """A folder whose files are on the disk before they take their names, so the journal can let them go."""
+
+    async def set(self, key: str, value: Buffer) -> None:
+        await asyncio.to_thread(self._write, self.root / key, value.to_bytes())
+
+    @staticmethod
+    def _write(path: Path, content: bytes) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(".partial")
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+
+
 class CheckedZarrAdapter(ZarrArrayAdapter):
     """Tiled's adapter for Zarr arrays, but it stores chunks of zeros too and checks that a chunk exists."""
 
     def __init__(self, path: Path, structure: Any, **fields: Any) -> None:
         self._path = path
-        self._zarr = zarr.open_array(path, zarr_format=3).with_config({"write_empty_chunks": True})
+        opened = zarr.open_array(_FlushingStore(path), zarr_format=3)
+        self._zarr = opened.with_config({"write_empty_chunks": True})
         super().__init__(self._zarr, structure, **fields)
 
     @classmethod

@@ -1,7 +1,6 @@
 """A stored run, read back as the objects that its plan wrote."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +34,7 @@ if TYPE_CHECKING:
 
     from bluesky_autostm.analysis.atoms import Atoms
 
+SWEEP_AXES = ("_sweep_bias_mV", "_sweep_height_pm")  # the endings of the keys that a sweep varies
 _BATCH_BYTES = 32_000_000  # of one request; a server refuses answers over 300 MB
 
 
@@ -113,7 +113,7 @@ class StoredRun:
         """The streams that hold sweeps of the bias, and then those that hold sweeps of the height."""
         return [
             name
-            for axis in ("_sweep_bias_mV", "_sweep_height_pm")
+            for axis in SWEEP_AXES
             for name in self._names
             if not name.startswith(ATOMS)  # of which a night has thousands, at a request each
             and any(key.endswith(axis) for key in self.data_keys(name))
@@ -157,8 +157,8 @@ class StoredRun:
         """Yield the frames of `stream` in order, holding only a few in memory."""
         device = self._device(stream)
         rows = self.rows(stream)
-        keys = [f"{device}_{channel}" for channel in self._channels(stream)]
-        channels = [self.channel(channel, stream, range(len(rows))) for channel in self._channels(stream)]
+        keys = [f"{device}_{channel}" for channel in self.channels(stream)]
+        channels = [self.channel(channel, stream, range(len(rows))) for channel in self.channels(stream)]
         for row, *images in zip(rows, *channels, strict=True):
             if frame := Frame.from_data(row | dict(zip(keys, images, strict=True))):
                 yield frame
@@ -248,12 +248,16 @@ class StoredRun:
 
     def map(self, index: int = -1) -> "xr.Dataset | None":
         """Return the GP's `mean`, `sd` and `allowed` over setpoint and bias; by default its last state."""
+        from bluesky_autostm.catalog.datasets import map_dataset
+
         if not self.rows(SURROGATE):
             return None
         return map_dataset(self.event(SURROGATE, index)["map"], self.start["map_axes"])
 
     def table(self) -> "pd.DataFrame":
         """Return a row for each trial, indexed by its number."""
+        from bluesky_autostm.catalog.datasets import trials_table
+
         return trials_table(self.scored)
 
     def images(self, stream: str = PRIMARY, frames: slice = slice(None)) -> "xr.Dataset":
@@ -262,41 +266,9 @@ class StoredRun:
         The coordinates are those of pixel centers, from the frame's top left corner. `center_x_nm`,
         `center_y_nm` and `angle_deg` place each frame in the scanner's coordinates.
         """
-        import pandas as pd
-        import xarray as xr
+        from bluesky_autostm.catalog.datasets import images_dataset
 
-        self._device(stream)
-        indices = sorted(range(len(self.rows(stream)))[frames])
-        scans = [self.read_backs(stream, index) for index in indices]
-        sizes = {(scan["scan_width"], scan["scan_height"]) for scan in scans}
-        if len(sizes) != 1:
-            raise ValueError(
-                f"These {len(indices)} frames of {stream!r} have {len(sizes)} sizes, so no one set of "
-                "coordinates fits them. Choose frames of one size with frames=slice(first, last)."
-            )
-        ((width_nm, height_nm),) = sizes
-        stacks = {
-            name: np.stack(list(self.channel(name, stream, indices))) for name in self._channels(stream)
-        }
-        _, lines, pixels = stacks["z_pm"].shape
-        rows = pd.DataFrame(scans)
-        return xr.Dataset(
-            {
-                name: (("frame", "y_nm", "x_nm"), stack, {"units": name.rpartition("_")[2]})
-                for name, stack in stacks.items()
-            },
-            coords={
-                "frame": indices,
-                "x_nm": (np.arange(pixels) + 0.5) * width_nm / pixels,
-                "y_nm": (np.arange(lines) + 0.5) * height_nm / lines,
-                "bias_mV": ("frame", rows["bias"].to_numpy()),
-                "setpoint_pA": ("frame", rows["setpoint"].to_numpy()),
-                "center_x_nm": ("frame", rows["scan_center_x"].to_numpy()),
-                "center_y_nm": ("frame", rows["scan_center_y"].to_numpy()),
-                "angle_deg": ("frame", rows["scan_angle"].to_numpy()),
-                "time": ("frame", pd.to_datetime(rows["time"], unit="s").to_numpy()),
-            },
-        )
+        return images_dataset(self, stream, frames)
 
     @cached_property
     def _names(self) -> dict[str, None]:
@@ -327,7 +299,7 @@ class StoredRun:
             }
         return self._parts_by_stream[stream]
 
-    def _channels(self, stream: str) -> list[str]:
+    def channels(self, stream: str) -> list[str]:
         """Name the images of a frame: the usual four, and any others of their shape."""
         prefix, keys = f"{self._device(stream)}_", self.data_keys(stream)
         shape = keys[f"{prefix}z_pm"]["shape"]
@@ -364,6 +336,8 @@ def rescore(run: "BlueskyRun | StoredRun") -> "pd.DataFrame":
     --------
     >>> rescore(catalog[-1])[["score", "stored_score"]]  # doctest: +SKIP
     """
+    from bluesky_autostm.catalog.datasets import trials_table
+
     stored = StoredRun(run)
     table = trials_table(stored._rescored())
     return table.assign(stored_score=trials_table(stored.trials)["score"].astype(float))
@@ -372,25 +346,3 @@ def rescore(run: "BlueskyRun | StoredRun") -> "pd.DataFrame":
 def once_each(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """Drop the repeated rows. A pause just after an event makes Bluesky emit it again, under its number."""
     return list({row["seq_num"]: row for row in rows}.values())
-
-
-def trials_table(trials: Sequence[Trial]) -> "pd.DataFrame":
-    """Return `trials` as a table, indexed by their numbers."""
-    import pandas as pd
-
-    names = [item.name for item in fields(Trial) if item.name != "axes"]
-    return pd.DataFrame(
-        [trial.to_data() for trial in trials] or None, columns=None if trials else names
-    ).set_index("number")
-
-
-def map_dataset(layers: Any, axes: dict[str, list[float]]) -> "xr.Dataset":
-    """Label the layers of one event of the surrogate stream."""
-    import xarray as xr
-
-    mean, sd, allowed = np.asarray(layers, dtype=float)
-    dims = ("setpoint_pA", "bias_mV")
-    return xr.Dataset(
-        {"mean": (dims, mean), "sd": (dims, sd), "allowed": (dims, allowed > 0)},
-        coords={name: list(axes[name]) for name in dims},
-    )

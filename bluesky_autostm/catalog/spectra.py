@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bluesky_autostm.model import Verdict
 from bluesky_autostm.model.verdicts import UNJUDGED
 
-from .run import StoredRun
+from .run import SWEEP_AXES, StoredRun
 from .surveys import read_verdicts
 
 _RENAMED = {"x_nm": "target_x_nm", "y_nm": "target_y_nm"}  # a spectrum's own are where the tip was sent
@@ -55,7 +55,7 @@ def read_curves(run: StoredRun, stream: str, indices: Sequence[int]) -> dict[str
 def _sweep_keys(run: StoredRun, stream: str) -> dict[str, str]:
     """Return the sweep's keys by their names without the device's: the axis, the current, then the rest."""
     keys = run.data_keys(stream)
-    axis = next(key for key in keys if key.endswith(("_sweep_bias_mV", "_sweep_height_pm")))
+    axis = next(key for key in keys if key.endswith(SWEEP_AXES))
     prefix = axis.rpartition("_sweep_")[0] + "_sweep_"
     ordered = (axis, f"{prefix}current_pA", *keys)
     return {key.removeprefix(prefix): key for key in ordered if key.startswith(prefix)}

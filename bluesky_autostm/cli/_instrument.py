@@ -3,10 +3,9 @@
 import argparse
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .check import add_nanonis_arguments, nanonis_conventions
+from ._microscope import add_microscope_arguments, add_nanonis_arguments, microscope_of
 
 if TYPE_CHECKING:
     from ophyd_devices.stm import STM
@@ -21,10 +20,7 @@ def add_instrument_arguments(parser: argparse.ArgumentParser, statuses: str) -> 
         f"To be told how the run ends, put Apprise URLs in {_NOTIFY_VARIABLE}. Exit status: {statuses}, "
         "130 interrupted."
     )
-    instrument = parser.add_mutually_exclusive_group(required=True)
-    instrument.add_argument("--nanonis", metavar="HOST:PORT[,PORT]", help="a Nanonis controller")
-    instrument.add_argument("--epics", metavar="PREFIX", help="an IOC, such as SIM:STM:")
-    parser.add_argument("--limits", type=Path, metavar="FILE", help="TOML limits (default: cautious ones)")
+    add_microscope_arguments(parser)
     parser.add_argument("--catalog", default="stm-data", help="a folder or URL (default: %(default)s)")
     parser.add_argument("--dry-run", action="store_true", help="check and describe the run; move nothing")
 
@@ -71,16 +67,10 @@ def run_on_instrument(
     For a dry run, `describe` turns the start document into the plan's own rows.
     """
     from bluesky_autostm import open_catalog
-    from ophyd_devices.stm import EpicsSTM, Limits, NanonisSTM
 
     from ._running import rehearse, run_plan
 
-    limits = Limits.from_file(args.limits) if args.limits else Limits()
-    stm: STM
-    if args.nanonis is not None:
-        stm = NanonisSTM(args.nanonis, name="stm", limits=limits, **nanonis_conventions(args))
-    else:
-        stm = EpicsSTM(args.epics, name="stm", limits=limits)
+    stm = microscope_of(args)
     shared = {name: getattr(args, name) for name in ("budget_s", "resume", *_NAMES) if name in args}
     shared["notify"] = os.environ.get(_NOTIFY_VARIABLE, "").split() or None
     try:

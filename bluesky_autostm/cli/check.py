@@ -11,6 +11,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ._microscope import (
+    add_microscope_arguments,
+    add_nanonis_arguments,
+    limits_of,
+    microscope_of,
+    nanonis_conventions,
+)
+
 if TYPE_CHECKING:
     from ophyd_devices.stm import Finding, Limits
 
@@ -19,10 +27,7 @@ _LEAST_S = 3.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    instrument = parser.add_mutually_exclusive_group(required=True)
-    instrument.add_argument("--nanonis", metavar="HOST:PORT[,PORT]", help="a Nanonis controller")
-    instrument.add_argument("--epics", metavar="PREFIX", help="an IOC, such as SIM:STM:")
-    parser.add_argument("--limits", type=Path, metavar="FILE", help="the TOML limits to check against")
+    add_microscope_arguments(parser)
     parser.add_argument(
         "--measure",
         action="store_true",
@@ -40,55 +45,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_nanonis_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    """Add the options that `nanonis_conventions` reads, and return their group."""
-    group = parser.add_argument_group("with --nanonis")
-    group.add_argument(
-        "--bias-on",
-        choices=("sample", "tip"),
-        default="sample",
-        help="the biased electrode (default: sample)",
-    )
-    group.add_argument(
-        "--row-order",
-        choices=("as_scanned", "top_first", "bottom_first"),
-        default="top_first",
-        help="how the controller sends a frame's lines (default: top_first)",
-    )
-    group.add_argument(
-        "--backward-mirrored",
-        action=argparse.BooleanOptionalAction,
-        help="whether it sends backward lines right to left (default: decided from the data)",
-    )
-    group.add_argument(
-        "--lockin-signal",
-        default="",
-        metavar="NAME",
-        help="the signal that an external lock-in is wired to (default: the controller's own lock-in)",
-    )
-    return group
-
-
-def nanonis_conventions(args: argparse.Namespace) -> dict[str, Any]:
-    """Return the keyword arguments that tell `NanonisSTM` how the instrument is set up."""
-    return {
-        name: getattr(args, name) for name in ("bias_on", "row_order", "backward_mirrored", "lockin_signal")
-    }
-
-
 def run(args: argparse.Namespace) -> int:
     began_s = time.monotonic()
-    from ophyd_devices.stm import Limits, check_epics
+    from ophyd_devices.stm import check_epics
 
-    limits = Limits.from_file(args.limits) if args.limits else Limits()
+    limits, conventions = limits_of(args), nanonis_conventions(args)
     if args.nanonis is not None:
-        findings, note = _check_nanonis(args, limits, began_s)
+        findings, note = _check_nanonis(args, limits, conventions, began_s)
     elif args.sxm or args.save:
         raise ValueError("--sxm and --save belong to --nanonis. Leave them out.")
     else:
         findings, note = check_epics(args.epics, limits), ""
     if args.measure:
-        findings = [*findings, _measure(args, limits, findings)]
+        findings = [*findings, _measure(args, findings)]
     _print(findings)
     errors, warnings = (sum(item.level == level for item in findings) for level in ("error", "warning"))
     against = f"the limits in {args.limits}" if args.limits else "the default limits"
@@ -97,16 +66,12 @@ def run(args: argparse.Namespace) -> int:
     return 1 if errors else 0
 
 
-def _measure(args: argparse.Namespace, limits: "Limits", findings: list["Finding"]) -> "Finding":
-    from ophyd_devices.stm import STM, EpicsSTM, Finding, LimitError, NanonisSTM, STMError
+def _measure(args: argparse.Namespace, findings: list["Finding"]) -> "Finding":
+    from ophyd_devices.stm import Finding, LimitError, STMError
 
     if any(finding.level == "error" for finding in findings):
         return Finding("warning", "measured", "Nothing, because of the errors above.")
-    stm: STM
-    if args.nanonis is None:
-        stm = EpicsSTM(args.epics, name="stm", limits=limits)
-    else:
-        stm = NanonisSTM(args.nanonis, name="stm", limits=limits, **nanonis_conventions(args))
+    stm = microscope_of(args)
     try:
         stm.survey.trigger().wait()
         survey = stm.survey.get()
@@ -122,7 +87,9 @@ def _measure(args: argparse.Namespace, limits: "Limits", findings: list["Finding
     return Finding("warning" if survey.unusual else "ok", "measured", survey.words)
 
 
-def _check_nanonis(args: argparse.Namespace, limits: "Limits", began_s: float) -> tuple[list["Finding"], str]:
+def _check_nanonis(
+    args: argparse.Namespace, limits: "Limits", conventions: dict[str, Any], began_s: float
+) -> tuple[list["Finding"], str]:
     from ophyd_devices.stm import STMError
     from ophyd_devices.stm.nanonis import Conventions, check_nanonis
 
@@ -137,7 +104,7 @@ def _check_nanonis(args: argparse.Namespace, limits: "Limits", began_s: float) -
         findings = check_nanonis(
             args.nanonis,
             limits,
-            conventions=Conventions(**nanonis_conventions(args)),
+            conventions=Conventions(**conventions),
             saved=saved,
             record=record,
             timeout_s=max(_WITHIN_S - (time.monotonic() - began_s), _LEAST_S),

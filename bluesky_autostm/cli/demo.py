@@ -43,8 +43,6 @@ def run(args: argparse.Namespace) -> int:
     from ophyd_devices.stm import EpicsSTM, Limits
     from sim_ioc import simulated_ioc
 
-    from ._running import run_plan
-
     catalog = open_catalog(args.out / "catalog")
     limits = Limits(
         bias_mV=sample.bias_mV,
@@ -60,8 +58,7 @@ def run(args: argparse.Namespace) -> int:
             "tip": f"simulated tip {args.seed}",
         }
         plan = tune(stm, sample.bias_mV, sample.setpoint_pA, policy=policy, seed=args.seed, **names)
-        status = run_plan(plan, catalog)
-        stm.destroy()
+        status = _run_and_close(plan, catalog, stm)
     summary_figure(catalog[-1]).savefig(args.out / "summary.png", dpi=130)
     write_report(catalog[-1], args.out / "report.html")
     print(f"\nSaved in {args.out}: report.html, summary.png (before, after and the GP map) and catalog.")
@@ -80,8 +77,6 @@ def _explore(args: argparse.Namespace) -> int:
     from sim_ioc import simulated_ioc
     from sim_ioc.physics import make_sample
 
-    from ._running import run_plan
-
     catalog, sample = open_catalog(args.out / "catalog"), make_sample("landscape")
     frame = replace(sample.raster, width_nm=16, height_nm=16, pixels=128, lines=128, speed_nm_per_s=25)
     sweep = Sweep(bias_mV=(500, -500), points=101, point_time_s=0.14, repeats=3)
@@ -91,9 +86,22 @@ def _explore(args: argparse.Namespace) -> int:
         plan = explore(
             stm, (300, 700), (50, 500), sweep, duration_s=_NIGHT_S, conditioning=True, seed=args.seed, **names
         )
-        status = run_plan(plan, catalog)
-        stm.destroy()
+        status = _run_and_close(plan, catalog, stm)
     latest = catalog[-1].start
     write_report(catalog[latest.get("parent_uid", latest["uid"])], args.out / "report.html")
     print(f"\nSaved in {args.out}: report.html and catalog.")
+    return status
+
+
+def _run_and_close(plan: Any, catalog: Any, stm: Any) -> int:
+    """Return the exit status, once the catalog's latest run is this plan's."""
+    from ._running import run_plan
+
+    earlier = len(catalog)
+    try:
+        status = run_plan(plan, catalog)
+    finally:
+        stm.destroy()
+    if len(catalog) == earlier:
+        raise SystemExit(status)
     return status

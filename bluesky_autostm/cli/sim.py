@@ -112,7 +112,9 @@ def chosen_sample(args: argparse.Namespace) -> "Sample":
     scan = read_scan(path, size_nm=args.size)
     if scan.size_nm is None:
         raise ValueError(f"{path} does not state its size. Give it in nm: --size 10, or --size 10x5.")
-    image = scan.current_pA if scan.constant_height or scan.z_pm is None else scan.z_pm
+    image = scan.z_pm
+    if scan.constant_height and scan.current_pA is not None:
+        image = scan.current_sign * scan.current_pA
     if image is None:
         raise ValueError(f"{path} holds no forward image of height or current. Choose another scan.")
     return sample_from_image(image, scan.size_nm)

@@ -71,3 +71,8 @@ class Scan:
         if self.z_pm is None or self.feedback is False:
             return True
         return bool(np.nanmin(self.z_pm) == np.nanmax(self.z_pm))
+
+    @property
+    def current_sign(self) -> int:
+        """-1 for a negative current. Times this, the current is greatest on atoms, as a height is."""
+        return -1 if self.current_pA is not None and np.nanpercentile(self.current_pA, 90) < 0 else 1

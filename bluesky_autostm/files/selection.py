@@ -37,10 +37,14 @@ class _Pair(NamedTuple):
 
 def select(channels: Sequence[Channel], index: int, unit: str | None) -> Scan:
     """Make a scan of the `index`-th height image and the current that was recorded with it."""
+    # Where names tell heights from currents, `unit` belongs only to the channels of its own kind.
+    are_named = {_named_kind(channel) for channel in channels} >= {HEIGHT, CURRENT}
+    kinds = [(are_named and _named_kind(channel)) or _kind(channel, unit) for channel in channels]
     heights, currents = (
-        _pairs([channel for channel in channels if _kind(channel, unit) == kind], kind)
+        _pairs([channel for channel, own in zip(channels, kinds, strict=True) if own == kind], kind)
         for kind in (HEIGHT, CURRENT)
     )
+    units = {to_si(unit)[1]: unit} if unit else {}
     pairs = heights or currents
     lost = tuple(channel.label for channel in channels if channel.raw is None)
     damage = next((channel.damage for channel in channels if channel.raw is None), "")
@@ -59,12 +63,14 @@ def select(channels: Sequence[Channel], index: int, unit: str | None) -> Scan:
         raise ScanFileError(f"has no image {index}: it holds {len(pairs)}, counted from 0.")
 
     notes: list[str] = []
-    z, z_retrace = _images(heights[index], unit, notes) if heights else (None, None)
+    z, z_retrace = _images(heights[index], units.get(HEIGHT), notes) if heights else (None, None)
     # Of the channels that show this frame, the n-th current belongs to the n-th height.
     shown = pairs[index].trace
     currents = [pair for pair in currents if _same_frame(pair.trace, shown)]
     nth = sum(_same_frame(pair.trace, shown) for pair in pairs[:index])
-    current, current_retrace = _images(currents[nth], unit, notes) if nth < len(currents) else (None, None)
+    current, current_retrace = (
+        _images(currents[nth], units.get(CURRENT), notes) if nth < len(currents) else (None, None)
+    )
 
     if z is None and current is None:
         raise ScanFileError(
@@ -111,13 +117,18 @@ def _kind(channel: Channel, unit: str | None) -> str | None:
     base = to_si(channel.unit)[1]
     if base in _NO_UNIT and unit:
         return to_si(unit)[1]
-    if base in (HEIGHT, CURRENT):
+    return _named_kind(channel) or (HEIGHT if base in _NO_UNIT else None)
+
+
+def _named_kind(channel: Channel) -> str | None:
+    """Return the kind that the channel's own unit or name gives."""
+    if (base := to_si(channel.unit)[1]) in (HEIGHT, CURRENT):
         return base
     if not OTHER_SIGNAL.search(channel.name):  # an uncalibrated scanner or preamplifier gives volts
         for kind, usual_name in USUAL_NAME.items():
             if usual_name.search(channel.name):
                 return kind
-    return HEIGHT if base in _NO_UNIT else None
+    return None
 
 
 def _pairs(channels: list[Channel], kind: str) -> list[_Pair]:

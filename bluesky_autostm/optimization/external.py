@@ -155,7 +155,8 @@ class ExternalOptimizer:
         return bool(np.all(self._allowed(*junction[:, None])) and not self._hazards.forbids(junction[None]))
 
     def _setting(self, point: Mapping[str, Any]) -> dict[str, float]:
-        setting = {self._aliases.get(key, key): point[key] for key in point if key not in OUTCOME_KEYS}
+        outcome_keys = {*OUTCOME_KEYS, *getattr(self._optimizer, "outcome_keys", ())}
+        setting = {self._aliases.get(key, key): point[key] for key in point if key not in outcome_keys}
         if not setting.keys() >= set(_JUNCTION):
             raise ValueError(
                 f"The optimizer suggested {dict(point)}. Name its parameters bias_mV and setpoint_pA."

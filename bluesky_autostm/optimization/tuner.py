@@ -60,7 +60,8 @@ class Tuner:
         Search the mirror image of the bias range too, or both sides of one that straddles zero.
     history
         Outcomes of earlier runs, each with its setting. `auto` tries their best setting first, and trusts
-        their shape as far as the new scores agree with it.
+        their shape as far as the new scores agree with it. Those with a hazard are left out: another tip
+        met them. For the same tip, pass them to `forbid`.
     seed
         Seeds the few random choices.
 
@@ -104,6 +105,8 @@ class Tuner:
         self._losses: Counter[tuple[float, ...]] = Counter()
         self._cached: Situation | None = None
         usable = [row for row in history if not row.get("hazard")]
+        if unplaced := [dict(row) for row in usable if not {"bias_mV", "setpoint_pA"} <= set(row)]:
+            raise ValueError(f"{unplaced[0]} in history needs its bias_mV and setpoint_pA.")
         earlier = [self._observe(row, self._space.point(row, self._start), 1.0) for row in usable]
         self._earlier = [observation for observation in earlier if observation]
         self._earlier_fit: Surrogate | None = None

@@ -4,7 +4,7 @@ from statistics import fmean, stdev
 
 from bluesky.utils import MsgGenerator
 
-from bluesky_autostm.analysis.repeats import is_another_tips, relative_scatter
+from bluesky_autostm.analysis.repeats import relative_scatter, shows_tip_change
 from bluesky_autostm.model import Trial, setting_of
 
 from .frames import CHECK_EFFORT, take_trial
@@ -25,7 +25,7 @@ def has_changed(run: Run, reference: Trial) -> MsgGenerator[bool]:
         if not run.budget.affords(run.area.scan(setting, effort), run.area.full):
             return False
         repeats.append((yield from take_trial(run, setting, effort=effort, role="reference")).trial)
-        if not is_another_tips(reference, repeats[-1], scatter):
+        if not shows_tip_change(reference, repeats[-1], scatter):
             return False
     # The repeats also show how much one tip scatters, which may be all that there is to it.
     values = [repeat.objective for repeat in repeats]
@@ -36,7 +36,7 @@ def has_changed(run: Run, reference: Trial) -> MsgGenerator[bool]:
         if not run.budget.affords(run.area.scan(setting, CHECK_EFFORT), run.area.full):
             return True
         elsewhere = yield from take_trial(run, setting, effort=CHECK_EFFORT, role="reference")
-        if not is_another_tips(reference, elsewhere.trial, scatter):
+        if not shows_tip_change(reference, elsewhere.trial, scatter):
             return True
     yield from note_tip_change(
         run, f"the reference setting scored {reference.objective:.2f}, and now {repeats[-1].objective:.2f}"

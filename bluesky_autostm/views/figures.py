@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from bluesky_autostm.analysis.frames import assess_frame, decompose_frame, picture
 from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.catalog.opening import BlueskyRun
-from bluesky_autostm.model import PRIMARY, Trial
+from bluesky_autostm.model import PRIMARY, SURROGATE, TRIALS, Trial
 from bluesky_autostm.views import trials as plots
 from bluesky_autostm.views.atoms import atoms_figure
 from bluesky_autostm.views.image import draw_frame
@@ -71,8 +71,8 @@ def map_figure(run: Run, index: int = -1) -> Figure:
     figure, (mean, variance) = new_figure(2, panel_inches=(5, 4.4))
     surface, trials, result = run.map(index), run.trials, run.result
     if surface is not None and index != -1:
-        moment = run.rows("surrogate")[index]["time"]
-        trials, result = trials[: sum(row["time"] <= moment for row in run.rows("trials"))], None
+        moment = run.rows(SURROGATE)[index]["time"]
+        trials, result = trials[: sum(row["time"] <= moment for row in run.rows(TRIALS))], None
     draw_map(mean, surface, trials, result, "mean")
     draw_map(variance, surface, trials, result, "variance")
     return figure

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bluesky_autostm.analysis.frames import assess_frame, picture
-from bluesky_autostm.catalog.run import map_dataset
+from bluesky_autostm.catalog.datasets import map_dataset
 from bluesky_autostm.model import with_known_tips
 from bluesky_autostm.views import sweeps, words
 from bluesky_autostm.views.figures import caption

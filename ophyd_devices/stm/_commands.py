@@ -17,7 +17,7 @@ logger = logging.getLogger(__package__)
 
 
 class Command(Reading):
-    """A component that a clean-up can always read. `put` is `set` and wait."""
+    """A component that performs an action. Reading it never raises, so a clean-up plan can."""
 
     def read(self) -> dict[str, dict[str, Any]]:
         return {self.name: {"value": self.get(), "timestamp": self.timestamp}}
@@ -72,6 +72,7 @@ class Pulse(Part, Command):
 
         if message is not None:
             self._fired.append(message)
+        self.root._topograph = None  # debris may now lie where that image showed room for a held tip
         supervisor.backend.pulse(*pulse)
         supervisor.wait(supervisor.delay_s)  # a late read-back may show the pulse itself
         supervisor.sleep(job, supervisor.limits.settle_s)

@@ -13,7 +13,7 @@ from ._positions import Positions
 from ._readback import same
 from ._supervisor import Supervisor
 from ._sweep_limits import check_approach, check_held_time, check_modulation, most_current_pA, valid_lockin_mV
-from .backend import ScanSettings, State
+from .backend import SATURATED, ScanSettings, State
 from .errors import FrameLost, LimitError
 from .limits import Limits, number
 from .options import require
@@ -21,7 +21,6 @@ from .options import require
 LOCKIN_CHANNELS = ("lockin_pA", "lockin_retrace_pA")
 
 _HIGHEST_PM = 10_000.0
-_SATURATED = 0.98  # of the preamplifier's range
 _SAME_PLACE = 0.05  # share of the frame by which it may have followed the drift
 
 
@@ -105,7 +104,7 @@ class ModeScan(PlainScan):
                 self._backend.set_z(z_pm + mode.height_pm)
 
     def watch(self) -> None:
-        most_pA = _SATURATED * most_current_pA(self._supervisor.limits, self._supervisor.ranges)
+        most_pA = SATURATED * most_current_pA(self._supervisor.limits, self._supervisor.ranges)
         if self._mode.height_pm is not None and (excess := self._supervisor.excess_current(most_pA)):
             raise FrameLost(f"{excess}, so the frame was stopped. Raise height_pm, or wait for less drift.")
 

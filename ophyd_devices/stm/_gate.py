@@ -121,7 +121,7 @@ class Gate:
             self.close_request(error)
             raise
         if self._pause and not changes.keys().isdisjoint(JUNCTION_FIELDS):
-            self._pause.junction = {}  # this move stands
+            self._pause.junction = {}  # on resuming, keep this setting and not the one from before
         if (latest := self._latest) and (status := latest[1].join(latest[0], device, changes)):
             return status
         request = Request(changes, is_open=gather)
@@ -229,7 +229,7 @@ class Gate:
             self._lifted_pause = self._lifted_pause or pause
             return
         try:
-            # Without its request, which sets the feedback and so would acknowledge a timeout for the plan.
+            # No request is submitted: setting the feedback would clear a timeout that the plan has not seen.
             self.submit(device, lambda job: self._undo_pause(job, pause)).wait()
         except (STMError, LimitError) as error:
             self._failed_resume = error  # raised here, it would never reach the plan

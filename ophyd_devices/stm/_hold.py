@@ -9,7 +9,7 @@ from ._readback import Sampler
 from ._supervisor import Supervisor
 from ._survey import CLEAN_SLOPE_PM
 
-_CLEAR_PA = 10.0  # a current that stands clear of a preamplifier's noise and offset
+CLEAR_PA = 10.0  # a current that stands clear of a preamplifier's noise and offset
 _FEW, _MANY = 3, 24  # readings of a clear current, which outvote a spike, and of a faint one
 _FAINT_S = 2.0  # the most that a slow controller is given for those
 _LIFTED = 0.5  # under this share of the setpoint, the controller has lifted the tip on opening the loop
@@ -21,7 +21,7 @@ class Current(NamedTuple):
 
     @property
     def is_faint(self) -> bool:
-        return abs(self.value_pA) < _CLEAR_PA
+        return abs(self.value_pA) < CLEAR_PA
 
     def beyond(self, zero: "Current") -> tuple[float, float]:
         """Return the magnitude without the offset `zero`, and the most that noise can account for."""
@@ -47,7 +47,7 @@ class Ammeter:
         if abs(abs(readings_pA[0]) / expected_pA - 1) < 1 - _LIFTED:
             return Current(readings_pA[0], 0.0)
         readings_pA = self._sampler.take(_FEW, readings_pA)
-        if abs(median(readings_pA)) >= _CLEAR_PA:
+        if abs(median(readings_pA)) >= CLEAR_PA:
             return Current(median(readings_pA), 0.0)
         clock = self._supervisor.backend.clock
         end_s = clock.now_s() + _FAINT_S

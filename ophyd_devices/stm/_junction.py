@@ -43,6 +43,8 @@ class Junction:
         if feedback:
             if state.tip == "withdrawn":
                 raise TipCrash("The tip is withdrawn, and stays so. Approach again from the controller.")
+            if ranges.why_one_polarity and bias_mV * self._last_closed(state)[0] < 0:
+                raise LimitError(ranges.why_one_polarity)
             self.check_closed(target)
         elif state.tip == "ok" and (state.feedback or self.hold):
             held_mV, held_pA = self._last_closed(state)

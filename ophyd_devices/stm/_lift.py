@@ -82,7 +82,7 @@ class Lift:
             self._wait_for_current(gentle_pA)
         except STMError:
             with suppress(STMError):
-                if not (supervisor.junction_is_theirs or self.refresh()):  # it is on its way down
+                if not (supervisor.junction_changed_by_hand or self.refresh()):  # it is on its way down
                     supervisor.withdraw()
             raise
         supervisor.lifted, supervisor.creeping_since_s = None, supervisor.backend.clock.now_s()

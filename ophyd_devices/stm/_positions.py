@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from ._frames import require_tunneling
 from ._jobs import Job
@@ -11,7 +11,7 @@ from ._readback import POLL_S
 from ._supervisor import READBACK_S, Supervisor
 from .errors import LimitError, STMError, WriteRefused
 from .limits import pair
-from .options import require
+from .options import PositionBackend, require
 
 Point = tuple[float, float]
 
@@ -25,7 +25,7 @@ class Positions:
 
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
-        self._backend: Any = supervisor.backend
+        self._backend = cast(PositionBackend, supervisor.backend)
 
     def valid(self, value: Any) -> Point:
         point = pair(value, "a position's (x_nm, y_nm)")

@@ -102,7 +102,7 @@ class CleanUp:
         words += "on" if state.feedback else "off"
         if supervisor.changed_by_hand.keys() & {"withdrawn", *JUNCTION_FIELDS}:
             words += ", as set by hand"
-        elif supervisor.junction_is_theirs:
+        elif supervisor.junction_changed_by_hand:
             words += ", as it was when someone else started a scan"
         return self._safe_state(words, withdrawn=False)
 

@@ -75,7 +75,7 @@ class Reading(Signal):
         return self.pick(Readout(self.root))
 
     def read(self) -> dict[str, dict[str, Any]]:
-        if calling_plan():  # it may believe that Z is still held
+        if calling_plan():  # a plan has to learn that the feedback was switched back on
             self._gate.watchdog.raise_if_unreported()
         return super().read()
 

@@ -4,7 +4,7 @@ from .errors import STMError
 
 
 class StreamShapes:
-    """A stream is described when it opens, so a shape read but never described went into another's."""
+    """Bluesky describes a stream once, so a shape read but never described went into the wrong stream."""
 
     def __init__(self, what: str, readable: str) -> None:
         self._what, self._readable = what, readable

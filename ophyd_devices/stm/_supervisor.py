@@ -75,7 +75,7 @@ class Supervisor:
         return self.backend.ranges()
 
     @property
-    def junction_is_theirs(self) -> bool:
+    def junction_changed_by_hand(self) -> bool:
         return not self.changed_by_hand.keys().isdisjoint(_OWNS_JUNCTION)
 
     def forget(self) -> None:
@@ -115,7 +115,7 @@ class Supervisor:
         state = self._read_tip()
         self.withdrawn_in_sweep |= state.tip == "withdrawn"
         self.compare({"withdrawn": state.tip == "withdrawn", SETPOINT: state.setpoint_pA})
-        if self.junction_is_theirs:
+        if self.junction_changed_by_hand:
             self.raise_if_changed_by_hand()
 
     @property
@@ -266,7 +266,7 @@ class Supervisor:
         self.compare({"withdrawn": state.tip == "withdrawn"} | junction_values(state))
         if state.scanning and self.staged and not self.scanning:
             self.changed_by_hand.setdefault("scanning", "Someone else started a scan")
-        if self.junction_is_theirs:
+        if self.junction_changed_by_hand:
             self.raise_if_changed_by_hand()
         self._just_read = True
         bias_mV, setpoint_pA = (self.readbacks[name].value for name in (BIAS, SETPOINT))

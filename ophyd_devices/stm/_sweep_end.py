@@ -30,7 +30,7 @@ def end_sweep(supervisor: Supervisor, junction: Junction, backend: SweepBackend,
         _stop(supervisor, backend)
     state = _wait_until_back(supervisor, before)
     has_crashed = state.tip == "crashed"
-    is_stranded = not state.feedback and supervisor.junction_is_theirs  # no ramp may run
+    is_stranded = not state.feedback and supervisor.junction_changed_by_hand  # no ramp may run
     # The end of a sweep may switch feedback on, and so bring back a tip that was withdrawn during it.
     if state.tip != "withdrawn" and (has_crashed or is_stranded or supervisor.withdrawn_in_sweep):
         supervisor.withdraw()

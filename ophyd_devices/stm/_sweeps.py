@@ -12,6 +12,7 @@ from bluesky_autostm.model import Spectrum, Sweep, ZSpectrum, ZSweep
 
 from ._dive import Setting
 from ._frames import require_tunneling
+from ._hold import CLEAR_PA
 from ._jobs import Job
 from ._junction import Junction
 from ._positions import Positions
@@ -27,7 +28,6 @@ _PATIENCE = 1.5  # times the nominal duration, plus the next
 _WAITS_S = 15.0  # for the controller's ramps to and from the sweep, and its waits
 _BETWEEN_REPEATS_S = 0.02  # for feedback to take out the drift of Z; many times the lag of a loop
 _POLL_S = 0.1
-_CLEAR_PA = 10.0  # a current that is neither noise nor an offset
 _FAINT_PA = 2.0
 _AXIS_ERROR = 0.02  # of the span, or else
 _AXIS_ROUNDING = 2.5  # in mV or pm
@@ -217,4 +217,4 @@ def _ends_in_zeros(out_pA: NDArray[np.float64], back_pA: NDArray[np.float64]) ->
     if not back_pA.any():
         return True
     zeros = int(np.flatnonzero(back_pA)[0])  # the way back ends at the first point
-    return zeros > 0 and bool(abs(out_pA[:zeros]).max() > _CLEAR_PA or (zeros > 2 and out_pA.all()))
+    return zeros > 0 and bool(abs(out_pA[:zeros]).max() > CLEAR_PA or (zeros > 2 and out_pA.all()))

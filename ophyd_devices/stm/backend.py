@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 
 Tip = Literal["ok", "crashed", "withdrawn"]  # a tripped safe-tip counts as crashed
 
+SATURATED = 0.98  # of the preamplifier's range
+
 
 @dataclass(frozen=True)
 class ScanSettings:
@@ -65,6 +67,7 @@ class Ranges:
     image_pixels: float = math.inf  # the most that a frame can have, as pixels times lines
     bias_mV: tuple[float, float] = (-math.inf, math.inf)  # that the controller accepts, signed
     setpoint_pA: tuple[float, float] = (-math.inf, math.inf)
+    why_one_polarity: str = ""  # why the feedback may be closed only at the present polarity, if so
 
 
 @dataclass(frozen=True, kw_only=True)

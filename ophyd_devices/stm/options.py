@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from bluesky_autostm.model import Sweep, ZSweep
 
+from .backend import Backend
 from .errors import NotOffered
 
 Option = Literal["position", "sweep", "z_sweep", "lockin", "lockin_frames", "z"]
@@ -37,7 +38,7 @@ class Curves:
     lockin_back_pA: NDArray[np.floating] | None = None
 
 
-class OptionsBackend(Protocol):
+class OptionsBackend(Backend, Protocol):
     """What every back end with options has."""
 
     def lacks(self, option: Option) -> str:

@@ -34,7 +34,8 @@ class Junction(Module):
         instrument, status = self.instrument, self.instrument.status
         bias_mV, current_pA = 1e3 * self.bias_sign, 1e12 * self.current_sign  # in a volt, in an ampere
         reach_m, stale = self._environment.z_range_nm / 1e9, "stale_z_limits" in self.quirks
-        controllers = ["log Current", "Frequency (neg)"], int("frequency_feedback" in self.quirks)
+        name = "Current" if "signed_feedback" in self.quirks else "log Current"
+        controllers = [name, "Frequency (neg)"], int("frequency_feedback" in self.quirks)
         return {
             "Bias.Get": Handler("", "f", lambda: (status().bias_mV / bias_mV,)),
             "Bias.Set": Handler("f", "", lambda volts: instrument.set_bias(self.output_mV(volts))),

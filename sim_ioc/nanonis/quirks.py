@@ -33,6 +33,7 @@ _OF_IMAGING = {
     "safe_tip_off": "a crash shows only as a saturated current",
     "saturated_drift": "drift compensation has stopped in X",
     "frequency_feedback": "the active Z controller regulates a frequency shift",
+    "signed_feedback": "the active Z controller's name does not say that it is logarithmic or absolute",
     "one_port": "only one port is open",
 }
 _OF_SPECTRA = {
@@ -56,7 +57,7 @@ _RELEASES = {"slots": 10000, "release_13000": 13000, "release_14200": 14200, "re
 _LATEST_RELEASE = 14718
 # A run must refuse these, or be told of them, so a random controller has none.
 _NEED_AN_OPERATOR = (
-    *("frequency_feedback", "tip_bias", "small_bias_range", "bottom_first"),
+    *("frequency_feedback", "signed_feedback", "tip_bias", "small_bias_range", "bottom_first"),
     *("rms_amplitude", "external_lockin", "stopped_moves", "atom_tracking"),
 )
 

@@ -1,4 +1,4 @@
-"""What a given tip feels of the sample: its height at one bias, and its current at others."""
+"""The height at which a tip tunnels at one bias, and the current that it draws at other biases."""
 
 import math
 from dataclasses import dataclass, field, replace

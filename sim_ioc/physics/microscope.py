@@ -46,7 +46,7 @@ class Microscope(Head):
     scanning = False
 
     def clone(self, seed: int = 0) -> "Microscope":
-        """Return a twin with this tip for good, and other noise, to measure what a setting truly gives."""
+        """Return a copy with an unchanging tip and fresh noise, to measure a setting's true quality."""
         shared = (
             self.sample,
             self.sample.surface,

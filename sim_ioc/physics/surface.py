@@ -269,4 +269,5 @@ class Terraces:
 
 def _level(terrace: Any) -> Any:
     """Five steps up, then five down, so that the surface stays within the z range."""
-    return abs((terrace - 3) % 10 - 5) - 2
+    shifted = terrace - 3
+    return abs(shifted - 10 * np.floor(shifted / 10) - 5) - 2  # several times quicker than %

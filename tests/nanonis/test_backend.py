@@ -5,12 +5,12 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from ophyd_devices.stm import FrameLost, ScanSettings, STMError, TipCrash, WriteRefused
+from ophyd_devices.stm import FrameLost, LimitError, ScanSettings, STMError, TipCrash, WriteRefused
 from sim_ioc.nanonis import QUIRKS, random_quirks, wire
 
 from .conftest import reply
 
-HARMLESS = [name for name in QUIRKS if name != "frequency_feedback"]
+HARMLESS = [name for name in QUIRKS if not name.endswith("_feedback")]
 SETTINGS = ("Scan.PropsGet", "Scan.BufferGet", "Scan.FrameGet", "Scan.SpeedGet", "ZCtrl.TipLiftGet")
 
 
@@ -158,6 +158,16 @@ def test_a_grab_of_another_signal_is_never_taken_for_z(bench):
     b.overrides["Scan.FrameDataGrab"] = reply("smI", "Phase (deg)", np.ones((16, 32)), 0)
     with pytest.raises(STMError, match=r"'Phase \(deg\)', not 'Z \(m\)'"):
         b.stm().trigger().wait()
+
+
+def test_the_polarity_is_kept_under_a_z_controller_that_may_regulate_the_signed_current(bench):
+    b = bench("signed_feedback")
+    stm = b.stm()
+    bias_mV = stm.bias.get()
+    with pytest.raises(LimitError, match="put 'abs' in its name"):
+        stm.bias.set(-bias_mV).wait()
+    assert not b.count("Bias.Set") and not b.count("ZCtrl.OnOffSet")
+    stm.bias.set(0.9 * bias_mV).wait()
 
 
 def test_nothing_moves_under_a_z_controller_that_does_not_regulate_current(bench):

@@ -7,7 +7,7 @@ from matplotlib.colors import to_hex
 
 from bluesky_autostm import views
 from bluesky_autostm.catalog import StoredRun, by_plan
-from bluesky_autostm.catalog.run import map_dataset
+from bluesky_autostm.catalog.datasets import map_dataset
 from bluesky_autostm.model import Frame
 from bluesky_autostm.views.drift import DriftPath, draw_drift
 from bluesky_autostm.views.figures import before_and_after

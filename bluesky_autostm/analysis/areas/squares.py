@@ -93,8 +93,8 @@ def rank_squares(terrain: Terrain, frame_nm: float, *, prefer_bare: bool = False
         merit /= unevenness
     merit = np.where(blocked > 0, -blocked, merit)
     merit[_sums(terrain.unseen, side) > 0] = -np.inf
-    while merit.max() > -np.inf:
-        top, left = np.unravel_index(merit.argmax(), merit.shape)
+    while merit.flat[best := merit.argmax()] > -np.inf:
+        top, left = np.unravel_index(best, merit.shape)
         x_nm, y_nm = (np.array([left + columns / 2, top + rows / 2]) * terrain.pixel_nm).tolist()
         yield Square((x_nm, y_nm), float(blocked[top, left]))
         merit[max(top - rows + 1, 0) : top + rows, max(left - columns + 1, 0) : left + columns] = -np.inf

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 from ..defects.filters import robust_sd
-from ..inputs import as_image, as_size
+from ..inputs import as_image, as_size, filled, in_picometers
 from ..quality import find_lattice
 from .ground import binned, leveled, running_median, without_dead_pixels, without_streaks
 
@@ -46,10 +46,8 @@ class Terrain:
 
 def map_terrain(z_pm: ArrayLike, size_nm: ArrayLike) -> Terrain:
     """Find the steps, the debris and the point defects of an image, which needs no leveling."""
-    image, size = as_image(z_pm), as_size(size_nm)
+    image, size = in_picometers(as_image(z_pm)), as_size(size_nm)
     if not np.isnan(image).all():
-        if 0 < np.nanmax(image) - np.nanmin(image) < 1e-3:
-            raise ValueError("The heights span under 0.001 pm, which looks like meters. Give them in pm.")
         image = without_dead_pixels(image)
     image, pixel_nm = binned(image, size / image.shape[::-1])
     unseen = np.isnan(image)
@@ -59,9 +57,7 @@ def map_terrain(z_pm: ArrayLike, size_nm: ArrayLike) -> Terrain:
         return Terrain(pixel_nm=pixel_nm, unseen=~nowhere, rise_pm=RISE_PM[0], **blank)
 
     flat_pm, offsets_pm = leveled(image)
-    if unseen.any():
-        flat_pm = flat_pm[tuple(ndimage.distance_transform_edt(unseen, None, False, True))]
-    flat_pm = without_streaks(flat_pm.astype(np.float32), pixel_nm[1])
+    flat_pm = without_streaks(filled(flat_pm, unseen).astype(np.float32), pixel_nm[1])
     rows, columns = _window(POINT_NM, pixel_nm)
     terraces_pm = running_median(running_median(flat_pm, columns).T, rows).T
     relief_pm = flat_pm - terraces_pm

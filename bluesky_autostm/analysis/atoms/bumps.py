@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from .geometry import Spacing, robust_sd
-from .pixels import binned, filled, unbinned_px, without_line_offsets
+from ..inputs import filled
+from ..spectrum import sd_about_median
+from .geometry import Spacing
+from .pixels import binned, unbinned_px, without_line_offsets
 
 ROUNDNESS = 0.25  # lesser curvature over the mean one: 1 for an atom, 0 for a row or a step's brow
 _LAYER_ROUNDNESS = 0.45  # of its median bump; noise on the crests of rows has less
@@ -122,7 +124,7 @@ class Relief:
         # A summit, unlike a step's brow, and far taller than the image's usual relief at this width.
         down, along = np.gradient(smooth)
         outstanding = lesser**2 > 16 * ((along * sx) ** 2 + (down * sy) ** 2)
-        outstanding &= mean > 1.5 * CLEAR_SD * robust_sd(mean[known])
+        outstanding &= mean > 1.5 * CLEAR_SD * sd_about_median(mean[known])
 
         def at(mask: NDArray) -> Bumps:
             xy_px, height = unbinned_px(np.argwhere(mask)[:, ::-1], factor), abs(mean[mask])

@@ -5,8 +5,10 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from .geometry import Spacing, inside, pixel_at, robust_sd, translations
-from .pixels import filled, smoothed, without_line_offsets
+from ..inputs import filled
+from ..spectrum import sd_about_median
+from .geometry import Spacing, inside, pixel_at, translations
+from .pixels import smoothed, without_line_offsets
 
 _NEIGHBORS = 12  # enough to reach the next equivalent atoms in a honeycomb
 _IN_LINE = 0.25  # spacings by which an atom may miss the place that a row of others points to
@@ -59,7 +61,7 @@ def find_vacancies(image: NDArray, xy_px: NDArray, spacing: Spacing, cell_px: ND
     heights = ndimage.gaussian_filter(without_line_offsets(filled(image)), spacing.chords_px[::-1] / 6)
     tops = pixel_at(heights, xy_px)
     depths = np.where(go_on, (tops[ends] + tops[beyond]) / 2 - pixel_at(heights, sites_px)[site], np.inf)
-    scatter = robust_sd(tops[second] - (tops[first] + tops[third]) / 2)
+    scatter = sd_about_median(tops[second] - (tops[first] + tops[third]) / 2)
     rises = tops - pixel_at(smoothed(heights, 1.5 * spacing.xy_px), xy_px)
     corrugation = np.median(rises)
     # They scatter more in places, as in the standing waves beside a step. A slope does not count.
@@ -90,7 +92,7 @@ def find_adatoms(
     if len(xy_px) <= _NEIGHBORS:
         return np.ones(len(xy_px), bool)
     neighbors = spacing.neighbors(xy_px, xy_px, _NEIGHBORS + 1)[:, 1:]
-    brighter = 1 + max(0.5, 5 * robust_sd(strength / usual))
+    brighter = 1 + max(0.5, 5 * sd_about_median(strength / usual))
     on_top = strength > brighter * np.maximum(usual, np.percentile(strength[neighbors], 70, axis=1))
     if cell_px is None:
         first, _, third = spacing.length(xy_px[neighbors[:, :3]] - xy_px[:, None]).T

@@ -79,8 +79,3 @@ def pixel_at(image: NDArray, xy_px: NDArray) -> NDArray:
     """The values of the pixels nearest to these points."""
     column, row = np.clip(np.rint(xy_px).astype(int), 0, np.array(image.shape[::-1]) - 1).T
     return image[row, column]
-
-
-def robust_sd(values: NDArray) -> float:
-    """The standard deviation that normal data of the same median absolute deviation would have."""
-    return float(1.4826 * np.median(abs(values - np.median(values)))) if values.size else 0.0

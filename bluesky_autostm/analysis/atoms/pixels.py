@@ -3,21 +3,19 @@
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
-from scipy.ndimage import distance_transform_edt, median_filter, uniform_filter1d
+from scipy.ndimage import median_filter, uniform_filter1d
 
+from ..inputs import filled, without_blank_rows
 from ..leveling import split_lines
+from ..spectrum import sd_about_median
 from .errors import DecompositionError
-from .geometry import robust_sd
 
 MIN_SIDE = 12
 
 
 def scanned_part(image: NDArray) -> tuple[NDArray, NDArray]:
     """The part that holds data, and its corner (x, y). Controllers fill the rest with NaN or one value."""
-    blank = np.fmax.reduce(image, axis=1) == np.fmin.reduce(image, axis=1)
-    # Noise makes every scanned row vary throughout. Without noise, a bare terrace is blank and yet data.
-    if not blank.all() and (np.diff(image[~blank]) == 0).mean() < 0.3:
-        image = np.where(blank[:, None], np.nan, image)
+    image = without_blank_rows(image)
     rows, columns = (np.flatnonzero(np.isfinite(image).any(axis)) for axis in (1, 0))
     if min(len(rows), len(columns)) < MIN_SIDE:
         raise DecompositionError(
@@ -33,7 +31,7 @@ def without_spikes(image: NDArray) -> NDArray:
     excess = heights - median_filter(heights, (1, 5), mode="mirror")
     beside = np.pad(excess, ((1, 1), (0, 0)))
     echo = np.maximum(beside[:-2] * np.sign(excess), beside[2:] * np.sign(excess))
-    spike = abs(excess) > np.maximum(3 * robust_sd(np.diff(heights, 2)), 4 * echo)
+    spike = abs(excess) > np.maximum(3 * sd_about_median(np.diff(heights, 2)), 4 * echo)
     return image - excess * spike
 
 
@@ -74,14 +72,6 @@ def without_background(image: NDArray, box_px: NDArray) -> NDArray:
     for _ in range(2):
         image = image - smoothed(image, box_px)
     return image
-
-
-def filled(image: NDArray) -> NDArray:
-    """Give each NaN pixel the value of the nearest other."""
-    missing = np.isnan(image)
-    if not missing.any():
-        return image
-    return image[tuple(distance_transform_edt(missing, return_distances=False, return_indices=True))]
 
 
 def binned(image: NDArray, factor_xy: NDArray) -> NDArray:

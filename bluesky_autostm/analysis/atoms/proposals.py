@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from ..inputs import filled
 from ..lattice import Lattice
 from ..quality import find_lattice
 from .bumps import CLEAR_SD, Bumps, Relief, curvatures
 from .geometry import Spacing, inside, pixel_at
-from .pixels import filled, without_line_offsets
+from .pixels import without_line_offsets
 from .sites import lattice_sites
 from .waves import Detail, high_pass
 

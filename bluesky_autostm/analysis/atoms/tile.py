@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from ..inputs import filled
+from ..spectrum import sd_about_median
 from .bumps import CLEAR_SD
-from .geometry import Spacing, inside, pixel_at, robust_sd
+from .geometry import Spacing, inside, pixel_at
 from .kernel import render
 from .noise import Noise
-from .pixels import filled
 from .refine import Linearized
 from .search import Search
 from .sources import Sources
@@ -117,7 +118,9 @@ class Tile:
         seen = self._well_seen()
         strength_sd, *xy_sd = np.median(information[seen] + 1e-30, axis=0) ** -0.5
         self._vague = bool(np.hypot(*(xy_sd / self._spacing.xy_px)) > _VAGUE)
-        scatter = np.hypot(robust_sd(self.sources.share[seen]), strength_sd / np.median(self.sources.usual))
+        scatter = np.hypot(
+            sd_about_median(self.sources.share[seen]), strength_sd / np.median(self.sources.usual)
+        )
         self._spread = min(2 * scatter, _WIDEST_SPREAD)
 
     def _swell(self) -> NDArray:
@@ -168,7 +171,7 @@ class Tile:
             return 0
         share, on_site = sources.share, sources.on_site
         share_sd = 1 / (np.sqrt(self._information + 1e-30) * sources.usual)
-        outlying = min(_PRESENT_SD * robust_sd(share[on_site & self._well_seen()]), 0.9)
+        outlying = min(_PRESENT_SD * sd_about_median(share[on_site & self._well_seen()]), 0.9)
         empty = 1 - share > np.maximum(2 * share_sd, max(outlying, 0.5))
         empty |= ~sources.ordinary(self._image.shape) & (share < 0.3)
         faint = sources.strength < _DIMMEST / 2 * np.percentile(sources.usual, 75)
@@ -200,7 +203,7 @@ class Tile:
             return False
         search = Search(self._image - self._draw(sources.strength), self.covariance_px2, self._noise)
         information, usual = float(self._information.max()), float(np.median(sources.usual))
-        spread = robust_sd(search.overlap[~self._missing])
+        spread = sd_about_median(search.overlap[~self._missing])
         lam = max(CLEAR_SD * spread, 3 * information**0.5, 0.02 * usual * information)
         # Reported without the noise's weights, as E(x) has it.
         self.lam = lam / information / (4 * np.pi * np.sqrt(np.linalg.det(self.covariance_px2)))

@@ -4,9 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from ..inputs import filled
 from ..terraces import bridged, step_edges
 from .geometry import Spacing, pixel_at
-from .pixels import filled, without_line_offsets, without_plane
+from .pixels import without_line_offsets, without_plane
 
 # Slopes are in units of the steepest that a typical atom has. Tuned on half of the real scans.
 _EDGE = 2.0  # that an edge reaches somewhere

@@ -35,9 +35,11 @@ def completed(outlines: Outlines, smooth_pm: NDArray, pixel_nm: NDArray) -> Outl
     whole = whole[np.linspace(0, len(whole) - 1, min(len(whole), _MOST_EXAMPLES)).astype(int)]
     if not len(whole):
         return outlines.select(~outlines.is_top_hidden)
-    examples = _Examples(patches[whole], outlines.xy_nm[whole] / pixel_nm - at_px[whole])
     # One that looks whole may still be a lobe of a wider defect.
     is_cut = np.isnan(squares).any(axis=(1, 2)) | outlines.is_top_hidden
+    if not is_cut.any():
+        return outlines
+    examples = _Examples(patches[whole], outlines.xy_nm[whole] / pixel_nm - at_px[whole])
     xy_nm, extent_nm, kept = outlines.xy_nm.copy(), outlines.extent_nm.copy(), ~outlines.is_top_hidden
     for n in np.flatnonzero(is_cut):
         (x, y), (wide, tall) = at_px[n], 4 * reach + 1

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..inputs import as_image, as_size
+from ..inputs import as_image, as_retrace, as_size, in_picometers, scanned_rows, without_markers
 from ..steps import median_of_three_lines
 from ..terraces import bridged, step_edges
 from .cut_off import completed
@@ -15,7 +15,7 @@ from .outlines import Outlines, outline_defects
 from .pattern import without_pattern
 from .result import Defects
 from .retrace import seen_in_retrace
-from .search_grid import SearchGrid, scanned_rows
+from .search_grid import SearchGrid
 from .spots import find_spots
 
 _LEAST_PX = 16
@@ -52,13 +52,9 @@ def find_defects(z_pm: ArrayLike, size_nm: ArrayLike, retrace_pm: ArrayLike | No
     >>> defects.xy_px.round().tolist(), defects.kind.tolist()
     ([[40.0, 25.0]], [0])
     """
-    image, size = as_image(z_pm), as_size(size_nm)
-    retrace = None if retrace_pm is None else as_image(retrace_pm, "retrace")
-    if retrace is not None and retrace.shape != image.shape:
-        raise ValueError(
-            f"The retrace has shape {retrace.shape} and the image {image.shape}. "
-            "Give both passes of one frame."
-        )
+    image, size = in_picometers(as_image(z_pm)), as_size(size_nm)
+    if (retrace := as_retrace(retrace_pm, image)) is not None:
+        retrace = without_markers(retrace)
     grid = SearchGrid.of(image, size)
     outlines = Outlines(np.empty((0, 2)), *np.empty((4, 0)))
     kind, kinds, flat_pm = np.empty(0, np.intp), [], np.full(image.shape, np.nan)

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ..inputs import scanned_rows
 from ..steps import median_of_three_lines
 
 # Sizes are the sd of a Gaussian spot, which is 2.35 times as wide at half its height.
@@ -64,9 +65,3 @@ class SearchGrid:
     def _window(self) -> tuple[slice, slice]:
         columns, rows = self.pixels * self.binning
         return slice(self.first_row, self.first_row + rows), slice(columns)
-
-
-def scanned_rows(image: NDArray) -> slice:
-    """Leave out the rows that a controller never reached, and filled with NaN or with one value."""
-    rows = np.flatnonzero(np.fmax.reduce(image, axis=1) > np.fmin.reduce(image, axis=1))
-    return slice(rows[0], rows[-1] + 1) if len(rows) else slice(0, 0)

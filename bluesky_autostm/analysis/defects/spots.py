@@ -64,7 +64,8 @@ def find_spots(
     sure = _without_side_effects(spots.select(spots.is_sure))
     # Crowded defects spoil each other's shapes and raise the noise, but they also show what to look for.
     alike = KDTree(_looks(sure)).query_ball_point(_looks(spots), 1, p=np.inf, return_length=True)
-    return _without_side_effects(spots.select(spots.is_sure | (alike >= _LEAST_ALIKE)))
+    believed = spots.is_sure | (alike >= _LEAST_ALIKE)
+    return sure if (believed == spots.is_sure).all() else _without_side_effects(spots.select(believed))
 
 
 def _looks(spots: Spots) -> NDArray:
@@ -95,6 +96,8 @@ def _candidates(
         spots = Spots(xy_nm, np.full(count, sd_nm), blobs_pm[at], significance[at], unknown, unknown, unknown)
         smooth_pm = np.where(judged, rest.blurred(sd_nm / 2), np.nan)
         is_isolated, is_round, is_near_edge, is_top_hidden = _shapes(spots, smooth_pm, pixel_nm)
+        if not is_isolated.any():
+            continue
         doubt = np.where(is_round & ~is_near_edge, 1, _DOUBT_FACTOR)
         is_sure = (significance[at] > doubt * _SURE_SIGNIFICANCE) & (size_pm[at] > doubt**2 * least_pm)
         if (rest_pm.shape[::-1] * pixel_nm).max() < _NEIGHBORHOOD_SD * sd_nm:

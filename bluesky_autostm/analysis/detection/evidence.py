@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import priors
+from .false_peaks import log_odds, tone_odds
 from .peaks import FAINT, MIN_CYCLES, SMEAR, PeakMap, Peaks
 from .relief import relief_odds
-from .strays import log_odds, tone_odds
 
 # Pairs are made of this many peaks. It only bounds the time.
 _MOST_PEAKS = 12
@@ -48,7 +48,7 @@ def weigh_pairs(peak_map: PeakMap, enough: float) -> list[Candidate]:
     hopeful = np.flatnonzero(evidence > enough)
     if not len(hopeful):
         return []
-    # Doubt decides whether there is a lattice, and not which of its readings is the best.
+    # Rank first: the odds of steps and hum only decide whether a candidate is accepted.
     ranking = np.argsort(-evidence)
     evidence[hopeful] -= relief_odds(peak_map, pairs[hopeful]) + tone_odds(peak_map, pairs[hopeful])
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from ..detection import on_lattice
 from ..disagreement import Disagreement
 from ..prepared import PreparedScan
-from ..spectrum import MEDIAN_POWER, Spectrum, quantile
+from ..spectrum import MEDIAN_POWER, quantile
 from .finding import Finding, as_frequency
 
 # Hum is worth a word when it makes up this share of the noise.
@@ -24,7 +24,7 @@ def hum(
     """
     spectrum, stretch = frame.trace.spectrum, 1.0
     if disagreement:
-        spectrum = Spectrum.of(disagreement.lines, np.zeros(frame.shape[0], np.float32))
+        spectrum = disagreement.spectrum
         stretch = frame.shape[1] / spectrum.columns
     power = abs(spectrum.half[:, _SLOWEST:].T) ** 2
     if len(power) < 8:

@@ -9,7 +9,7 @@ from scipy import fft, ndimage
 
 from ..disagreement import Disagreement
 from ..prepared import PreparedScan
-from ..spectrum import MEDIAN_POWER, Spectrum, hann, quantile
+from ..spectrum import MEDIAN_POWER, hann, quantile
 from .finding import Finding, as_frequency
 
 # Slower than this many cycles a line, noise is part of the line offsets.
@@ -47,7 +47,7 @@ def ringing(
 def _steady_band(scan: PreparedScan, disagreement: Disagreement | None, cycles: NDArray) -> NDArray:
     """Return the excess power at each of `cycles`, or zeros if there is too little to matter."""
     trace = scan.trace.spectrum
-    spectrum = Spectrum.of(disagreement.lines, np.zeros(scan.shape[0], np.float32)) if disagreement else trace
+    spectrum = disagreement.spectrum if disagreement else trace
     power = abs(spectrum.half[:, _SLOWEST:].T) ** 2
     # Noise in time is even along ky. The median along kx then takes out the columns that hum fills.
     floor = ndimage.median_filter(quantile(power) / MEDIAN_POWER, _width(cycles), mode="mirror")

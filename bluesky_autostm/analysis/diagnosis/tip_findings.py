@@ -1,4 +1,4 @@
-"""All that one image holds against the tip. A false alarm costs a tip, so doubt is silence."""
+"""The faults of the tip that one image shows. Uncertain ones are left out, lest they cause a pulse."""
 
 from ..disagreement import Disagreement
 from ..prepared import PreparedScan

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import fft, ndimage
 
-from ..inputs import as_image, as_size
+from ..inputs import as_image, as_size, without_blank_rows
+from ..spectrum import sd_about_median
 
 LEAST_LINES, LEAST_PIXELS = 8, 16
 _DETAIL_NM = 1.0  # about the size of an adatom's image, or of a small molecule's
@@ -22,7 +23,7 @@ def read_images(size_nm: ArrayLike, **images: ArrayLike) -> tuple[NDArray, NDArr
     if len({array.shape for array in arrays.values()}) > 1:
         shapes = " and ".join(f"{name} is {array.shape}" for name, array in arrays.items())
         raise ValueError(f"The images differ in shape: {shapes}. Give images of one frame.")
-    stack = np.array(list(arrays.values()))
+    stack = np.array([without_blank_rows(array) for array in arrays.values()])
     pitch_nm = size / stack.shape[:0:-1]
     kept = (np.isnan(stack).mean(axis=2) < 0.2).all(axis=0)
     stack = stack[:, kept]
@@ -86,5 +87,4 @@ def local_mean(values: NDArray, size_px: NDArray) -> NDArray:
 
 def spread(values: NDArray) -> float:
     """Return the standard deviation, as the median deviation tells it: features and spikes do not count."""
-    sample = values.ravel()[:: 1 + values.size // 20_000]
-    return 1.4826 * float(np.median(abs(sample - np.median(sample))))
+    return sd_about_median(values.ravel()[:: 1 + values.size // 20_000])

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import fft, ndimage
 
 from ..defects.filters import sample
+from ..paraboloid import slope_and_curvature
 
 STEPS_PER_BLUR = 1.5  # of the grid on which images are compared
 _LEAST_OVERLAP = 0.75  # of the patch's weight
@@ -83,11 +84,7 @@ def fits_of(patch: NDArray, image: NDArray, least_correlation: float) -> list[Pe
 
 def _refined(near: NDArray, offset: complex, weights: NDArray) -> Peak | None:
     """Fit a paraboloid to the 3 x 3 correlations about a peak."""
-    slope = np.array([near[1, 2] - near[1, 0], near[2, 1] - near[0, 1]]) / 2
-    twist = (near[0, 2] + near[2, 0] - near[0, 0] - near[2, 2]) / 4
-    curvature = np.array(
-        [[2 * near[1, 1] - near[1, ::2].sum(), twist], [twist, 2 * near[1, 1] - near[::2, 1].sum()]]
-    )
+    slope, curvature = slope_and_curvature(near.T)
     if np.linalg.det(curvature) <= 0:
         return None
     spread = np.linalg.inv(curvature)

@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 
 from ..defects import DefectKind, Defects
 from ..defects.filters import directions, sample
+from ..inputs import filled
 
 _CLEARANCE_PER_EXTENT = 0.6  # from a defect's center to the nearest edge of the image or of a step
 _JUST_LIKE = 0.2  # share by which extent and height may differ
@@ -86,10 +87,7 @@ def _is_smooth(flat_pm: NDArray, pixel_nm: NDArray) -> NDArray[np.bool_]:
     if not known.any():
         return known
     blur_px = np.maximum(_LATTICE_BLUR_NM / pixel_nm[::-1], 1)
-    filled_pm = flat_pm[
-        tuple(ndimage.distance_transform_edt(~known, return_distances=False, return_indices=True))
-    ]
-    slopes = np.gradient(ndimage.gaussian_filter(filled_pm, blur_px), *pixel_nm[::-1])
+    slopes = np.gradient(ndimage.gaussian_filter(filled(flat_pm), blur_px), *pixel_nm[::-1])
     roughness = ndimage.gaussian_filter(np.hypot(*(slope - np.median(slope) for slope in slopes)), blur_px)
     return roughness < max(_MOST_ROUGHNESS * np.percentile(roughness, 20), _SMOOTH_PM_PER_NM)
 
@@ -111,6 +109,7 @@ def _difference(one: DefectKind, other: DefectKind) -> float:
     )
     ratio = np.linalg.norm(mine) / (np.linalg.norm(theirs) or 1)
     gain = np.clip(ratio, 1 / _MOST_GAIN, _MOST_GAIN)
-    misfit = min(np.sum((mine - gain * np.roll(theirs, turn, axis=1)) ** 2) for turn in range(_TURNS))
+    turned = theirs[:, np.arange(_TURNS) - np.arange(_TURNS)[:, None]]  # [ring, turn, angle]
+    misfit = np.sum((mine[:, None] - gain * turned) ** 2, axis=(0, 2)).min()
     # Of two kinds with one shape, the one of the nearer height is meant.
     return float(np.sqrt(2 * misfit / np.sum(mine**2 + (gain * theirs) ** 2)) + 0.3 * abs(np.log(gain)))

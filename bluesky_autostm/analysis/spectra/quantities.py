@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
@@ -16,6 +17,7 @@ from .peaks import find_peaks
 from .verdict import assess_spectrum
 
 _FEWEST_POINTS = 8
+_FLOOR_SHARE = 0.01  # of the highest dI/dV, under which a range has no states
 
 Quantity = Callable[[Conductance], float | None]
 
@@ -37,7 +39,7 @@ class TwoWayConductance(Conductance):
 
 
 def conductance_of(spectrum: Any) -> TwoWayConductance:
-    """Return dI/dV of a `Spectrum`, or of one row of `StoredRun.spectra()`: by the lock-in, if it was on.
+    """Return dI/dV of a `Spectrum`, or of one row of `StoredRun.spectra()`: by the lock-in, if that worked.
 
     It is scaled back to the height at which the sweep began.
     """
@@ -49,9 +51,10 @@ def conductance_of(spectrum: Any) -> TwoWayConductance:
     out_pA, back_pA = undrift * out_pA, undrift * back_pA
     if spectrum.lockin_mV:
         lockin_pA = np.array([spectrum.lockin_pA, spectrum.lockin_back_pA])
-        mean = calibrate_lockin(bias_mV, (out_pA + back_pA) / 2, lockin_pA.mean(axis=0))
-        gain = mean.didv_nS.std() / (lockin_pA.mean(axis=0).std() or 1)
-        return TwoWayConductance(**vars(mean), noise_nS=gain * (lockin_pA[0] - lockin_pA[1]) / 2)
+        with suppress(ValueError):  # its signal does not follow the current, whose slope then serves
+            mean = calibrate_lockin(bias_mV, (out_pA + back_pA) / 2, lockin_pA.mean(axis=0))
+            gain = mean.didv_nS.std() / (lockin_pA.mean(axis=0).std() or 1)
+            return TwoWayConductance(**vars(mean), noise_nS=gain * (lockin_pA[0] - lockin_pA[1]) / 2)
     mean, noise = differentiate(bias_mV, out_pA, back_pA), differentiate(bias_mV, (out_pA - back_pA) / 2)
     whole = TwoWayConductance(**vars(mean), noise_nS=noise.didv_nS)
     # At the ends the slope is extrapolated: four times as noisy, and bent by the sweep's turn.
@@ -66,8 +69,13 @@ def _didv_at(bias_mV: float, conductance: Conductance) -> float:
 
 
 def _gap_mV(conductance: Conductance) -> float:
-    gap = find_gap(conductance)
-    return float(np.ptp(gap.coherence_peaks_mV or gap.edges_mV)) if gap else 0.0
+    """Return 0 without a gap, and NaN for one that runs past an end of the sweep."""
+    if gap := find_gap(conductance):
+        return float(gap.width_mV)
+    _, didv_nS, error_nS = conductance.ascending()
+    count = max(len(didv_nS) // 10, 1)
+    floor_nS = max(_FLOOR_SHARE * didv_nS.max(), 2 * np.median(error_nS) / math.sqrt(count))
+    return math.nan if min(abs(didv_nS[:count].mean()), abs(didv_nS[-count:].mean())) < floor_nS else 0.0
 
 
 _NAMED: dict[str, Quantity] = {

@@ -76,7 +76,7 @@ class ExpectedLattice:
             return True
         if frame.pixel_nm.max() > self.spacing_nm / _LEAST_PIXELS_PER_CONSTANT:
             return None
-        noise_pm = float(np.median(np.abs(np.diff(frame.z_pm))))
+        noise_pm = float(np.nanmedian(np.abs(np.diff(frame.z_pm))))
         # Without a lattice, score_sd is half the score that might have gone unseen.
         if not trial.has_lattice and self.usual_pm < 5 * trial.score_sd * noise_pm:
             return None

@@ -246,7 +246,5 @@ def _signal(path: Path, scan: Scan, wants_current: bool) -> tuple[Image, Image |
         raise ScanFileError(
             f"{path} holds no whole current image. Leave out --current, or give a bare array --unit pA."
         )
-    # Atoms raise the current's magnitude, whichever way it flows.
-    sign = -1 if np.nanpercentile(scan.current_pA, 90) < 0 else 1
-    retrace = scan.current_retrace_pA
+    sign, retrace = scan.current_sign, scan.current_retrace_pA
     return sign * scan.current_pA, None if retrace is None else sign * retrace, "pA"

@@ -82,8 +82,8 @@ def _values(field: dict[str, Any], mask: dict[str, Any]) -> Raw | None:
 
 def _marks_unscanned(masked: Raw, values: Raw) -> bool:
     """Tell filled-in gaps from a user's selection: they hold one value, or are the rows not reached."""
-    if masked.sum() < 2:
-        return False
+    if masked.sum() < 2:  # `write_gwy` fills in the mean of the rest
+        return bool(masked.any() and np.allclose(values[masked], values[~masked].mean(), rtol=1e-9, atol=0))
     whole_rows = np.asarray(masked.all(axis=1))
     partial_rows = masked.any(axis=1) & ~whole_rows
     return bool(np.ptp(values[masked]) == 0 or (whole_rows[0] != whole_rows[-1] and partial_rows.sum() <= 1))

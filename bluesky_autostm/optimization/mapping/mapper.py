@@ -94,7 +94,7 @@ class SpectrumMapper:
         self._progress, self._last_outcome = Progress(), "mapping"
         self._work: Steps[None] | None = None
         self._replan_at = len(self._route) - 1
-        self._thoughts = self._lead = 1  # decisions that the present plan has taken, and that the next may
+        self._spectra_during_plan = self._spectra_ahead = 1  # a plan begins this far before it is needed
 
     def suggest(self, pending: Iterable[Place] = ()) -> Place:
         """Return the (row, column) to measure next. It stays the same until it is ingested or skipped.
@@ -128,12 +128,12 @@ class SpectrumMapper:
         if sample is not None:
             self._noises[index] = sample / repeats**0.5
         self._close(index)
-        self._think()
+        self._advance_plan()
 
     def skip(self, place: Place) -> None:
         """Never suggest this (row, column), where no good spectrum can be had. It is still predicted."""
         self._close(inputs.checked_place(place, self._grid))
-        self._think()
+        self._advance_plan()
 
     def predict(self) -> Prediction:
         """Return the predicted spectra, with `mean` and `sd` as [row, column, point]."""
@@ -187,13 +187,13 @@ class SpectrumMapper:
         return len(self._targets()) >= _FEWEST_TO_FIT and not self._closed.all()
 
     @one_thread()
-    def _think(self) -> None:
+    def _advance_plan(self) -> None:
         """Do a few steps of the next plan, so that no decision is slow and the plan is ready in time."""
         count = len(self._spectra)
         if not self._work and (count >= self._replan_at or not self._route) and self._can_fit():
-            self._work, self._thoughts = self._replan(), 0
+            self._work, self._spectra_during_plan = self._replan(), 0
         if self._work:
-            self._thoughts += 1
+            self._spectra_during_plan += 1
             # A step costs more with more spectra, until the map is cut into tiles; then there are more steps.
             steps = max(2, min(20, round((640 / count) ** 1.5)), count // 250)
             if sum(1 for _ in itertools.islice(self._work, steps)) < steps:
@@ -203,12 +203,12 @@ class SpectrumMapper:
         """Refit the model, judge it, and add a batch of places to the route."""
         targets, has_pairs = self._targets(), self._has_pairs()
         places, values = np.array(list(targets)), np.array(list(targets.values()))
-        del self._route[self._lead + 2 :]  # left over if the caller chooses places itself
+        del self._route[self._spectra_ahead + 2 :]  # left over if the caller chooses places itself
         components, rounds = Components(values, self._noises_of(targets)), 2 if len(places) < _SETTLED else 1
         model = yield from learn(self._fitted, places, components, rounds, self._rng)
         self._fitted = model.fitted
 
-        count = max(3, self._lead + 1, round(_GROWTH * len(places)))
+        count = max(3, self._spectra_ahead + 1, round(_GROWTH * len(places)))
         self._route += self._checks(count)
         # Spectra that came during the fit, or lack the quantity, count as pending: the model has none.
         pending = np.array(self._route + np.setdiff1d(list(self._spectra), places).tolist(), int)
@@ -228,8 +228,8 @@ class SpectrumMapper:
 
         route = [index for index in dict.fromkeys(self._route + batch) if not self._closed[index]]
         self._route = route[:1] + self._tour(route[0], route[1:]) if route else []
-        self._lead = round(1.2 * self._thoughts)
-        self._replan_at = len(self._spectra) + max(1, len(self._route) - self._lead)
+        self._spectra_ahead = round(1.2 * self._spectra_during_plan)
+        self._replan_at = len(self._spectra) + max(1, len(self._route) - self._spectra_ahead)
 
     def _checks(self, count: int) -> list[int]:
         """Return places that test what the model cannot know: unseen spots, and adjacent pixels."""
@@ -247,7 +247,7 @@ class SpectrumMapper:
         return [index for index in checks if not self._closed[index]]
 
     def _has_pairs(self) -> bool:
-        image = self._closed.reshape(self._grid.shape)
+        image = np.isin(np.arange(self._grid.size), list(self._spectra)).reshape(self._grid.shape)
         return bool(np.sum(image[1:] & image[:-1]) + np.sum(image[:, 1:] & image[:, :-1]) >= _PAIRS)
 
     def _adopt(self, progress: Progress) -> None:

@@ -34,11 +34,11 @@ def plan_maximum(model: Model, request: Request, rng: np.random.Generator) -> St
         pixels = tile.pixels[looked_at[tile.pixels] & ~closed[tile.pixels]]
         for start in range(0, len(pixels), _CHUNK):
             yield
-            beliefs = yield from tile.beliefs(chunk := pixels[start : start + _CHUNK])
+            posterior = yield from tile.posterior(chunk := pixels[start : start + _CHUNK])
             # A small error nearby is no proof against a narrow peak, so the variance is never scaled down.
             factors = np.maximum(model.calibration.factors(chunk)[0], 1)
-            mean[chunk] = beliefs.scores[:, 0] * components.shapes[0, 0]
-            sd[chunk] = np.sqrt(beliefs.variances[0] * factors + tile.wall_variances(chunk)[0])
+            mean[chunk] = posterior.scores[:, 0] * components.shapes[0, 0]
+            sd[chunk] = np.sqrt(posterior.variances[0] * factors + tile.wall_variances(chunk)[0])
 
     places = np.flatnonzero(np.isfinite(mean))
     lead, sd, points = mean[places] - values.max(), sd[places], grid.points(places)

@@ -12,11 +12,11 @@ from .domains import find_domains
 from .fitting import Fit, places_to_fit
 from .grid import Array, Places, Steps
 from .kernels import Kernels
-from .posterior import Beliefs, Tile, tilings
+from .posterior import Posterior, Tile, tilings
 
 _MOST_GROUPS = 6
 _OPTIMISM = 8  # about how many spectra the fit of the weights uses up
-_PROMINENT = 2.5  # a place that stands out more than this is no witness to its domain
+_PROMINENT = 2.5  # places that stand out more than this are left out when domains are sought
 
 
 class Fitted(NamedTuple):
@@ -49,9 +49,9 @@ class Model:
         """Return [group, place]."""
         return self.kernels.scatter_variance(self.weights[: len(self.components.groups)], places)
 
-    def spectra(self, beliefs: Beliefs) -> Array:
+    def spectra(self, posterior: Posterior) -> Array:
         """Return the predicted spectra, [place, point]."""
-        scores = beliefs.scores + self.correction(beliefs.scores, beliefs.variances)
+        scores = posterior.scores + self.correction(posterior.scores, posterior.variances)
         return self.components.mean + (scores * self.components.scales) @ self.components.shapes
 
     def left_out_errors(self) -> Array:
@@ -84,9 +84,9 @@ def learn(
 
     tiles = []
     errors, variances = np.empty_like(components.scores), np.empty((len(components.groups), len(places)))
-    for pixels, heard in tilings(kernels.grid, places):
+    for pixels, indices in tilings(kernels.grid, places):
         yield
-        tiles.append(tile := Tile(kernels, weights, components, pixels, heard))
+        tiles.append(tile := Tile(kernels, weights, components, pixels, indices))
         yield from tile.solve(places, errors, variances)
     yield
     correction = Correction(components, errors, variances)

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from .grid import Array, Places, Steps
 from .kernels import Pairs, matern
 from .model import Model
-from .posterior import Beliefs, Tile
+from .posterior import Posterior, Tile
 
 _SAMPLED = 1024  # places that stand for a tile
 _CANDIDATES = 192
@@ -77,14 +77,14 @@ def plan_map(model: Model, request: Request, rng: np.random.Generator) -> Steps[
         yield
         waiting = pending[np.isin(pending, tile.pixels)][: _CANDIDATES // 2]
         sample, areas = _sample(model, tile, waiting, rng)
-        beliefs = yield from tile.beliefs(sample)
+        posterior = yield from tile.posterior(sample)
         walls = tile.wall_variances(sample)
         factors = model.calibration.factors(sample)
         importance = factors[:-1] * (signal + 1e-3 * components.group_variances)[:, None]
-        unknown = np.sum(beliefs.variances * importance, axis=0) + components.group_variances @ walls
+        unknown = np.sum(posterior.variances * importance, axis=0) + components.group_variances @ walls
         scatter = np.sum(model.scatter_variances(sample) * importance, axis=0) + noise
         scatter += factors[-1] * model.calibration.leftover_variance.sum()
-        moments += areas @ np.array([scores := beliefs.scores * ~is_noise, scores**2])
+        moments += areas @ np.array([scores := posterior.scores * ~is_noise, scores**2])
         seen.append(scores)
         totals += areas @ unknown, areas @ scatter
         yield
@@ -97,7 +97,7 @@ def plan_map(model: Model, request: Request, rng: np.random.Generator) -> Steps[
         order = np.argsort(-odds, kind="stable")
         candidates = min(_CANDIDATES, int(np.sum(odds > -np.inf)))
         if candidates > len(waiting):
-            parts = yield from _parts(model, beliefs, walls, importance, sample, areas, order, candidates)
+            parts = yield from _parts(model, posterior, walls, importance, sample, areas, order, candidates)
             yield
             wanted = min(candidates - len(waiting), -(-2 * count // len(model.tiles)), count)
             places = sample[order[:candidates]]
@@ -141,17 +141,17 @@ def _sample(model: Model, tile: Tile, waiting: Places, rng: np.random.Generator)
 
 
 def _parts(
-    model: Model, beliefs: Beliefs, walls: Array, importance: Array, sample: Places, areas: Array,
+    model: Model, posterior: Posterior, walls: Array, importance: Array, sample: Places, areas: Array,
     order: Places, count: int,
 ) -> Steps[list[_Covariance]]:  # fmt: skip
     """Return the covariances of the least known groups of components, and of the walls."""
     kernels, first, areas = model.kernels, order[:count], areas[order]
     pairs, scatter = Pairs(kernels, sample[first], sample[order]), model.scatter_variances(sample[first])
     parts = []
-    shares = (beliefs.variances * importance)[:, order] @ areas
+    shares = (posterior.variances * importance)[:, order] @ areas
     for group in np.argsort(-shares)[:_MOST_GROUPS]:
         yield
-        whitened = beliefs.whitened[group][:, order]
+        whitened = posterior.whitened[group][:, order]
         covariance = pairs.covariance(model.weights[group]) - whitened[:, :count].T @ whitened
         parts.append(_Covariance(covariance, scatter[group] + 1e-4, importance[group, order], areas))
     if kernels.domains.count > 1:

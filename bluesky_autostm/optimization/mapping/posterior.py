@@ -11,14 +11,14 @@ from .fitting import inverse_factor
 from .grid import Array, Grid, Places, Steps
 from .kernels import Kernels, Pairs
 
-_MOST_PLACES = 440  # that one tile listens to
+_MOST_PLACES = 440  # whose spectra one tile is fitted to
 _MOST_INSIDE = 220
-_FIRST_PLACES = 80  # every tile hears these, which cover the kinds of defect
+_FIRST_PLACES = 80  # every tile is fitted to these, since they cover the kinds of defect
 _WALL_SHARPNESS = np.array([1.0, 0.6, 0.3])  # how much of a wall's contrast its misplacement costs, by width
 
 
 @dataclass(frozen=True, kw_only=True)
-class Beliefs:
+class Posterior:
     """About some places, in the units of the scores."""
 
     scores: Array  # [place, component]
@@ -27,15 +27,15 @@ class Beliefs:
 
 
 class Tile:
-    """The posterior over `pixels`, given the spectra with the indices `heard`. Call `solve` first."""
+    """The posterior over `pixels`, given the spectra with these `indices`. Call `solve` first."""
 
     def __init__(
-        self, kernels: Kernels, weights: Array, components: Components, pixels: Places, heard: Places
+        self, kernels: Kernels, weights: Array, components: Components, pixels: Places, indices: Places
     ) -> None:
         self._kernels, self._weights, self._components = kernels, weights, components
-        self.pixels, self._heard = pixels, heard
+        self.pixels, self._indices = pixels, indices
         self._factors: list[Array] = []
-        self._solved = np.empty((len(heard), len(components.scales)))
+        self._solved = np.empty((len(indices), len(components.scales)))
         self._contrasts = np.empty((MOST_DOMAINS, len(components.scales)))
 
     def solve(self, places: Places, errors: Array, variances: Array) -> Steps[None]:
@@ -44,10 +44,10 @@ class Tile:
         They are each spectrum's `errors` [place, component] when it is predicted from the others, and their
         stated `variances` [group, place].
         """
-        kernels, scores = self._kernels, self._components.scores[self._heard]
-        self._places = places[self._heard]
+        kernels, scores = self._kernels, self._components.scores[self._indices]
+        self._places = places[self._indices]
         is_own = np.isin(self._places, self.pixels)
-        pairs, own = Pairs(kernels, self._places, self._places), self._heard[is_own]
+        pairs, own = Pairs(kernels, self._places, self._places), self._indices[is_own]
         for index, group in enumerate(self._components.groups):
             yield
             factor = inverse_factor(pairs.noisy_covariance(self._weights[index]))
@@ -60,7 +60,7 @@ class Tile:
             by_width = amounts[kernels.domain_patterns].reshape(len(_WALL_SHARPNESS), MOST_DOMAINS, -1)
             self._contrasts[:, group] = np.tensordot(_WALL_SHARPNESS, by_width, 1)
 
-    def beliefs(self, pixels: Places) -> Steps[Beliefs]:
+    def posterior(self, pixels: Places) -> Steps[Posterior]:
         pairs = Pairs(self._kernels, self._places, pixels)
         scores = np.empty((len(pixels), self._solved.shape[1]))
         variances = []
@@ -71,7 +71,7 @@ class Tile:
             scores[:, group] = covariance.T @ self._solved[:, group]
             whitened.append(removed := factor @ covariance)
             variances.append(self._kernels.variance(row, pixels) - np.einsum("ij,ij->j", removed, removed))
-        return Beliefs(scores=scores, variances=np.maximum(variances, 1e-6), whitened=whitened)
+        return Posterior(scores=scores, variances=np.maximum(variances, 1e-6), whitened=whitened)
 
     def wall_variances(self, pixels: Places) -> Array:
         """Return [group, place]: the variance from not knowing the domain that a place is in."""
@@ -81,7 +81,7 @@ class Tile:
 
 
 def tilings(grid: Grid, places: Places) -> Iterator[tuple[Places, Places]]:
-    """Yield each tile's pixels and the spectra that it hears: its own, those around it, and the first."""
+    """Yield each tile's pixels and the spectra to fit it to: its own, those around it, and the first."""
     pixels = np.arange(grid.size).reshape(grid.shape)
     if len(places) <= _MOST_PLACES:
         yield pixels.ravel(), np.arange(len(places))

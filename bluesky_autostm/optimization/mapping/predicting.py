@@ -36,12 +36,12 @@ def predict(start: Fitted, places: Places, values: Array, noises: Array | None) 
     mean = np.empty((size, values.shape[1]))
     sd = np.empty_like(mean)
     for index, tile, pixels in _chunks(model):
-        beliefs = finish(tile.beliefs(pixels))
+        posterior = finish(tile.posterior(pixels))
         factors = model.calibration.factors(pixels) * widening**2
-        variances = (beliefs.variances + model.scatter_variances(pixels)) * factors[:-1]
+        variances = (posterior.variances + model.scatter_variances(pixels)) * factors[:-1]
         variances += tile.wall_variances(pixels)
         sd[pixels] = np.sqrt(model.calibration.spectrum_variances(variances, factors[-1]))
-        mean[pixels] = model.spectra(beliefs)
+        mean[pixels] = model.spectra(posterior)
         if share > 0.05:
             mean[pixels] += share * (logarithm.spectra(index, pixels) - mean[pixels])
 
@@ -62,7 +62,7 @@ class _Logarithm:
         self.errors = values - self._undo(logarithms - self._model.left_out_errors())
 
     def spectra(self, tile_index: int, pixels: Places) -> Array:
-        return self._undo(self._model.spectra(finish(self._model.tiles[tile_index].beliefs(pixels))))
+        return self._undo(self._model.spectra(finish(self._model.tiles[tile_index].posterior(pixels))))
 
     def _undo(self, logarithms: Array) -> Array:
         return self._unit * np.sinh(np.clip(logarithms, *self._bounds))

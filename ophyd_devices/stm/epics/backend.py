@@ -89,11 +89,12 @@ class EpicsBackend(EpicsOptions):
     def ranges(self) -> Ranges:
         self._check_records()
         values = self._read_values(*RANGE_PVS.values())
+        served: dict[str, Any] = {field: values[role] for field, role in RANGE_PVS.items() if role in values}
         ranges = Ranges(
             bias_mV=self._checked["Bias"].drive_limits,
             setpoint_pA=self._checked["Setpoint"].drive_limits,
             image_pixels=image_room(self._link),
-            **{field: values[role] for field, role in RANGE_PVS.items() if role in values},
+            **served,
         )
         if not (ranges.z_low_pm < ranges.z_high_pm and ranges.current_pA > 0 and ranges.xy_nm > 0):
             raise STMError(
@@ -199,7 +200,7 @@ class EpicsBackend(EpicsOptions):
         return Images(**images, extra=extra, line_time_s=line_time_s, file=name, skipped_s=skipped_s)
 
     def pulse(self, bias_mV: float, duration_s: float) -> None:
-        self._require_served(PULSE_PVS)
+        self._link.require_served(PULSE_PVS)
         wanted = {"Pulse:Bias": float(bias_mV), "Pulse:Duration": float(duration_s)}
         # Read back as well: a driver may have limits of its own, which the record does not show.
         for role, record in self._link.write_settings(wanted).items():
@@ -241,10 +242,6 @@ class EpicsBackend(EpicsOptions):
     def _served(self, roles: Iterable[str]) -> list[str]:
         served = self._link.served()
         return [role for role in roles if role in served]
-
-    def _require_served(self, roles: Iterable[str]) -> None:
-        if absent := [self._link.names.get(role, role) for role in roles if role not in self._link.served()]:
-            raise WriteRefused(f"The IOC does not serve {', '.join(absent)}. Map or add the PVs.")
 
     def _read_values(self, *roles: str) -> dict[str, float]:
         """Read those of the roles that are served."""

@@ -5,7 +5,7 @@ clients know no name servers. docs/reference/pvs.md lists the reasons in full.
 """
 
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -83,10 +83,13 @@ class Link:
         if failure := _failure(reply):
             raise WriteRefused(f"{self.names[role]} refused {value:g}: {failure}")
 
+    def require_served(self, roles: Iterable[str]) -> None:
+        if absent := [self.names.get(role, role) for role in roles if role not in self.served()]:
+            raise WriteRefused(f"The IOC does not serve {', '.join(absent)}. Map or add the PVs.")
+
     def write_settings(self, values: Mapping[str, float], *, extra_s: float = 0.0) -> dict[str, Record]:
         """Write all in order, or none if one would be clipped. Return the records as they then read."""
-        if absent := [self.names.get(role, role) for role in values if role not in self.served()]:
-            raise WriteRefused(f"The IOC does not serve {', '.join(absent)}. Map or add the PVs.")
+        self.require_served(values)
         for role, record in self.read(list(values), with_limits=True).items():
             record.require_within_limits(values[role])
         for role, value in values.items():

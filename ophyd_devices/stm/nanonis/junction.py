@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..backend import Clock, Ranges, State, Tip
+from ..backend import SATURATED, Clock, Ranges, State, Tip
 from ..errors import WriteRefused
 from . import commands
 from .controller import BIAS_NAME, CURRENT_NAME, Controller
 from .conventions import MILLI, NANO, PICO, Conventions, from_si
-from .preflight import regulated_signal
+from .preflight import regulated_signal, why_one_polarity
 
 _HOLD, _SAFE_TIP, _WITHDRAWING = 3, 5, 6  # of ZCtrl.StatusGet
 _NO_WAIT, _WAIT, _ABSOLUTE = 0, 1, 2
@@ -17,7 +17,6 @@ _WITHDRAW_MS = 5000
 _POLL_S, _PATIENCE_S = 0.02, 15.0  # while feedback switches off, a pulse ends or the tip withdraws
 _AT_TOP = 0.01  # of the Z range
 _WITHDRAWN_PM = 20e3  # where that range is unknown: a rise that is far more than a tip lift
-_SATURATED = 0.98  # of the preamplifier's range
 _LONGEST_SPIKE_S = 0.06  # three periods at the usual rate
 
 
@@ -74,7 +73,9 @@ class Junction:
             ranges = replace(ranges, z_low_pm=from_si(min(z_m), PICO), z_high_pm=from_si(max(z_m), PICO))
         if ends_A := self._controller.signal_range(CURRENT_NAME):
             ranges = replace(ranges, current_pA=from_si(min(abs(end) for end in ends_A if end), PICO))
-        ranges = replace(ranges, bias_mV=self._bias_range_mV())
+        ranges = replace(
+            ranges, bias_mV=self._bias_range_mV(), why_one_polarity=why_one_polarity(self._client)
+        )
         self._ranges = ranges
         return ranges
 
@@ -169,7 +170,7 @@ class Junction:
         return current_pA
 
     def _is_saturated(self, current_pA: float) -> bool:
-        return abs(current_pA) >= _SATURATED * (self._ranges or self.ranges()).current_pA
+        return abs(current_pA) >= SATURATED * (self._ranges or self.ranges()).current_pA
 
     def _is_held(self) -> bool:
         return self._z_status() == _HOLD or not self._client.call(commands.FEEDBACK_GET)[0]

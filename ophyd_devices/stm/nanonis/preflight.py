@@ -52,9 +52,7 @@ def ports_finding(client: Client) -> Finding:
 
 def regulated_signal(client: Client) -> Finding:
     """Check that the setpoint is a current. The protocol tells only the active Z controller's name."""
-    names, active = client.call_optional(commands.CONTROLLERS_GET) or ([], 0)
-    (setpoint,) = client.call(commands.SETPOINT_GET)
-    name = printable(names[active]) if 0 <= active < len(names) else ""
+    name, (setpoint,) = _controller_name(client), client.call(commands.SETPOINT_GET)
     if name and not _NAMES_CURRENT.search(name):
         message = (
             f"The active Z controller is {name!r}, which does not regulate the current. Select one that "
@@ -69,10 +67,24 @@ def regulated_signal(client: Client) -> Finding:
         return Finding("error", "Z controller", message)
     if not name:
         return Finding("warning", "Z controller", "It gives no name. Confirm that it regulates the current.")
-    if not _NAMES_MAGNITUDE.search(name):
-        message = f"{name!r} may regulate the signed current. If so, the other polarity would crash the tip."
+    if message := why_one_polarity(client):
         return Finding("warning", "Z controller", message)
     return Finding("ok", "Z controller", f"{name!r} regulates the current.")
+
+
+def why_one_polarity(client: Client) -> str:
+    """Say why the feedback must keep to its polarity; empty if nothing suggests so."""
+    if not (name := _controller_name(client)) or _NAMES_MAGNITUDE.search(name):
+        return ""
+    return (
+        f"{name!r} may regulate the signed current, and then the other polarity would crash the tip. "
+        "To change polarity, select a log or abs controller; if this is one, put 'abs' in its name."
+    )
+
+
+def _controller_name(client: Client) -> str:
+    names, active = client.call_optional(commands.CONTROLLERS_GET) or ([], 0)
+    return printable(names[active]) if 0 <= active < len(names) else ""
 
 
 def _safe_tip(client: Client) -> Finding:

@@ -58,6 +58,6 @@ def tone_odds(peak_map: PeakMap, pairs: Peaks) -> NDArray:
     may_be_real = in_both & (pairs.power.max(axis=1) >= peak_map.clear.power.max(initial=0) / 2)
     # Two tones that swap places in the retrace show in both passes, and always as mirror images.
     are_mirrored = in_both & (np.ptp(abs(pairs.bins), axis=1) < 0.5).all(axis=1)
-    # Each peak gives back what it earned by showing in both passes.
+    # Remove the evidence that these peaks gained from appearing in both passes.
     peaks = np.select([are_harmonics & may_be_real, are_harmonics, are_mirrored], [3, np.inf, 2])
     return -peaks * np.log(_UNEXPOSED)
