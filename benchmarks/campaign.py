@@ -2,6 +2,7 @@
 
 python -m benchmarks.campaign [--runs 1000] [--kinds epics nanonis] [--store-every 10]
 python -m benchmarks.campaign --plans spectroscopy --runs 500
+python -m benchmarks.campaign --plans surveys --runs 200
 """
 
 import argparse
@@ -18,12 +19,12 @@ from bluesky import RunEngine
 from tqdm import tqdm
 
 from bluesky_autostm import open_catalog
-from harness.campaign import GENERAL_PLANS, PLANS, SWEEP_PLANS, one_run
+from harness.campaign import GENERAL_PLANS, PLANS, SURVEY_PLANS, SWEEP_PLANS, one_run
 from harness.rigs import KINDS
 
 _HANG_S = 300
 _TOTALS_EVERY = 100
-_GROUPS = {"general": list(GENERAL_PLANS), "spectroscopy": list(SWEEP_PLANS)}
+_GROUPS = {"general": list(GENERAL_PLANS), "spectroscopy": list(SWEEP_PLANS), "surveys": list(SURVEY_PLANS)}
 
 
 def campaign(kind: str, seeds: range, plans: list[str], store_every: int) -> int:

@@ -1,6 +1,6 @@
 """Every feature through every interface, on small, usual and tenfold inputs: wall time and peak memory.
 
-python -m benchmarks.interfaces [--small] [WORD ...]
+python -m benchmarks.interfaces [WORD ...] [--sizes small usual tenfold]
 
 Words select rows, such as `plan` or `assess`. It needs Linux, for the memory, and a quiet machine. The
 inputs are simulated surfaces with parameters drawn from a seed that nothing was developed on.
@@ -55,6 +55,7 @@ from sim_ioc.physics import Environment, Microscope, Sample, SimulatedFrame, mak
 from .costs import Cost, autostm, cost, process
 
 _SEED = 90210
+_SIZES = ("small", "usual", "tenfold")
 _SIDES = (80, 256, 816)  # a tenth of the usual pixels, the usual, and ten times as many
 _GOOD_SETTING = (300.0, 150.0)
 _STEADY = Environment(tip_changes_per_hour=0)
@@ -207,9 +208,12 @@ def long_run(trials: int) -> Path:
 
 def query(runs: int) -> Cost:
     catalog = open_catalog(next(_NAMES))
-    write = catalog_writer(catalog)
-    for number in range(runs):
-        Run(write, tip=f"W-{number % 10}").finish(score=float(number % 7))
+    Run(catalog_writer(catalog)).finish()
+    start, stop = (dict(catalog[-1].metadata[name]) for name in ("start", "stop"))
+    specs = catalog[-1].specs
+    for number in range(runs):  # copies without streams, which a query does not read, are quick to store
+        own = start | {"uid": (uid := f"{number:036}"), "tip": f"W-{number % 10}"}
+        catalog.create_container(uid, metadata={"start": own, "stop": stop}, specs=specs)
     return cost(lambda: ask.runs_table(catalog.search(ask.by_tip("W-3"))), 3)
 
 
@@ -306,14 +310,15 @@ ROWS: dict[str, tuple[tuple[str, tuple[int, ...]], Callable[[int], Cost]]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("words", nargs="*")
-    parser.add_argument("--small", action="store_true", help="only the smallest input of each row")
+    parser.add_argument("--sizes", nargs="+", choices=_SIZES, default=_SIZES, help="the columns to fill")
     args = parser.parse_args()
     decision(3)  # imports are paid once a process, and the commands' rows show them
     find_atoms(frame(80).z_pm)
     print("| Interface and feature | Input | Small | Usual | Tenfold |\n|---|---|---|---|---|")
     for name, ((unit, sizes), measure) in ROWS.items():
         if all(word in name for word in args.words):
-            costs = [str(measure(size)) for size in sizes[: 1 if args.small else None]]
+            wanted = [column in args.sizes or not unit for column in _SIZES]
+            costs = [str(measure(size)) if wanted[column] else "" for column, size in enumerate(sizes)]
             cells = [f"{', '.join(map(str, sizes))} {unit}", *costs] if unit else ["", "", *costs, ""]
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
 

@@ -12,7 +12,19 @@ from bluesky import plans as bp
 from bluesky import preprocessors as bpp
 from bluesky.utils import FailedStatus
 
-from bluesky_autostm import Notifier, StoredRun, catalog_writer, condition_tip, measure_spectra, track, tune
+from bluesky_autostm import (
+    Notifier,
+    StoredRun,
+    bias_series,
+    catalog_writer,
+    condition_tip,
+    explore,
+    find_area,
+    map_spectra,
+    measure_spectra,
+    track,
+    tune,
+)
 from bluesky_autostm.model import Sweep, ZSweep, spectra_stream
 from bluesky_autostm.views.words import headline
 from harness.bench import Bench, bench, limits_for, record_pulses, small
@@ -33,8 +45,15 @@ GENERAL_PLANS = {
     "pulse_loop": (0.07, 16),
 }
 SWEEP_PLANS = {"sweeps": (0.5, 50), "measure_spectra": (0.5, 200)}
-PLANS = GENERAL_PLANS | SWEEP_PLANS
+SURVEY_PLANS = {
+    "map_spectra": (0.25, 600),
+    "bias_series": (0.25, 150),
+    "find_area": (0.25, 150),
+    "explore": (0.25, 900),
+}
+PLANS = GENERAL_PLANS | SWEEP_PLANS | SURVEY_PLANS
 _PULSES = _SPECTRA = 4
+_SWEEP, _NIGHT_S = Sweep(bias_mV=(500, -500), points=41), 300
 _TRIES = 4  # more for each spectrum: as many as there can be mishaps
 _MOST_HELD_S = 0.3  # of wall time in the simulator; half of the sweeps hold Z for longer
 
@@ -47,7 +66,7 @@ def one_run(
     shares = np.array([PLANS[name][0] for name in plans])
     verdict = Verdict(str(rng.choice(list(plans), p=shares / shares.sum())))
     name = str(rng.choice(["graphene", "oxide", "gapped"])) if verdict.plan == "tune" else "oxide"
-    name = "dopants" if verdict.plan == "measure_spectra" else name
+    name = "dopants" if verdict.plan in ("measure_spectra", *SURVEY_PLANS) else name
     sample, tip = small(name, 96, rng), "unstable" if verdict.plan == "condition_tip" else "sharp"
     limits = limits_for(sample)
     if verdict.plan == "held_sweep":
@@ -115,10 +134,18 @@ def _plan(name: str, rig: Bench, notifier: Notifier, rng: np.random.Generator) -
     if name == "condition_tip":
         return condition_tip(stm, {"max_pulses": 2}, bias_mV=(200, 400), setpoint_pA=(100, 200), **options)
     if name == "measure_spectra":
-        sweep, points = Sweep(bias_mV=(500, -500), points=41), rng.uniform(-1, 1, (_SPECTRA, 2)).tolist()
+        points = rng.uniform(-1, 1, (_SPECTRA, 2)).tolist()
         if rng.random() < 0.5:
-            return measure_spectra(stm, sweep, "defects", per_kind=2, **options)
-        return measure_spectra(stm, sweep, points, image=rng.random() < 0.5, **options)
+            return measure_spectra(stm, _SWEEP, "defects", per_kind=2, **options)
+        return measure_spectra(stm, _SWEEP, points, image=rng.random() < 0.5, **options)
+    if name == "map_spectra":
+        return map_spectra(stm, _SWEEP, (4, 4), **options)
+    if name == "bias_series":
+        return bias_series(stm, [500, 300, -300], **options)
+    if name == "find_area":
+        return find_area(stm, 50, max_blocked=0.1, **options)
+    if name == "explore":
+        return explore(stm, (300, 500), (100, 200), _SWEEP, duration_s=_NIGHT_S, overview_nm=50, **options)
     if name == "grid_scan":
         return bp.grid_scan([stm], stm.bias, 100, 400, 2, stm.setpoint, 50, 300, 3)
     if name == "held_sweep":

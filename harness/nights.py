@@ -135,7 +135,9 @@ def explore_night(seed, hours, verbose=False):
     claimed = [each for each in landings if each.verdict.is_good and each.verdict.role == "defect"]
     hits = [(each.verdict.kind, true) for each in claimed if (true := true_kind_at(scope, each.place_nm))]
     spent_s = time_by_activity(rows.steps)
-    kinds = _judged_kinds(rows.kinds, hits, true_defects(scope).per_nm2)
+    kinds = _judged_kinds(
+        rows.kinds, Counter(each.verdict.kind for each in claimed), hits, true_defects(scope).per_nm2
+    )
     return {
         "seed": seed,
         "lab": night.lab.name.split("(")[-1].rstrip(")"),
@@ -163,12 +165,16 @@ def explore_night(seed, hours, verbose=False):
     }
 
 
-def _judged_kinds(summaries, hits, true_per_nm2):
-    """Pair each true kind with the established kind whose spectra most often lay on it."""
+def _judged_kinds(summaries, claimed, hits, true_per_nm2):
+    """Pair each true kind with the established kind whose spectra most often lay on it.
+
+    A kind of adsorbate, of which the odd one covers a defect, is no report of that defect.
+    """
     judged = {}
-    for (number, (name, peak_mV)), _ in Counter(hits).most_common():
+    for (number, (name, peak_mV)), count in Counter(hits).most_common():
         kind, taken = summaries.get(number), [each["kind"] for each in judged.values()]
-        if kind and kind.is_established and name not in judged and number not in taken:
+        is_on_it = count >= claimed[number] / 3
+        if kind and kind.is_established and is_on_it and name not in judged and number not in taken:
             judged[name] = {
                 "name": name,
                 "kind": number,

@@ -1,12 +1,14 @@
 """A run's trials, images and model as a table or labelled arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 
 from bluesky_autostm.model import Trial
 
@@ -44,7 +46,7 @@ def images_dataset(run: "StoredRun", stream: str, frames: slice) -> xr.Dataset:
             "coordinates fits them. Choose frames of one size with frames=slice(first, last)."
         )
     ((width_nm, height_nm),) = sizes
-    stacks = {name: np.stack(list(run.channel(name, stream, indices))) for name in channels}
+    stacks = {name: _stacked(run.channel(name, stream, indices), len(indices)) for name in channels}
     _, lines, pixels = stacks["z_pm"].shape
     rows = pd.DataFrame(scans)
     return xr.Dataset(
@@ -64,3 +66,9 @@ def images_dataset(run: "StoredRun", stream: str, frames: slice) -> xr.Dataset:
             "time": ("frame", pd.to_datetime(rows["time"], unit="s").to_numpy()),
         },
     )
+
+
+def _stacked(images: Iterator[NDArray], count: int) -> NDArray:
+    """Like `np.stack`, which would hold every image twice."""
+    first = next(images)
+    return np.fromiter(chain([first], images), (first.dtype, first.shape), count)

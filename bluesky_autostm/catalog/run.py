@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from bluesky_autostm.analysis.atoms import Atoms
 
 SWEEP_AXES = ("_sweep_bias_mV", "_sweep_height_pm")  # the endings of the keys that a sweep varies
-_BATCH_BYTES = 32_000_000  # of one request; a server refuses answers over 300 MB
+_BATCH_BYTES = 16_000_000  # of one request, which Tiled copies several times
 
 
 class StoredRun:

@@ -39,6 +39,7 @@ class AreaHistory:
     places: list[Place] = field(default_factory=list)
     offers: list[Place] = field(default_factory=list)  # the latest overview's untried squares, best first
     offered_at_s: float = math.nan  # on the microscope's clock
+    tallest_defect_pm: float = 0.0  # small spots up to this height are being counted, and are no debris
 
     @property
     def used(self) -> list[Place]:

@@ -11,7 +11,7 @@ import numpy as np
 from bluesky.utils import FailedStatus, MsgGenerator
 
 from bluesky_autostm.analysis import estimate_shift
-from bluesky_autostm.analysis.areas import map_terrain, may_have_room, rank_squares
+from bluesky_autostm.analysis.areas import Terrain, map_terrain, may_have_room, rank_squares
 from bluesky_autostm.model import Frame
 from bluesky_autostm.model.night import PLACES, Fate, Place
 from ophyd_devices.stm import LimitError, ScanSettings, TipCrash
@@ -52,6 +52,9 @@ class AreaSearch:
             if isinstance(cause_of(failure), TipCrash):
                 yield from self.note("crashed", center_of(scan), max(scan.width_nm, SPOILED_NM))
             raise
+
+    def terrain(self, frame: Frame) -> Terrain:
+        return map_terrain(frame.z_pm, frame.size_nm, self.history.tallest_defect_pm)
 
     def note(
         self, fate: Fate, center_nm: complex, size_nm: float, image: Measurement | None = None, **more: Any
@@ -234,7 +237,7 @@ def _try_square(search: AreaSearch, center_nm: complex) -> MsgGenerator[Place]:
             break
         center_nm += moved_nm
     center_nm = complex(*taken.frame.center_nm)
-    blocked = float((yield from compute(map_terrain, taken.frame.z_pm, taken.frame.size_nm)).blocked.mean())
+    blocked = float((yield from compute(search.terrain, taken.frame)).blocked.mean())
     if blocked > search.max_blocked:
         more = {"reason": "the frame itself shows steps or debris", "blocked": blocked}
         return (yield from search.note("rejected", center_nm, scans.frame_nm, taken, **more))
@@ -245,7 +248,7 @@ def _free_squares(
     search: AreaSearch, frame: Frame, side_nm: float, count: int
 ) -> list[tuple[complex, float]]:
     """Return the centers of an image's best squares that are still free, and how blocked each is."""
-    terrain = map_terrain(frame.z_pm, frame.size_nm)
+    terrain = search.terrain(frame)
 
     def to_scanner_nm(xy_nm: Any) -> Any:
         return frame.to_scanner_nm(xy_nm / frame.pixel_nm - 0.5) @ (1, 1j)

@@ -2,20 +2,27 @@
 
 import math
 
+import numpy as np
 from bluesky.utils import MsgGenerator
 
 from bluesky_autostm.analysis.tip import TipEvidence, TipVerdict, tip_verdict
+from bluesky_autostm.model import PRIMARY, Trial, is_clean, setting_of
 
 from .area import center_of, centered
 from .area_history import center_nm_of
 from .area_search import AreaSearch
 from .conditioning import Conditioning
 from .frames import CHECK_EFFORT, Measurement, take_trial
+from .places import still_scan
+from .run import Run
 from .tip_check import SHAPE_FLAWS, check_tip, findings_of, is_faint
+
+_RECENT_AREAS = 4  # over a whole night, two frames could show a flaw by chance
+_POORER = 0.65
 
 
 def check_tip_on_arrival(search: AreaSearch, conditioning: Conditioning | None) -> MsgGenerator[TipVerdict]:
-    """Judge the tip by the steps and adsorbates of the wide scans, and by a short scan of the new area.
+    """Judge the tip by the steps and adsorbates of the wide scans, the last areas' frames, and a short scan.
 
     It never pulses. Only a sign of a flaw costs further scans.
 
@@ -43,18 +50,49 @@ def check_tip_on_arrival(search: AreaSearch, conditioning: Conditioning | None) 
         TipEvidence(place=place, findings=SHAPE_FLAWS & findings_of(image.trial))
         for place, image in enumerate(_apart(looks))
     ]
-    if (verdict := tip_verdict(evidence)).is_bad:
+    if (verdict := tip_verdict([*evidence, *_flaws_in_recent_areas(search)])).is_bad:
         tip.verdict, tip.unchecked = verdict, ""
         return verdict
     if any(SHAPE_FLAWS & findings_of(trial) for trial in tip.trials[tip.checked_trials :]):
         tip.surveyed_epoch = -1
     elif not run.budget.affords(run.area.scan(run.start, CHECK_EFFORT), run.area.full):
         return (yield from check_tip(run))  # which says that there was no time
-    elif not is_faint(run, (yield from take_trial(run, effort=CHECK_EFFORT, role="reference")).trial):
+    elif not is_faint(run, (yield from _take_reference(run))):
         return (yield from _fair_verdict(search))
     elif conditioning is None and not any(t.has_signal for t in tip.trials[:-1] if t.role != "survey"):
         return (yield from check_tip(run))  # no earlier image suggests that this one should show more
     return (yield from _fair_verdict(search, conditioning, thorough=True))
+
+
+def _flaws_in_recent_areas(search: AreaSearch) -> list[TipEvidence]:
+    """Return what the full frames of the last few areas showed of this tip's shape.
+
+    They are finer than a survey, and can show a close ghost that it misses.
+    """
+    tip, area = search.run.tip, sum(each not in search.places for each in search.history.used)
+    for index, trial in enumerate(tip.trials[tip.checked_trials :], tip.checked_trials):
+        if trial.stream == PRIMARY and SHAPE_FLAWS & findings_of(trial):
+            tip.areas_of_trials.setdefault(index, area)
+    return [
+        TipEvidence(place=-1 - own, findings=SHAPE_FLAWS & findings_of(tip.trials[index]))
+        for index, own in tip.areas_of_trials.items()
+        if tip.trials[index].tip_epoch == tip.epoch and 0 <= area - own < _RECENT_AREAS
+    ]
+
+
+def _take_reference(run: Run) -> MsgGenerator[Trial]:
+    """Take a short scan. If it is much poorer than this tip's others, also look for hops of the apex.
+
+    Quick hops pass for noise in an image, and show only with the tip all but still.
+    """
+    trial = (yield from take_trial(run, effort=CHECK_EFFORT, role="reference")).trial
+    alike = (t for t in run.tip.present_trials if is_clean(t) and setting_of(t) == setting_of(trial))
+    usual = [each.objective for each in alike if each is not trial]
+    scan = still_scan(run.area.scan(run.start), run.stm.limits)
+    is_poorer = usual and trial.objective < _POORER * np.percentile(usual, 75)
+    if is_poorer and run.budget.affords(scan, run.area.full):
+        yield from take_trial(run, role="survey", scan=scan)
+    return trial
 
 
 def _apart(images: list[Measurement]) -> list[Measurement]:

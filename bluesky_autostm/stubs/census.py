@@ -16,6 +16,9 @@ from .spectra_history import SpectraHistory
 from .step_record import StepRecord
 
 _LEAST_COUNT, _LEAST_SHARE = 3, 0.04  # of all defects: rarer kinds are mostly pairs, and artifacts of the tip
+_AS_TALL = 2.0
+_CROWDED = 0.03  # of the surface
+_HEIGHT_MARGIN = 1.5  # overviews are taken at another setting
 _PLAIN_SHARE, _LEAST_TOTAL = 0.1, 20  # a kind as common as this seldom fails to show among so many
 _MISSED_ERROR = 0.3  # planted defects stand for real ones only to this share of those that are missed
 _AGREE_SIGMAS = 4.0
@@ -54,6 +57,15 @@ class Census:
         is_known = total >= _LEAST_TOTAL and len(self._counts) >= 2
         return is_known and bool(usual) and all(kind.good_spectra >= goal for kind in usual)
 
+    @property
+    def tallest_pm(self) -> float:
+        """The height up to which areas must not be chosen to avoid spots, lest a density come out too low.
+
+        A kind that crowds the surface is dirt, and is still avoided.
+        """
+        sparse = (kind for kind in self.kinds if kind.density_per_nm2 * kind.extent_nm**2 < _CROWDED)
+        return _HEIGHT_MARGIN * max((kind.height_pm for kind in sparse if kind.is_established), default=0.0)
+
     def found_share(self, kind: int) -> tuple[float, float]:
         """Return the share of an established kind's defects that the frames show, and its error."""
         found = np.concatenate(self._planted[kind])
@@ -70,10 +82,7 @@ class Census:
 
     def _summary(self, kind: int, history: SpectraHistory, points: int) -> KindSummary:
         counts, look = np.array([each[kind] for each in self._counts], int), history.kinds[kind]
-        is_established = bool(
-            counts.sum() >= max(_LEAST_COUNT, _LEAST_SHARE * sum(each.total() for each in self._counts))
-            and np.count_nonzero(counts) >= min(len(counts), 2)
-        )
+        is_established = self._is_established(counts, look.height_pm, history)
         taken = {epoch: count for (own, epoch), count in self._spectra.items() if own == kind}
         for epoch in taken:
             if (kind, epoch) not in self._compared:
@@ -105,6 +114,19 @@ class Census:
             tip_epoch=best,
             **_curves(compared.get(best), points),
         )
+
+    def _is_established(self, counts: NDArray, height_pm: float, history: SpectraHistory) -> bool:
+        """Say whether a kind with these counts is more than pairs of commoner defects, or the tip's doing.
+
+        Those are about as tall as their originals, so a kind is not lost among adsorbates of another height.
+        """
+        totals = sum(self._counts, Counter[int]())
+        ratios = {kind: history.kinds[kind].height_pm / height_pm for kind in totals}
+        as_tall = sum(totals[kind] for kind, ratio in ratios.items() if 1 / _AS_TALL < ratio < _AS_TALL)
+        least = min(
+            max(_LEAST_COUNT, _LEAST_SHARE * totals.total()), max(2 * _LEAST_COUNT, _LEAST_SHARE * as_tall)
+        )
+        return bool(counts.sum() >= least and np.count_nonzero(counts) >= min(len(counts), 2))
 
     def _plant(self, kind: int, history: SpectraHistory) -> None:
         """Try the frames in which this kind has not been planted yet."""

@@ -185,6 +185,7 @@ class Night:
         """Work out and store what is now known of each kind of defect, and stop at the goal."""
         for kind in (yield from compute(self.census.summarize, self.spectra, self.sweep.points)):
             yield from self.run.log.add_row(KINDS, kind)
+        self.areas.tallest_defect_pm = self.census.tallest_pm
         if self.goal and self.census.has_reached(self.goal):
             self.stop("success", f"each kind of defect has {self.goal} good spectra")
 

@@ -38,6 +38,7 @@ class TipHistory:
     checked_trials: int = 0  # how many of the trials the latest check took into account
     searched: bool = False  # a search has run to its own end
     surveyed_epoch: int = -1  # the latest in which wide scans showed no flaw
+    areas_of_trials: dict[int, int] = field(default_factory=dict)  # by index, for full frames with a flaw
 
     @property
     def present_trials(self) -> list[Trial]:

@@ -44,8 +44,11 @@ class Terrain:
         return self.steps | self.debris | self.unseen
 
 
-def map_terrain(z_pm: ArrayLike, size_nm: ArrayLike) -> Terrain:
-    """Find the steps, the debris and the point defects of an image, which needs no leveling."""
+def map_terrain(z_pm: ArrayLike, size_nm: ArrayLike, tallest_defect_pm: float = 0.0) -> Terrain:
+    """Find the steps, the debris and the point defects of an image, which needs no leveling.
+
+    A small spot is debris if it is taller than an atom, and than `tallest_defect_pm`.
+    """
     image, size = in_picometers(as_image(z_pm)), as_size(size_nm)
     if not np.isnan(image).all():
         image = without_dead_pixels(image)
@@ -74,7 +77,7 @@ def map_terrain(z_pm: ArrayLike, size_nm: ArrayLike) -> Terrain:
         terraces_pm=terraces_pm,
         spots=np.maximum(abs(relief_pm) / (noise_pm or 1) - _SIGMAS, 0),
         steps=steps,
-        debris=_debris(relief_pm, noise_pm, pixel_nm),
+        debris=_debris(relief_pm, noise_pm, pixel_nm, max(_TALLEST_ATOM_PM, tallest_defect_pm)),
         unseen=unseen,
         rise_pm=rise_pm,
     )
@@ -136,10 +139,10 @@ def _jumps(offsets_pm: NDArray, rise_pm: float) -> NDArray[np.bool_]:
     return jumps
 
 
-def _debris(relief_pm: NDArray, noise_pm: float, pixel_nm: NDArray) -> NDArray[np.bool_]:
-    """Mark what stands out from its terrace, and is higher than an atom or wider than a point defect."""
+def _debris(relief_pm: NDArray, noise_pm: float, pixel_nm: NDArray, tallest_pm: float) -> NDArray[np.bool_]:
+    """Mark what stands out from its terrace, and is taller or wider than a point defect."""
     marks, count = ndimage.label(abs(relief_pm) > max(_LOWEST_DEBRIS_PM, _SIGMAS * noise_pm), np.ones((3, 3)))
     is_debris = np.bincount(marks.ravel(), minlength=count + 1) > max(_WIDEST_POINT_NM2 / pixel_nm.prod(), 4)
-    is_debris[marks[relief_pm > _TALLEST_ATOM_PM + 2 * noise_pm]] = True
+    is_debris[marks[relief_pm > tallest_pm + 2 * noise_pm]] = True
     is_debris[0] = False
     return is_debris[marks]

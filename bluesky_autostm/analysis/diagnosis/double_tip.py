@@ -111,9 +111,11 @@ def _log_odds(around: NDArray, known: NDArray, count: NDArray, blur_px: NDArray)
     for here, there in (np.s_[:, down:], np.s_[:, :-down]), (np.s_[..., right:], np.s_[..., :-right]):
         tops[here] *= ~(lowered[there] > around[here])
         tops[there] *= ~(lowered[here] > around[there])
-    evidence = []
+    at = np.flatnonzero(tops > _WEIGHTS[0] / 1.6)
+    heights, offsets, evidence = tops.ravel()[at], at % count.size, []
     for weight in _WEIGHTS:
-        hits = np.sum((tops > weight / 1.6) & (tops < 1.6 * weight), axis=0, dtype=np.int16)
+        is_hit = (heights > weight / 1.6) & (heights < 1.6 * weight)
+        hits = np.bincount(offsets[is_hit], minlength=count.size).reshape(count.shape).astype(np.int16)
         chance = max(hits.sum() / max(count.sum(), 1), 5e-4)
         evidence.append(hits * np.float32(np.log((1 - _HIDDEN) / chance / _HIDDEN)))
     return np.max(evidence, axis=0) + count * np.log(_HIDDEN)
