@@ -19,7 +19,7 @@ test: .venv/tests
 	$(MAKE) --jobs 2 --no-print-directory check pytest
 
 pytest: .venv/tests
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-floors: $(FLOORS)/installed
 	OMP_NUM_THREADS=1 $(FLOORS)/bin/pytest $(FLOOR_TESTS)

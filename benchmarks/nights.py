@@ -1,6 +1,6 @@
 """Whole nights of `explore` in random laboratories and landscapes, judged by the simulator's truth.
 
-python -m benchmarks.nights [--nights 50] [--hours 12] [--first-seed 9200] [--out build/nights] [--summary]
+python -m benchmarks.nights [--nights 50] [--hours 12] [--first-seed 9400] [--out build/nights] [--summary]
 
 Each finished night is kept in the folder, so the command carries on where it stopped. Empty the folder after
 a change to the product. The peer is a fixed script in the same laboratory, with the same tip and faults.
@@ -66,7 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nights", type=int, default=50)
     parser.add_argument("--hours", type=float, default=12)
-    parser.add_argument("--first-seed", type=int, default=9200)
+    parser.add_argument("--first-seed", type=int, default=9400)
     parser.add_argument("--out", type=Path, default=Path("build/nights"))
     parser.add_argument("--summary", action="store_true", help="only sum up the nights that are finished")
     args = parser.parse_args()
@@ -78,6 +78,8 @@ def main() -> None:
         if not (path.exists() or args.summary):
             began_s = time.process_time()
             night = explore_night(seed, args.hours)
+            if night["outcome"] == "interrupted":  # by a signal to this command
+                return
             night["script_hits"] = scripted_night(seed, night["hours"] if night["finished"] else args.hours)
             night["cpu_s"] = time.process_time() - began_s
             path.with_suffix(".new").write_text(json.dumps(night))

@@ -42,3 +42,8 @@ def scans():
         message = f"no real scans in {SCANS}; set AUTOSTM_SCANS to their folder"
         (pytest.fail if os.environ.get("AUTOSTM_REQUIRE_SCANS") else pytest.skip)(message)
     return SCANS
+
+
+def pytest_collection_modifyitems(items):
+    """Put the files that take longest first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("plans", "neighbors", "catalog", "areas"))

@@ -109,10 +109,10 @@ def time_by_activity(steps: Sequence[Step]) -> dict[str, float]:
     activities = ("images", "spectra", "aiming and retakes", "finding areas", "tuning", "mending the tip")
     spent_s = dict.fromkeys((*activities, "faults"), 0.0)
     for step in steps:
-        if step.outcome in ("fault", "crash", "interrupted", "manual_change"):
-            activity = "faults"
-        elif step.pulses:
+        if step.pulses:
             activity = "mending the tip"
+        elif step.outcome in ("fault", "crash", "interrupted", "manual_change"):
+            activity = "faults"
         else:
             activity = {"find_area": "finding areas", "tune": "tuning"}.get(step.plan, "aiming and retakes")
         spent_s["images"] += step.images_s

@@ -35,6 +35,7 @@ def test_a_dry_run_describes_the_plan_and_moves_nothing(ioc, tmp_path, capsys, w
         (["explore", "--epics", "X:", *NIGHT], "--hours 12"),
         (["explore", "--epics", "X:", "--hours", "1"], "--bias-mV"),
         (["explore", "--epics", "X:", *NIGHT, "--hours", "1", "--max-pulses", "3"], "Add --conditioning"),
+        (["check", "--epics", "X:", "--bias-on", "tip"], "Only --nanonis takes --bias-on"),
         (["demo", "--explore", "--sample", "oxide"], "only --out and --seed"),
     ],
 )

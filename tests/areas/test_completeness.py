@@ -1,12 +1,16 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from bluesky_autostm import SpectraHistory
 from bluesky_autostm.analysis import find_defects
+from bluesky_autostm.analysis.areas import map_terrain
 from bluesky_autostm.analysis.completeness import plant_and_find
 from bluesky_autostm.analysis.landing.sites import whole_defects
 from bluesky_autostm.model import Frame
+from bluesky_autostm.stubs.census import Census
 
 SIDE_NM, PIXELS = 20.0, 128
 
@@ -42,3 +46,36 @@ def test_a_kind_far_below_the_noise_is_never_found():
     (kind,) = find_defects(spots([(9, 14)], -20, 0.25) + rng.normal(size=(128, 128)), SIDE_NM).kinds
     faint = replace(kind, height_pm=kind.height_pm / 50, mean_image_pm=kind.mean_image_pm / 50)
     assert not plant_and_find(frame_of(rng.normal(size=(PIXELS, PIXELS))), [faint], 0, rng).any()
+
+
+def census_of(images_pm):
+    census, history = Census(), SpectraHistory()
+    for z_pm in images_pm:
+        found = find_defects(z_pm, SIDE_NM)
+        kind = np.array(history.number_kinds(found.kinds))[found.kind]
+        surveys = [SimpleNamespace(index=0, area_nm2=found.area_nm2, kind=kind)]
+        rows = {"surveys": surveys, "flawless_surveys": surveys, "frames": [frame_of(z_pm)]}
+        census.add(SimpleNamespace(**rows, is_fruitful=False, good=[]))
+    census.summarize(history, points=8)
+    return census
+
+
+def test_a_rare_kind_is_established_among_many_adsorbates_which_areas_still_avoid():
+    crowd_nm = [(x, y) for x in np.arange(1.5, 19, 2.4) for y in (1.5, 3.9, 6.3, 8.7)]
+    rng = np.random.default_rng(0)
+    census = census_of(
+        spots(crowd_nm + rng.normal(0, 0.3, (32, 2)), 150, 0.35) + spots([(10, 16)], -30, 0.25) + noise_pm
+        for noise_pm in rng.normal(size=(6, PIXELS, PIXELS))
+    )
+    (dark,) = (kind for kind in census.kinds if kind.height_pm < 0)
+    assert dark.count < 0.04 * sum(kind.count for kind in census.kinds)
+    assert dark.is_established
+    assert census.tallest_pm < 110
+
+
+def test_areas_are_not_chosen_to_avoid_a_tall_kind_that_is_being_counted():
+    images_pm = spots([(5, 5), (15, 6), (9, 14)], 300, 0.3) + np.random.default_rng(0).normal(
+        size=(2, 128, 128)
+    )
+    assert map_terrain(images_pm[0], SIDE_NM).debris.any()
+    assert not map_terrain(images_pm[0], SIDE_NM, census_of(images_pm).tallest_pm).debris.any()

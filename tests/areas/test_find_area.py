@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from bluesky.simulators import summarize_plan
 
-from bluesky_autostm import AreaHistory, TipHistory, find_area
+from bluesky_autostm import AreaHistory, TipHistory, find_area, track
 from bluesky_autostm.analysis.areas import may_have_room
 from bluesky_autostm.model.night import Place
 from bluesky_autostm.objectives.lattice import LatticeScore
@@ -166,3 +166,27 @@ def test_a_preview_leaves_no_trace(capsys):
         summarize_plan(find_area(rig.stm, area_history=areas))
         assert "Open Run" in capsys.readouterr().out
         assert untouched(rig.instrument) == before and areas == AreaHistory(offered_at_s=areas.offered_at_s)
+
+
+@pytest.mark.parametrize(("areas_with_a_ghost", "outcome"), [(1, "success"), (2, "needs_conditioning")])
+def test_ghosts_in_the_full_frames_of_two_areas_show_a_double_tip(areas_with_a_ghost, outcome):
+    with bench(sample=stepped("dopants"), lab="cold") as rig:
+        shared = {"area_history": AreaHistory(), "tip_history": (tip := TipHistory()), **QUIET}
+        for area in range(3):
+            tip.frame = None  # as a night does
+            rig.engine(find_area(rig.stm, 50, max_blocked=0.1, **shared))
+            ghost = replace(tip.trials[-1], role="track", stream="primary", findings="double_tip")
+            tip.trials += [ghost, ghost] * (
+                2 - area <= areas_with_a_ghost
+            )  # two frames of one area count once
+        assert rig.run.result.outcome == outcome
+
+
+def test_hops_that_pass_for_noise_in_an_image_are_found_once_the_score_has_fallen():
+    with bench(sample=stepped("dopants"), lab="cold") as rig:
+        rig.stm.junction.put((300, 400))
+        rig.engine(track(rig.stm, frames=1, tip_history=(tip := TipHistory()), **QUIET))
+        rig.scope.tip, tip.frame = replace(rig.scope.tip, hop_pm=6, hops_Hz=30), None
+        rig.engine(find_area(rig.stm, 50, max_blocked=0.1, tip_history=tip, **QUIET))
+        assert [trial.findings for trial in rig.run.trials if trial.role == "reference"] == [""]
+        assert "unstable" in rig.run.result.reason

@@ -11,6 +11,7 @@ import resource
 import signal
 import sys
 import threading
+from importlib import import_module
 
 from tiled.adapters.sql import SQLAdapter
 from tiled.adapters.zarr import ZarrArrayAdapter
@@ -59,6 +60,8 @@ def write(location, fate):
 
 
 if __name__ == "__main__":
+    for module in ("journal", "server", "writer"):  # once, and not in each fork
+        import_module(f"bluesky_autostm.catalog.{module}")
     gc.disable()  # a collection would make each fork copy all its memory
     for fate in sys.argv[2:]:
         if not os.fork():

@@ -224,3 +224,17 @@ def test_a_reader_finds_the_frames_of_trials_that_came_after_its_first_look(cata
     catalog[run.uid]  # waits for storage
     np.testing.assert_array_equal(stored.frame("primary", stored.trials[-1].index).z_pm, lattice(2))
     run.stop()
+
+
+def test_images_reach_the_disk_while_the_journal_still_has_them(folder, opened, monkeypatch):
+    waiting, flush = {}, os.fsync
+
+    def spy(descriptor):
+        waiting[os.fstat(descriptor).st_ino] = any(folder.glob("journal/*/*.npz"))
+        flush(descriptor)
+
+    monkeypatch.setattr(os, "fsync", spy)
+    run = Run(catalog_writer(opened(folder)))
+    run.trial(), run.trial(), run.stop()
+    chunks = [path for path in folder.glob(f"arrays/{run.uid}/primary/*/c/**/*") if path.is_file()]
+    assert [waiting.get(path.stat().st_ino) for path in chunks] == 8 * [True]

@@ -149,3 +149,15 @@ def test_a_retrace_of_another_shape_is_refused():
 def test_real_counts_are_within_a_fifth_of_their_labels(scans, scan_id):
     arguments, labelled = real_scan(scan_id)
     assert len(find_defects(*arguments)) == pytest.approx(labelled, rel=0.2)
+
+
+@pytest.mark.parametrize("marker", [-1e9, 1e30])
+def test_the_marker_of_a_missing_pixel_hides_no_defect(marker):
+    z_pm, _ = scene(0, looks=[ADATOM], count=5)
+    z_pm[3, 100] = marker
+    assert len(find_defects(z_pm, 15)) == 5
+
+
+def test_heights_in_meters_are_refused():
+    with pytest.raises(ValueError, match="Give them in pm"):
+        find_defects(1e-12 * scene(0)[0], 15)

@@ -8,11 +8,12 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from bluesky_autostm.analysis import defects_table
-from bluesky_autostm.catalog import StoredRun, catalog_writer, open_catalog
+from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.model import CHANNELS, PRIMARY, Frame
 from bluesky_autostm.views.export import export_defects
 from harness.defects import ADATOM, VACANCY, scene
 from harness.documents import Run, frame_data
+from harness.in_memory import MemoryRun
 from sim_ioc.physics import Environment, Microscope, Raster, make_sample
 
 
@@ -68,14 +69,12 @@ def test_other_areas_get_new_numbers_but_the_same_kinds():
 
 
 def test_a_stored_run_lists_and_exports_its_vacancies_in_scanner_coordinates(tmp_path):
-    catalog = open_catalog(tmp_path / "catalog")
     data, true_px = data_of(0, center_x_nm=100.0)
-    run = Run(catalog_writer(catalog))
+    run = Run(stored := MemoryRun())
     run.emit(PRIMARY, data)
     run.stop()
-    table = StoredRun(catalog[run.uid]).defects()
-    export_defects(catalog[run.uid], tmp_path / "defects.csv")
-    catalog.context.close()
+    table = StoredRun(stored).defects()
+    export_defects(stored, tmp_path / "defects.csv")
     rows = list(csv.DictReader((tmp_path / "defects.csv").read_text().splitlines()))
     x_nm = [float(row["x_nm"]) for row in rows if float(row["height_pm"]) < 0]
     assert len(rows) == len(table) == 9

@@ -138,6 +138,8 @@ def test_a_single_spike_of_z_is_neither_a_dive_nor_a_crash(spike_pm):
             calls = count()
             distort(r, "state", lambda now: replace(now, z_pm=now.z_pm + spike_pm * (next(calls) == at)))  # noqa: B023
             r.stm.bias.put(200)
+            assert (r.instrument.status().bias_mV, r.instrument.status().feedback) == (200, True)
+            assert next(calls) > at
 
 
 @pytest.mark.parametrize("fault", ["spike", "offset"])

@@ -133,3 +133,14 @@ def test_constant_height_needs_a_flat_area_and_stops_when_the_current_runs_away(
             stm.frame.trigger().wait(WAIT_S)
         assert (setting(r), r.instrument.status().scanning) == ((510, 50, True), False)
         assert r.instrument.microscope.crashes == 0
+
+
+def test_after_a_pulse_constant_height_needs_a_new_image():
+    with rig("direct") as r:
+        r.stm.stage()
+        r.stm.scan.lines.put(16)
+        r.stm.trigger().wait(WAIT_S)
+        r.stm.pulse.put((1000, 0.05))
+        r.stm.frame.put(FrameMode(height_pm=2000))
+        with pytest.raises(LimitError, match="First take a frame of the same area"):
+            r.stm.frame.trigger().wait(WAIT_S)

@@ -26,10 +26,10 @@ from bluesky_autostm.views import export_runs
 from bluesky_autostm.views.export import spectra
 from harness import composed
 from harness.documents import Run, frame_data, lattice
+from harness.in_memory import MemoryRun
 from harness.rigs import rig
 from ophyd_devices.stm import FrameMode
 from tests.catalog import format_1
-from tests.export.in_memory import MemoryRun
 
 SAMPLE = '=../..\\Au(111): "Müller" *?'
 TURNED = {"stm_scan_center_x": 10.0, "stm_scan_center_y": 20.0, "stm_scan_angle": 90.0}

@@ -206,3 +206,12 @@ def test_real_features_are_found_undisturbed(real, name):
 @pytest.mark.parametrize("name", ["neg-hum-sm4", "neg-line-noise-nid", "neg-oscillation-nid-1"])
 def test_real_noise_is_no_signal(real, name):
     assert not real(name).has_signal
+
+
+@pytest.mark.parametrize("padding", [0.0, np.nan])
+def test_the_rows_that_a_frame_never_reached_are_no_dragged_feature(padding):
+    passes = adatoms() + np.random.default_rng(0).normal(size=(2, 100, 100))
+    whole = score_features(passes[0, :65], (8, 5.2), passes[1, :65])
+    passes[:, 65:] = padding
+    unfinished = score_features(passes[0], 8, passes[1])
+    assert (unfinished.score, unfinished.disturbed) == (pytest.approx(whole.score), False)

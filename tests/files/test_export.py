@@ -58,3 +58,10 @@ def test_text_never_becomes_a_formula(tmp_path, text):
 def test_numbers_stay_numbers_and_gaps_stay_empty(tmp_path):
     write_csv(tmp_path / "a.csv", [{"bias": np.float64(-1.5), "score": np.nan}, {"bias": -2, "note": "a;=1"}])
     assert (tmp_path / "a.csv").read_text() == '"bias","score","note"\n-1.5,"",""\n-2,"","a;=1"\n'
+
+
+def test_a_single_unscanned_pixel_reads_back_as_one(tmp_path):
+    z_pm = np.random.default_rng(0).normal(size=(16, 16))
+    z_pm[4, 5] = np.nan
+    write_gwy(tmp_path / "scan.gwy", Scan(z_pm=z_pm, size_nm=(2, 2)))
+    assert_allclose(read_scan(tmp_path / "scan.gwy").z_pm, z_pm, rtol=1e-6)

@@ -253,3 +253,12 @@ def test_matlab_7_3_is_transposed_back(tmp_path):
 def test_size_that_cannot_be_in_nm_is_refused(tmp_path, size_nm):
     with pytest.raises(ValueError, match="Give it in nm"):
         read_scan(writers.npy(tmp_path / "a.npy"), size_nm=size_nm)
+
+
+@pytest.mark.parametrize("unit", [None, "pA", "m"])
+def test_a_given_unit_does_not_overrule_names_that_tell_heights_from_currents(tmp_path, unit):
+    z_m, current_pA = np.random.default_rng(0).normal(size=(2, 16, 16)) * [[[1e-11]], [[50]]]
+    np.savez(tmp_path / "scan.npz", z=z_m, current=current_pA)
+    scan = read_scan(tmp_path / "scan.npz", unit=unit)
+    assert_allclose(scan.z_pm, 1e12 * z_m, rtol=1e-6)
+    assert_allclose(scan.current_pA, current_pA, rtol=1e-6)

@@ -10,6 +10,7 @@ from bluesky_autostm.catalog import StoredRun
 from bluesky_autostm.cli import main
 from bluesky_autostm.model import Sweep
 from harness.bench import bench, small, untouched
+from harness.in_memory import MemoryRun
 from harness.map_truth import MapWatcher
 from sim_ioc import SimulatedIOC, make_instrument
 from sim_ioc.physics import Environment
@@ -36,15 +37,16 @@ def resumed(tmp_path_factory):
     """A map that is cut short after 20 spectra, and the run that carries it on."""
     catalog = open_catalog(tmp_path_factory.mktemp("maps") / "catalog")
     with drifting() as rig:
-        rig.engine.subscribe(catalog_writer(catalog))
+        listening = rig.engine.subscribe(first := MemoryRun())
         watcher, token = MapWatcher(rig), after_spectrum(rig, 20, lambda: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             watcher.run(SWEEP, PIXELS)
-        first_uid = rig.run.metadata["uid"]
+        rig.engine.unsubscribe(listening)
+        rig.engine.subscribe(catalog_writer(catalog))
         rig.engine.unsubscribe(token)
         rig.instrument.dwell(300)
-        result = watcher.run(resume=first_uid, catalog=catalog, target_error=0.35)
-        yield StoredRun(catalog[first_uid]), StoredRun(catalog[result.uid]), result, watcher.error(SWEEP)
+        result = watcher.run(resume=first, target_error=0.35)
+        yield StoredRun(first), StoredRun(catalog[result.uid]), result, watcher.error(SWEEP)
     catalog.context.close()
 
 

@@ -116,3 +116,11 @@ def test_has_lattice_is_read_as_has_signal():
     tuner = Tuner(**BOX)
     tuner.ingest([{**tuner.suggest()[0], "score": 5.0, "score_sd": 0.1, "has_lattice": False}])
     assert tuner.confidence == 0
+
+
+def test_further_outcomes_are_not_taken_for_settings():
+    optimizer = RandomSearch()
+    optimizer.outcome_keys, optimizer.ingest = ("bragg_pm",), lambda points: None
+    safe = guard(optimizer)
+    safe.ingest([{"bias_mV": 300, "setpoint_pA": 100, "score": 1, "bragg_pm": 4}])
+    assert safe.get_best_points()[0][1] == {"bias_mV": 300, "setpoint_pA": 100}

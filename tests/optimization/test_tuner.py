@@ -172,3 +172,8 @@ def test_hundreds_of_exact_repeats_do_not_break_the_model(policy):
     tuner.ingest([{**setting, "score": quality(setting), "score_sd": 1e-9} for setting in settings * 100])
     assert best(tuner)["bias_mV"] == 80
     assert math.isfinite(tuner.suggest()[0]["bias_mV"])
+
+
+def test_a_row_of_history_needs_its_setting():
+    with pytest.raises(ValueError, match="needs its bias_mV and setpoint_pA"):
+        Tuner(**BOX, history=[{"score": 3}])

@@ -52,7 +52,7 @@ def tune_with_a_pause(lab, command, nth):
 @pytest.mark.parametrize(
     ("command", "nth"), [("set", 3), ("trigger", 2), ("create", 1), ("read", 5), ("save", 1), ("wait_for", 3)]
 )
-def test_a_pause_anywhere_neither_loses_nor_repeats_a_trial(lab, command, nth):
+def test_a_pause_anywhere_loses_no_trial_and_leaves_each_its_own_frame(lab, command, nth):
     tune_with_a_pause(lab, command, nth)
     run = lab.run
     assert {trial.number for trial in run.trials} == set(range(1, run.result.trials + 1))

@@ -9,6 +9,7 @@ from bluesky import plans as bp
 
 from bluesky_autostm import StoredRun, catalog_writer, open_catalog, tune
 from harness.bench import small
+from harness.in_memory import MemoryRun
 from ophyd_devices.stm import EpicsSTM, Limits, LinkLost, TipCrash
 from sim_ioc import simulated_ioc
 
@@ -44,8 +45,9 @@ def test_a_killed_run_resumes_from_its_uid_alone(tmp_path):
     assert not ioc.instrument.violations
 
 
-def test_a_resumed_run_keeps_out_of_the_region_where_the_tip_crashed(lab, catalog):
-    token = lab.engine.subscribe(catalog_writer(catalog))
+def test_a_resumed_run_keeps_out_of_the_region_where_the_tip_crashed(lab):
+    earlier = MemoryRun()
+    token = lab.engine.subscribe(earlier)
     tip = lab.scope.tip
     lab.at_trial(2, lambda: lab.instrument.inject("crash", at=0.5))
     with pytest.raises(TipCrash):
@@ -53,48 +55,53 @@ def test_a_resumed_run_keeps_out_of_the_region_where_the_tip_crashed(lab, catalo
     crash = lab.run.trials[-1]
     lab.engine.unsubscribe(token)
     with pytest.raises(TipCrash, match="withdrawn"):
-        lab.engine(tune(lab.stm, resume=catalog[-1], **QUIET))
+        lab.engine(tune(lab.stm, resume=earlier, **QUIET))
 
     lab.scope.tip, lab.scope.bias_mV, lab.scope.setpoint_pA = tip, 1000, 10
     lab.instrument.set_feedback(True)
     lab.stm.scan.center.put((200, 0))
-    lab.engine(tune(lab.stm, resume=catalog[-1], max_trials=4, **QUIET))
+    lab.engine(tune(lab.stm, resume=earlier, max_trials=4, **QUIET))
     assert len(lab.run.trials) > 2
     assert all(t.bias_mV / t.setpoint_pA > crash.bias_mV / crash.setpoint_pA for t in lab.run.trials)
 
 
-def test_a_tip_that_changed_while_nothing_ran_makes_the_old_scores_void(lab, catalog):
-    lab.engine(tune(lab.stm, **lab.box, max_trials=3, **QUIET), catalog_writer(catalog))
+def test_a_tip_that_changed_while_nothing_ran_makes_the_old_scores_void(lab):
+    earlier = MemoryRun()
+    lab.engine(tune(lab.stm, **lab.box, max_trials=3, **QUIET), earlier)
     lab.scope.tip = replace(lab.scope.tip, radius_nm=1.2)
-    lab.engine(tune(lab.stm, resume=catalog[-1], **QUIET))
+    lab.engine(tune(lab.stm, resume=earlier, **QUIET))
     assert (lab.run.result.outcome, lab.run.result.tip_changes) == ("needs_conditioning", 1)
 
 
-def test_only_a_run_of_the_same_plan_can_be_resumed(lab, catalog):
-    (uid,) = lab.engine(bp.count([lab.stm]), catalog_writer(catalog))
+def test_only_a_run_of_the_same_plan_can_be_resumed(lab):
+    earlier = MemoryRun()
+    (uid,) = lab.engine(bp.count([lab.stm]), earlier)
+    catalog = {uid: earlier}
     with pytest.raises(ValueError, match="made by count"):
         lab.engine(tune(lab.stm, resume=uid, catalog=catalog))
     with pytest.raises(ValueError, match="no run"):
         lab.engine(tune(lab.stm, resume="0123abcd", catalog=catalog))
 
 
-def test_a_short_scan_left_behind_is_not_taken_for_the_full_frame(lab, catalog):
+def test_a_short_scan_left_behind_is_not_taken_for_the_full_frame(lab):
+    earlier = MemoryRun()
     full = lab.stm.scan.settings()
     lab.at_trial(1, lab.kill_link)
     with pytest.raises(LinkLost):
-        lab.engine(tune(lab.stm, **lab.box, **QUIET), catalog_writer(catalog))
+        lab.engine(tune(lab.stm, **lab.box, **QUIET), earlier)
     lab.restore_link()
     assert lab.stm.scan.settings() != full
-    lab.engine(tune(lab.stm, resume=catalog[-1], max_trials=2, **QUIET))
+    lab.engine(tune(lab.stm, resume=earlier, max_trials=2, **QUIET))
     assert lab.run.streams["primary"][-1]["stm_scan_lines"] == full.lines
     assert lab.stm.scan.settings() == full
 
 
-def test_a_resumed_run_keeps_what_is_searched_and_its_least_resistance(lab, catalog):
+def test_a_resumed_run_keeps_what_is_searched_and_its_least_resistance(lab):
+    earlier = MemoryRun()
     first = tune(lab.stm, **lab.box, max_trials=1, min_resistance_MOhm=20_000, **QUIET)
-    lab.engine(first, catalog_writer(catalog))
+    lab.engine(first, earlier)
     for change in ({"objective": "bragg_pm"}, {"axes": {"gain": (40, 100)}}):
         with pytest.raises(ValueError, match="start a new run"):
-            lab.engine(tune(lab.stm, resume=catalog[-1], **change))
-    lab.engine(tune(lab.stm, resume=catalog[-1], max_trials=4, **QUIET))
+            lab.engine(tune(lab.stm, resume=earlier, **change))
+    lab.engine(tune(lab.stm, resume=earlier, max_trials=4, **QUIET))
     assert min(trial.resistance_MOhm for trial in lab.run.trials) >= 19_999

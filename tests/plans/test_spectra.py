@@ -12,7 +12,6 @@ from bluesky_autostm import (
     StoredRun,
     Sweep,
     bias_series,
-    catalog_writer,
     measure_spectra,
     stm_run_wrapper,
 )
@@ -23,6 +22,7 @@ from bluesky_autostm.plans._resuming_spectra import Progress
 from bluesky_autostm.stubs import Ending, prepare_run
 from bluesky_autostm.stubs.same_area import SameArea
 from harness.bench import Documents, bench, limits_for, untouched
+from harness.in_memory import MemoryRun
 from harness.landing import nearest_defect, record_landings, warm
 from harness.manual import examples
 from ophyd_devices.stm import EpicsSTM, LimitError, LinkLost, SpectrumLost
@@ -318,15 +318,16 @@ def test_an_abort_still_says_what_was_found(cold):
     assert cold.setting == (500, 200) and cold.scope.feedback
 
 
-def test_a_resumed_run_takes_only_the_defects_that_are_left(drifting, catalog):
-    landings, token = record_landings(drifting), drifting.engine.subscribe(catalog_writer(catalog))
+def test_a_resumed_run_takes_only_the_defects_that_are_left(drifting):
+    earlier = MemoryRun()
+    landings, token = record_landings(drifting), drifting.engine.subscribe(earlier)
     drifting.at_trial(8, drifting.kill_link)
     with pytest.raises(LinkLost):
         measure(drifting, sample="A")
     drifting.engine.unsubscribe(token)
     drifting.restore_link()
     drifting.instrument.dwell(120)
-    stored = StoredRun(catalog[-1])
+    stored = StoredRun(earlier)
     first = [landings[v.index] for v in read_verdicts(stored) if v.role == "defect" and v.tip_epoch >= 0]
     landings.clear()
 

@@ -9,9 +9,10 @@ from bluesky import preprocessors as bpp
 from bluesky.simulators import check_limits, summarize_plan
 from ophyd.sim import SynSignal
 
-from bluesky_autostm import Budget, StoredRun, catalog_writer, condition_tip, stm_run_wrapper, track, tune
+from bluesky_autostm import Budget, StoredRun, condition_tip, stm_run_wrapper, track, tune
 from bluesky_autostm.stubs import Ending, SearchOptions, prepare_run, search, take_frame, take_trial
 from harness.bench import pause_after, untouched
+from harness.in_memory import MemoryRun
 from harness.manual import examples, series_plan
 from sim_ioc.physics import true_atoms_px
 
@@ -51,7 +52,7 @@ def test_an_aborted_series_ends_safely_with_a_result(lab):
     assert (lab.run.result.outcome, lab.run.result.safe) == ("interrupted", True)
 
 
-def test_stubs_compose_within_one_run_and_each_trial_finds_its_frame(lab, catalog):
+def test_stubs_compose_within_one_run_and_each_trial_finds_its_frame(lab):
     def plan():
         run = yield from prepare_run(lab.stm)
 
@@ -63,9 +64,9 @@ def test_stubs_compose_within_one_run_and_each_trial_finds_its_frame(lab, catalo
 
         return (yield from stm_run_wrapper(run, body(), verbose=False))
 
-    lab.engine(plan(), catalog_writer(catalog))
-    stored = StoredRun(catalog[-1])
-    assert (len(catalog), stored.result.uid) == (1, stored.uid)
+    uids = lab.engine(plan(), run := MemoryRun())
+    stored = StoredRun(run)
+    assert uids == (stored.result.uid,)
     for trial in stored.trials:
         assert stored.frame(trial.stream, trial.index).bias_mV == pytest.approx(trial.bias_mV)
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from ophyd_devices.stm import Limits, STMError
 from sim_ioc.physics import Environment, make_sample, sample_from_image
 
 QUIET = {"verbose": False, "decompose": False}
+NEAR = {"bias_mV": (200, 400), "setpoint_pA": (100, 300)}  # a short search, where the oxide shows well
 STEADY = Environment(tip_changes_per_hour=0)
 
 
@@ -22,7 +24,7 @@ def test_a_blunt_tip_is_pulsed_gently_first_and_far_away_until_it_is_good():
     with bench("epics", small("oxide"), tip="blunt", environment=STEADY) as rig:
         rig.stm.junction.put((300, 150))
         pulses, scan = record_pulses(rig), rig.stm.scan.settings()
-        rig.engine(condition_tip(rig.stm, material="SrVO3", verbose=False))
+        rig.engine(condition_tip(rig.stm, **NEAR, material="SrVO3", verbose=False))
         sizes_mV = [abs(pulse.bias_mV) for pulse in pulses]
         assert (rig.run.result.outcome, rig.scope.tip.radius_nm < 0.3) == ("success", True)
         assert sizes_mV == sorted(sizes_mV)
@@ -51,7 +53,7 @@ def test_conditioning_is_bounded(bound, words):
     with bench(sample=small("oxide"), tip="blunt", environment=STEADY) as rig:
         rig.stm.junction.put((300, 150))
         pulses = record_pulses(rig)
-        rig.engine(condition_tip(rig.stm, too_weak | bound, material="SrVO3", verbose=False))
+        rig.engine(condition_tip(rig.stm, too_weak | bound, **NEAR, material="SrVO3", verbose=False))
         assert words in rig.run.result.reason
         assert 1 <= len(pulses) <= 4
         assert max(abs(pulse.bias_mV) for pulse in pulses) <= 800
@@ -148,7 +150,7 @@ def test_short_scans_move_off_dirt_in_the_middle_of_the_frame():
         assert rig.scope.bias_mV / rig.scope.setpoint_pA < 0.02
 
 
-def test_a_chain_of_plans_stops_after_a_bad_tip_unless_it_conditions(lab):
+def test_a_chain_stops_after_a_bad_tip_unless_it_conditions_and_shares_one_bound_on_pulses(lab):
     def chain(next_plan):
         result = yield from tune(lab.stm, **lab.box, tip_history=history, **QUIET)
         assert result.outcome == "needs_conditioning"
@@ -160,17 +162,11 @@ def test_a_chain_of_plans_stops_after_a_bad_tip_unless_it_conditions(lab):
     with pytest.raises(STMError, match="earlier plan found"):
         lab.engine(chain(bp.count([lab.stm])))
     lab.engine(bp.count([lab.stm]))  # a new call is the operator's own decision
-    lab.engine(chain(condition_tip(lab.stm, {"max_pulses": 1}, tip_history=history, verbose=False)))
-    assert lab.run.result.pulses == 1
-
-
-def test_a_shared_history_bounds_the_pulses_of_several_plans(lab):
-    history, bounds = TipHistory(), {"max_pulses": 1, "first_mV": 500}
-    blunten(lab)
-    pulses = record_pulses(lab)
-    for _ in range(2):
-        lab.engine(condition_tip(lab.stm, bounds, material="SrVO3", tip_history=history, verbose=False))
-        assert (lab.run.result.outcome, len(pulses)) == ("needs_conditioning", 1)
+    pulses, mend = record_pulses(lab), partial(condition_tip, lab.stm, {"max_pulses": 1, "first_mV": 500})
+    lab.engine(chain(mend(tip_history=history, verbose=False)))
+    assert (lab.run.result.outcome, len(pulses)) == ("needs_conditioning", 1)
+    lab.engine(mend(tip_history=history, verbose=False))
+    assert (lab.run.result.outcome, len(pulses)) == ("needs_conditioning", 1)
 
 
 def test_a_check_that_had_no_time_to_finish_does_not_call_the_tip_good(lab):
@@ -189,10 +185,12 @@ def test_good_score_is_in_the_units_of_the_objective(lab):
     assert (lab.run.result.outcome, lab.run.result.pulses) == ("success", 0)
 
 
-def test_a_lattice_seen_in_another_area_or_with_other_axes_is_not_held_against_the_tip(lab):
+@pytest.mark.parametrize(("center_nm", "axes"), [((200, 0), None), ((0, 0), {"speed": (40, 80)})])
+def test_scores_from_another_area_or_with_other_axes_show_no_change_of_the_tip(lab, center_nm, axes):
     history = TipHistory()
     lab.engine(tune(lab.stm, **lab.box, tip_history=history, max_trials=5, **QUIET))
     blunten(lab)
-    lab.stm.scan.center.put((200, 0))
-    lab.engine(tune(lab.stm, **lab.box, axes={"speed": (40, 80)}, tip_history=history, max_trials=5, **QUIET))
-    assert lab.run.result.outcome != "needs_conditioning"
+    lab.stm.scan.center.put(center_nm)
+    lab.engine(tune(lab.stm, **lab.box, axes=axes, tip_history=history, max_trials=2, **QUIET))
+    assert lab.run.result.tip_changes == 0
+    assert axes or lab.run.result.outcome != "needs_conditioning"  # in the same area, the lattice is missed

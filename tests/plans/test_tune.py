@@ -54,7 +54,7 @@ def test_published_policies_improve_the_image_of_a_real_surface(scans, scan_id, 
     sample = sample_from_image(*arrays(scan_id)[:2])
     sample = replace(sample, raster=replace(sample.raster, pixels=128, lines=128))
     with bench(sample=sample, environment=STEADY) as rig:
-        rig.engine(tune(rig.stm, **rig.box, policy=policy, **QUIET))
+        rig.engine(tune(rig.stm, **rig.box, policy=policy, max_trials=12, **QUIET))
         assert rig.run.result.outcome == "success"
         assert rig.run.result.score > max(1.5 * rig.run.result.start_score, 1)
 
@@ -204,6 +204,7 @@ def test_a_warm_start_begins_near_the_earlier_best(lab, catalog):
         tune(lab.stm, **lab.box, material="SrVO3", catalog=catalog, warm_start=True, max_trials=4, **QUIET)
     )
     assert lab.run.result.score > 0.75 * best
+    assert "earlier_best" in [trial.acquisition for trial in lab.run.trials]
 
 
 def test_the_callback_gives_a_count_and_its_replay_the_same_scores(lab, catalog):

@@ -24,10 +24,17 @@ class MemoryRun:
 
     @property
     def base(self):
-        return {each["name"]: self._stream(each) for each in self._descriptors.values()}
+        streams = {self._descriptors[event["descriptor"]]["name"] for event in self._events}
+        return {
+            each["name"]: self._stream(each) for each in self._descriptors.values() if each["name"] in streams
+        }
 
     def _stream(self, descriptor):
-        events = [event for event in self._events if event["descriptor"] == descriptor["uid"]]
+        events = [
+            event
+            for event in self._events
+            if self._descriptors[event["descriptor"]]["name"] == descriptor["name"]
+        ]
         rows = [{"seq_num": event["seq_num"], "time": event["time"], **event["data"]} for event in events]
         arrays = {
             key: np.array([row.pop(key) for row in rows])
