@@ -17,6 +17,7 @@ from .step_record import StepRecord
 
 _LEAST_COUNT, _LEAST_SHARE = 3, 0.04  # of all defects: rarer kinds are mostly pairs, and artifacts of the tip
 _AS_TALL = 2.0
+_MANY_UNLIKE = 4  # of one tip's latest spectra: fewer may have missed their defects
 _CROWDED = 0.03  # of the surface
 _HEIGHT_MARGIN = 1.5  # overviews are taken at another setting
 _PLAIN_SHARE, _LEAST_TOTAL = 0.1, 20  # a kind as common as this seldom fails to show among so many
@@ -31,6 +32,7 @@ class Census:
         self.kinds: list[KindSummary] = []  # as last summarized
         self.has_spectra = False  # good ones, other than those that check the tip
         self.left_out = 0  # frames with a flaw of the tip
+        self.mixed: set[int] = set()  # kinds whose members look alike, and have unlike spectra
         self._frames: list[Frame] = []
         self._counts: list[Counter[int]] = []  # for each frame
         self._searched_nm2 = 0.0
@@ -87,6 +89,8 @@ class Census:
         for epoch in taken:
             if (kind, epoch) not in self._compared:
                 self._compared[kind, epoch] = history.compared(kind, epoch)
+                if is_established and history.count_unlike(kind) >= _MANY_UNLIKE:
+                    self.mixed.add(kind)
         compared = {epoch: each for epoch in taken if (each := self._compared[kind, epoch])}
         best = max(compared, key=taken.__getitem__, default=-1)
         areas_nm2 = np.array([math.prod(frame.size_nm) for frame in self._frames])

@@ -63,6 +63,8 @@ def night_doubts(steps: Sequence[Step], census: Census, goal: int | None) -> lis
     if hidden := [str(k.kind) for k in established if census.found_share(k.kind)[0] < _MOSTLY_MISSED]:
         which = f"kind{'s' * (len(hidden) > 1)} {', '.join(hidden)}"
         doubts.append(f"steps, dirt or noise hide most defects of {which}, whose density is therefore rough")
+    for kind in sorted(census.mixed):
+        doubts.append(f"the spectra of kind {kind} differ, so it may be several kinds that share its density")
     if census.left_out:
         doubts.append(f"the densities leave out {counted(census.left_out, 'frame')} with a flaw of the tip")
     if steps and TipVerdict[steps[-1].tip.upper()].is_bad:

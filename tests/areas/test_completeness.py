@@ -11,6 +11,7 @@ from bluesky_autostm.analysis.completeness import plant_and_find
 from bluesky_autostm.analysis.landing.sites import whole_defects
 from bluesky_autostm.model import Frame
 from bluesky_autostm.stubs.census import Census
+from harness import composed
 
 SIDE_NM, PIXELS = 20.0, 128
 
@@ -48,8 +49,8 @@ def test_a_kind_far_below_the_noise_is_never_found():
     assert not plant_and_find(frame_of(rng.normal(size=(PIXELS, PIXELS))), [faint], 0, rng).any()
 
 
-def census_of(images_pm):
-    census, history = Census(), SpectraHistory()
+def census_of(images_pm, history=None):
+    census, history = Census(), history or SpectraHistory()
     for z_pm in images_pm:
         found = find_defects(z_pm, SIDE_NM)
         kind = np.array(history.number_kinds(found.kinds))[found.kind]
@@ -79,3 +80,18 @@ def test_areas_are_not_chosen_to_avoid_a_tall_kind_that_is_being_counted():
     )
     assert map_terrain(images_pm[0], SIDE_NM).debris.any()
     assert not map_terrain(images_pm[0], SIDE_NM, census_of(images_pm).tallest_pm).debris.any()
+
+
+@pytest.mark.parametrize("others", [0, 5])
+def test_a_kind_whose_members_have_two_spectra_is_doubted(others):
+    rng, bias_mV = np.random.default_rng(0), composed.BIAS_MV
+    images_pm = spots([(5, 5), (15, 6), (9, 14)], 40, 0.3) + rng.normal(size=(2, PIXELS, PIXELS))
+    census = census_of(images_pm, history := SpectraHistory())
+    for number in range(3):
+        history.judge_tip(composed.judged(number, "clean").spectrum)
+    for peak_mV in [120] * 9 + [None] * others:
+        history.keep(0, np.array([bias_mV, composed.current_pA(peak_mV) + rng.normal(0, 0.2, len(bias_mV))]))
+    good = [SimpleNamespace(role="defect", kind=0, tip_epoch=0)]
+    census.add(SimpleNamespace(surveys=[], flawless_surveys=[], is_fruitful=True, good=good))
+    census.summarize(history, len(bias_mV))
+    assert census.mixed == ({0} if others else set())

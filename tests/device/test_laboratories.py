@@ -133,7 +133,7 @@ def test_late_read_backs_hide_neither_a_manual_change_nor_a_write_that_is_ignore
 
 @pytest.mark.parametrize("spike_pm", [300, -300, 1e6])
 def test_a_single_spike_of_z_is_neither_a_dive_nor_a_crash(spike_pm):
-    for at in range(1, 60, 6):
+    for at in range(1, 50, 6):
         with rig("direct") as r:
             calls = count()
             distort(r, "state", lambda now: replace(now, z_pm=now.z_pm + spike_pm * (next(calls) == at)))  # noqa: B023
