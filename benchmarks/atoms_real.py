@@ -67,6 +67,7 @@ def main(pictures: Path | None) -> None:
         print(f"| {name} | {counts} | {agreement} | {seconds:.1f} |", flush=True)
         if pictures:
             figure = atoms_figure(image, entry["size_nm"], atoms, unit=entry.get("unit", "pm"))
+            pictures.mkdir(parents=True, exist_ok=True)
             figure.savefig(pictures / f"{name}.png")
 
     image = arrays("cu111-createc-1")[0]
