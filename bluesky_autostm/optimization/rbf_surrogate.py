@@ -29,6 +29,8 @@ from .surrogate import Surrogate
 # paper has none, and with few trials its likelihood then runs off to lengths of zero or infinity.
 _LENGTH, _VARIANCE, _NOISE = (0.4, 1.0), (1.0, 1.0), (0.02, 1.5)
 _LEAST_NOISE = 1e-4  # keeps the covariance of exact repeats invertible
+# For lengths and the variance, before their softplus. A line search that leaps beyond breaks the Cholesky.
+_RAW_BOUNDS = (-7.0, 1000.0)
 _DRAWS = 256
 
 
@@ -71,7 +73,8 @@ class RbfSurrogate(Surrogate):
         )
         evidence = ExactMarginalLogLikelihood(likelihood, self._model)
         if adam_steps is None:
-            fit_gpytorch_mll_scipy(evidence, options={"ftol": 1e-5})
+            raw = (name for name, _ in evidence.named_parameters() if name.endswith("scale"))
+            fit_gpytorch_mll_scipy(evidence, bounds=dict.fromkeys(raw, _RAW_BOUNDS), options={"ftol": 1e-5})
         else:
             adam = partial(torch.optim.Adam, lr=adam_rate)
             fit_gpytorch_mll_torch(evidence, step_limit=adam_steps, stopping_criterion=None, optimizer=adam)

@@ -49,7 +49,7 @@ def sample_posterior(prior: Prior, basis: Array, shapes: Array, y: Array) -> Sam
     # For a shape s, the data add fit * height - size * height^2 / 2 to the log evidence, with
     # fit = s' K^-1 r and size = s' K^-1 s. The height then integrates out.
     fit = solved @ shapes.T
-    size = inverse.reshape(count, -1) @ (shapes[:, :, None] * shapes[:, None]).reshape(len(shapes), -1).T
+    size = _quadratic_forms(inverse, shapes)
     mean, variance = prior.height_means, prior.height_variances
     shrink = 1 / (1 + variance * size)
     log_odds = log_evidence[:, None] + shrink * (variance * fit**2 + 2 * mean * fit - mean**2 * size) / 2
@@ -70,6 +70,14 @@ def sample_posterior(prior: Prior, basis: Array, shapes: Array, y: Array) -> Sam
         misfit[h == each] @= inverse[each]
     weights += variances * (misfit @ basis).astype(np.float32)
     return Sample(hypotheses=h, shapes=s, heights=heights.astype(np.float32), weights=weights)
+
+
+def _quadratic_forms(matrices: Array, vectors: Array) -> Array:
+    """Return [matrix, vector]: v' M v, in the order that needs less memory."""
+    if len(matrices) < vectors.shape[1]:
+        return np.array([np.einsum("si,si->s", vectors @ matrix, vectors) for matrix in matrices])
+    products = vectors[:, :, None] * vectors[:, None]
+    return matrices.reshape(len(matrices), -1) @ products.reshape(len(vectors), -1).T
 
 
 def pick(odds: Array) -> NDArray[np.intp]:
