@@ -2,8 +2,11 @@
 
 import cmath
 import math
+from itertools import product
 
+import numpy as np
 from numpy.typing import NDArray
+from skimage.transform import resize
 
 from .drift import estimate_shift
 
@@ -11,8 +14,7 @@ from .drift import estimate_shift
 # and passes on more of the creep and measuring error.
 _VELOCITY_GAIN = 0.5
 _MISSES_UNTIL_SEARCH, _MISSES_UNTIL_LOST = 2, 4
-_SEARCH_STEP = 0.55  # of the frame: a shift is found up to 0.4 either way
-_AROUND = ((1, 0), (0, 1), (-1, 0), (0, -1), (1, 1), (-1, 1), (-1, -1), (1, -1))
+_SAME_PLACE = 0.1  # of the frame
 
 
 class Follower:
@@ -38,6 +40,11 @@ class Follower:
     def just_lost(self) -> bool:
         return self.misses == _MISSES_UNTIL_LOST
 
+    @property
+    def is_worth_searching(self) -> bool:
+        """Whether an area that was in sight has just gone."""
+        return self.misses == _MISSES_UNTIL_SEARCH and bool(self.velocity_nm_per_s)
+
     def remember(self, z_pm: NDArray) -> None:
         """Take an image from an earlier run as the area's picture."""
         self._known = [(z_pm, 0j)]
@@ -50,12 +57,14 @@ class Follower:
         """Take the area's place and velocity from something that knows them better."""
         self._position_nm, self.velocity_nm_per_s, self._time_s = position_nm, velocity_nm_per_s, time_s
 
-    def places_to_search(self) -> list[complex]:
-        """Return offsets from the prediction at which to look, if an area that was in sight has just gone."""
-        if self.misses != _MISSES_UNTIL_SEARCH or not self.velocity_nm_per_s:
-            return []
-        width_nm, height_nm = self._size_nm
-        return [_SEARCH_STEP * complex(x * width_nm, y * height_nm) * self._turn for x, y in _AROUND]
+    def offset_in(self, wide_pm: NDArray, widening: float) -> complex | None:
+        """Return where the area lies from the center of a wider scan; None unless just one place fits."""
+        for image, known_offset_nm in self._known:
+            places = _places_of(image, wide_pm, widening)
+            if places and np.ptp(places, axis=0).max() < _SAME_PLACE:
+                x_nm, y_nm = np.mean(places, axis=0) * self._size_nm
+                return known_offset_nm + complex(x_nm, y_nm) * self._turn
+        return None
 
     def recognize(self, z_pm: NDArray, center_nm: complex, time_s: float) -> bool:
         """Say whether a frame taken about `center_nm`, half of it before `time_s`, shows the area."""
@@ -87,3 +96,21 @@ class Follower:
             )
             self._gain = _VELOCITY_GAIN
         self._position_nm, self._time_s, self.misses = position_nm, time_s, 0
+
+
+def _places_of(image: NDArray, wide: NDArray, widening: float) -> list[NDArray]:
+    """Return each place at which all of `image` fits, as (x, y) from the center and in its own sides."""
+    shape = np.rint(np.divide(wide.shape, widening)).astype(int)
+    room, small = wide.shape - shape, resize(image, shape)
+
+    def fitted(corner: NDArray) -> NDArray | None:
+        top, left = corner = np.clip(np.rint(corner), 0, room).astype(int)
+        shift = estimate_shift(small, wide[top : top + shape[0], left : left + shape[1]], shape[::-1])
+        return corner + np.array([shift.y_nm, shift.x_nm]) if shift else None
+
+    starts = product(*(np.linspace(0, side, math.ceil(2 * widening) - 1) for side in room))
+    # A part of the image can fit by chance, so each fit is tried again with the window moved onto it.
+    rough = (corner for start in starts if (corner := fitted(np.array(start))) is not None)
+    corners = (corner for start in rough if (corner := fitted(start)) is not None)
+    offsets = (corner - room / 2 for corner in corners)
+    return [(offset / shape)[::-1] for offset in offsets if (abs(offset) <= room / 2).all()]

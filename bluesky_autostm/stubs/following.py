@@ -1,21 +1,27 @@
 """Following the drift of the imaged area."""
 
+from dataclasses import replace
+
 from bluesky.utils import MsgGenerator
 from numpy.typing import NDArray
 
-from bluesky_autostm.model import Frame, setting_of
+from bluesky_autostm.analysis.follower import Follower
+from bluesky_autostm.model import Frame, Setting, setting_of
 
-from .area import center_of, centered
+from .area import center_of, centered, is_allowed
 from .frames import Measurement, take_trial
 from .messages import compute
 from .run import Run
+
+_WIDENING = 4.0  # half an hour of mending the tip can leave the area more than a frame away
+_LEAST_WIDE_PIXELS = 256
 
 
 def follow_drift(run: Run, taken: Measurement) -> MsgGenerator[bool]:
     """Locate the area in a full frame, so that later scans are centered on it. This needs defects in view.
 
-    The first frame defines the area. If the area is missed twice in a row, eight frames around it are
-    searched. `run.drift.doubt` says whether it has been lost.
+    The first frame defines the area. If the area is missed twice in a row, it is sought in a scan
+    four times as wide. `run.drift.doubt` says whether it has been lost.
 
     Parameters
     ----------
@@ -35,21 +41,35 @@ def follow_drift(run: Run, taken: Measurement) -> MsgGenerator[bool]:
     """
     follower, setting = run.drift.follower or run.drift.begin_at(taken.frame), setting_of(taken.trial)
     yield from compute(follower.see, *_sighting(taken.frame))
-    for offset_nm in follower.places_to_search():
-        scan = run.area.scan(setting)
-        if not run.budget.affords(scan):
-            break
-        aside = yield from take_trial(
-            run, setting, role="survey", scan=centered(scan, center_of(scan) + offset_nm)
-        )
-        if (yield from compute(follower.recognize, *_sighting(aside.frame))):
-            yield from run.log.notice("drift", "The area had drifted out of view, and is found again.")
-            break
+    if follower.is_worth_searching:
+        yield from _search_around(run, follower, setting)
     if follower.just_lost:
         yield from run.log.notice(
             "drift", "The area cannot be recognized: no defects are in view, or it has moved too far."
         )
     return not run.drift.doubt
+
+
+def _search_around(run: Run, follower: Follower, setting: Setting) -> MsgGenerator[None]:
+    """Seek the area in one wide scan, and confirm it with a frame."""
+    scan, limits = run.area.scan(setting), run.stm.limits
+    widening = min(_WIDENING, limits.max_size_nm / max(scan.width_nm, scan.height_nm))
+    pixels, lines = (min(max(n, _LEAST_WIDE_PIXELS), limits.max_pixels) for n in (scan.pixels, scan.lines))
+    sides = {"width_nm": widening * scan.width_nm, "height_nm": widening * scan.height_nm}
+    wide = replace(scan, pixels=pixels, lines=lines, **sides)
+    if min(pixels, lines) < 16 * widening or not (
+        is_allowed(wide, limits) and run.budget.affords(wide, scan)
+    ):
+        return
+    seen = yield from take_trial(run, setting, role="survey", scan=wide)
+    if (offset_nm := (yield from compute(follower.offset_in, seen.frame.z_pm, widening))) is None:
+        return
+    scan = run.area.scan(setting)
+    aside = yield from take_trial(
+        run, setting, role="survey", scan=centered(scan, center_of(scan) + offset_nm)
+    )
+    if (yield from compute(follower.recognize, *_sighting(aside.frame))):
+        yield from run.log.notice("drift", "The area had drifted out of view, and is found again.")
 
 
 def _sighting(frame: Frame) -> tuple[NDArray, complex, float]:

@@ -26,6 +26,7 @@ _MOST_ATTEMPTS = 3  # at one place with one sweep
 _MOST_CURES = 4
 _MOST_IN_A_ROW = 3  # lost sweeps, or places without a good spectrum
 _TIP_FAULTS = {"jumping", "switching"}
+_BLURRED_HOPS = {"off_setpoint", "not_repeatable"}  # a loose tip's, if it hops faster than a sweep resolves
 _SMEARED = 4.0  # tolerances, from the start of a sweep to its end
 
 
@@ -112,10 +113,13 @@ def measure_at(spectra: SpectraRun, target: Target) -> MsgGenerator[JudgedSpectr
     if target.role != "clean":
         tally.failed_places += 1
         tally.faults.update(faults)
-    elif tally.failed_in_a_row >= _MOST_IN_A_ROW and _TIP_FAULTS.intersection(faults):
-        raise CannotFinish(
-            "the current jumps on the clean surface too; the tip is loose, or something moves under it"
-        )
+    elif tally.failed_in_a_row >= _MOST_IN_A_ROW:
+        if _TIP_FAULTS.intersection(faults):
+            raise CannotFinish(
+                "the current jumps on the clean surface too; the tip is loose, or something moves under it"
+            )
+        if tally.good and _BLURRED_HOPS.intersection(faults):
+            raise CannotFinish("the clean surface no longer gives a steady current; check the tip")
     return taken
 
 

@@ -35,7 +35,7 @@ def as_sweep(sweep: Any) -> Sweep:
 class SweepChoice:
     """Narrows a sweep that saturates, and splits one that drifts into quicker repeats.
 
-    `quickened` maps sweeps as asked for to their quicker forms. It is kept up to date, for later runs.
+    `quickened` maps sweeps as asked for to quicker forms that gave a good spectrum, for later runs.
     """
 
     def __init__(
@@ -83,6 +83,8 @@ class SweepChoice:
         """Change the sweep if that would cure the faults, and say how."""
         faults, was_clipped = set(quality.faults), self._was_clipped
         self._was_clipped = "clipped" in faults
+        if not faults and self.quickening:  # only now, since a loose tip can pass for drift
+            self._quickened[self.asked] = replace(self.sweep, bias_mV=self.asked.bias_mV)
         if faults & {"jumping", "switching"}:  # the tip's doing, and the cause of any others
             return ""
         # Ripple can flatten the end of one sweep, far below the preamplifier's range.
@@ -125,7 +127,7 @@ class SweepChoice:
         if self._has_repeated_more or repeats <= self.sweep.repeats:
             return ""
         self._has_repeated_more = True
-        self._retime(replace(self.sweep, repeats=repeats))
+        self.sweep = replace(self.sweep, repeats=repeats)
         return f"The quicker sweep is noisy, so it takes {repeats} repeats."
 
     def _hasten(self, wanted: float) -> str:
@@ -138,12 +140,9 @@ class SweepChoice:
             quicker = replace(quicker, repeats=min(in_time, sweep.repeats * factor))
             with suppress(LimitError):
                 self._stm.sweep.check_value(quicker, self.setting)
-                self._retime(quicker)
+                self.sweep = quicker
                 return self.quickening
         return ""
-
-    def _retime(self, sweep: Sweep) -> None:
-        self.sweep, self._quickened[self.asked] = sweep, replace(sweep, bias_mV=self.asked.bias_mV)
 
     @property
     def quickening(self) -> str:

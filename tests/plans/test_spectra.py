@@ -118,6 +118,18 @@ def test_a_later_plan_begins_with_the_sweep_that_drift_has_quickened(drifting):
     assert not any("drifting" in verdict.faults for verdict in verdicts(drifting))
 
 
+def test_a_tip_that_hops_quickly_ends_the_run_soon_and_leaves_the_sweep_alone(cold):
+    def loosen(name, doc):
+        if doc["data"].get("role") == "defect":
+            cold.scope.tip = replace(cold.scope.tip, hop_pm=45.0, hops_Hz=100.0)
+
+    cold.engine.subscribe(loosen, "event")
+    history, sweep = SpectraHistory(), replace(SWEEP, point_time_s=0.004, repeats=20)
+    result = measure(cold, sweep=sweep, spectra_history=history)
+    assert result.outcome == "inconclusive" and "check the tip" in result.reason
+    assert len(verdicts(cold)) <= 13 and not history.quickened
+
+
 def test_spectra_land_on_a_test_instrument_that_is_quicker_than_its_settings(drifting):
     drifting.stm.backend.now_s = lambda: drifting.instrument.time_s / 1000
     landings = record_landings(drifting)

@@ -102,10 +102,18 @@ def test_a_tip_ruined_in_the_last_frame_is_no_success():
         assert rig.run.result.outcome == "needs_conditioning"
 
 
-def test_an_area_that_has_jumped_out_of_view_is_found_again():
-    with oxide() as rig:
+@pytest.mark.parametrize(("jump_nm", "angle_deg"), [(6.0, 0.0), (-13.0, 35.0)])
+def test_an_area_that_has_jumped_out_of_view_is_found_again(jump_nm, angle_deg):
+    with oxide(angle_deg=angle_deg) as rig:
         places_nm = record_places(rig)
-        rig.at_trial(5, lambda: displace(rig, 6.0))
-        rig.engine(track(rig.stm, frames=14, verbose=False))
+        rig.at_trial(5, lambda: displace(rig, jump_nm))
+        rig.engine(track(rig.stm, frames=9, verbose=False))
         assert np.hypot(*(places_nm[5] - places_nm[0])) > 4
         assert np.hypot(*(places_nm[-1] - places_nm[0])) < 1
+
+
+def test_an_area_beyond_the_wide_scan_is_reported_as_lost():
+    with oxide() as rig:
+        rig.at_trial(3, lambda: displace(rig, 60.0))
+        rig.engine(track(rig.stm, frames=8, verbose=False))
+        assert rig.run.result.outcome == "inconclusive" and "the area was lost" in rig.run.result.doubt
