@@ -18,6 +18,7 @@ from bluesky_autostm.analysis import assess_spectrum
 from bluesky_autostm.model import Sweep
 from bluesky_autostm.model.night import KindSummary, Step, time_by_activity
 from bluesky_autostm.stubs import lift_tip, lower_tip
+from bluesky_autostm.stubs.night import TIME_IS_UP
 from harness.bench import bench, record_pulses, without_stub_traces
 from harness.landing import record_landings
 from ophyd_devices.stm import STMError
@@ -146,7 +147,7 @@ def explore_night(seed, hours, verbose=False):
         "outcome": rows.result["outcome"],
         "reason": rows.result["reason"],
         "doubt": rows.result["doubt"],
-        "finished": rows.result["reason"] == "the time is up" and rows.result["outcome"] == "success",
+        "finished": rows.result["reason"] == TIME_IS_UP and rows.result["outcome"] == "success",
         "crashes": scope.crashes,
         "violations": len(violations),
         "unsafe": not is_safe,

@@ -23,7 +23,7 @@ from .spectra_history import SpectraHistory
 from .spectra_run import SpectraRun
 from .step_record import StepRecord
 
-TIME_IS_UP = "the time is up"
+TIME_IS_UP = "no time is left for another area"
 
 _LEAST_BLOCKED = 0.02  # of an area: a speck of debris costs less than the search for a place without any
 _SLIGHTLY_BLOCKED = 0.15  # one step across it: accepted to save time

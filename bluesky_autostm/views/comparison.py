@@ -1,7 +1,7 @@
 """Figures that span runs."""
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
@@ -104,6 +104,10 @@ def tip_figure(catalog: Catalog, tip: str) -> Figure:
                 transform=ax.get_xaxis_transform(),
                 label=name,
             )
+    if history["time"].nunique() == 1:  # else the axis would span four years
+        ax.set_xlim(
+            history["time"].iloc[0] - timedelta(hours=1), history["time"].iloc[0] + timedelta(hours=1)
+        )
     ax.xaxis.set_major_locator(locator := AutoDateLocator())
     ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     from_zero(ax)

@@ -66,7 +66,7 @@ def trial_line(trial: Trial) -> str:
     score += f" ± {trial.objective_sd:.2f}" if isfinite(trial.objective_sd) else ""
     axes = "".join(f" {name}={value:.4g}" for name, value in trial.axes.items())
     return (
-        f"{trial.number:4d} {trial.acquisition or trial.role:<9} {trial.bias_mV:7.1f} mV "
+        f"{trial.number:4d} {trial.acquisition or trial.role:<12} {trial.bias_mV:7.1f} mV "
         f"{trial.setpoint_pA:6.0f} pA{axes} {size:>5}  {score}  {trial.diagnosis}"
     )
 

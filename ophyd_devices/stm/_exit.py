@@ -63,7 +63,7 @@ def _pass_on(number: int, frame: FrameType | None) -> None:
 
 def _secure_and_signal_again(number: int) -> None:
     gates = list(_gates)
-    in_a_run = any(gate.supervisor.staged for gate in gates)
+    in_a_run = any(gate.is_in_a_run for gate in gates)
     try:
         for gate in gates:
             gate.terminating = True

@@ -45,6 +45,7 @@ class Gate:
         self.fallback: Setting | None = None
         self.changes = 0  # counts them, so that a measurement can tell whether its read-backs still hold
         self.terminating = False
+        self.staged_by: Plan | None = None  # last time, even if unstaged since
         self._measurements = measurements
         self._operator = OperatorSettings(supervisor.backend)
         self._worker = Worker()
@@ -59,6 +60,11 @@ class Gate:
         supervisor = self.supervisor
         measuring = supervisor.scanning or bool(supervisor.sweeping or self.junction.hold)
         return supervisor.staged or self._worker.busy or measuring
+
+    @property
+    def is_in_a_run(self) -> bool:
+        """Whether a run may be open. A plan unstages before it closes one, and between a night's steps."""
+        return self.supervisor.staged or bool(self.staged_by and not self.staged_by.done())
 
     @property
     def is_busy(self) -> bool:
@@ -190,6 +196,7 @@ class Gate:
                 supervisor.expect(settings)
                 self._operator.begin(settings)
                 supervisor.staged, self._failed_resume, self._pause = True, None, None
+                self.staged_by = calling_plan()
                 self.changes += 1
             finally:
                 self._after_work()

@@ -116,7 +116,6 @@ class STM(Device):
         self._topograph: AcquiredFrame | None = None  # this run's last frame with feedback on
         self._frame_at = self._read_at = -1  # the gate's count of changes at the last frame and reading
         self._shapes = StreamShapes("frame", "stm")
-        self._staged_by: object = None
         self.safe_state: SafeState | None = None  # as last reached
         super().__init__(name=name, **kwargs)
         # ophyd lets no component have this name.
@@ -226,11 +225,11 @@ class STM(Device):
         self._gate.access.admit()
         self.interlock.raise_if_set()
         if self._supervisor.staged:
-            if self._staged_by is not calling_plan():
+            if self._gate.staged_by is not calling_plan():
                 raise self._gate.access.refuse_staging()
             raise RedundantStaging(f"{self.name} is already staged. Unstage it first.")
         self._gate.stage()
-        self.safe_state, self._staged_by = None, calling_plan()
+        self.safe_state = None
         return super().stage()
 
     def unstage(self) -> list[Any]:

@@ -230,6 +230,30 @@ def test_a_program_that_ends_leaves_the_microscope_safe(ending):
         assert instrument.violations == []
 
 
+UNSTAGED_SCRIPT = """
+import os, signal, sys
+from bluesky import RunEngine, plan_stubs as bps, preprocessors as bpp
+from ophyd_devices.stm import EpicsSTM
+
+def between_steps():
+    yield from bps.stage(stm)
+    yield from bps.unstage(stm)
+    os.kill(os.getpid(), signal.SIGTERM)
+    yield from bps.sleep(0.5)
+    yield from bps.mv(stm.bias, 400)
+
+stm = EpicsSTM(sys.argv[1], name="stm")
+RunEngine()(bpp.run_wrapper(between_steps()), {"stop": lambda _, doc: print(doc["exit_status"], flush=True)})
+"""
+
+
+def test_a_run_is_closed_if_the_signal_comes_while_the_device_is_unstaged():
+    with simulated_ioc() as ioc:
+        command = [sys.executable, "-c", UNSTAGED_SCRIPT, ioc.prefix]
+        ended = subprocess.run(command, capture_output=True, text=True, timeout=WAIT_S, check=False)
+    assert (ended.returncode, ended.stdout) == (-signal.SIGTERM, "fail\n"), ended.stderr
+
+
 HOLDING_SCRIPT = """
 import signal, sys
 from ophyd_devices.stm import EpicsSTM

@@ -86,3 +86,32 @@ def test_the_papers_adam_steps_reach_the_same_fit():
 )
 def test_a_stored_description_rebuilds_the_policy(policy):
     assert make_policy(json.loads(json.dumps(Tuner(**BOX, policy=policy).policy_description))) == policy
+
+
+def test_the_fit_survives_a_search_that_has_settled_on_a_corner():
+    """With unbounded lengths, a quarter of these fits reach a covariance that is not positive definite."""
+    repeats = iter((5.895, 5.892, 5.895, 5.886, 5.898, 5.902, 5.878, 5.53, 5.751, 5.881, 5.895, 5.894))
+    others = {
+        0: (110, 400, 0.346),
+        2: (44.758, 2000, 2.085),
+        3: (10, 1529.449, 4.904),
+        5: (16.48, 2000, 4.156),
+    }
+    others |= {
+        6: (66.748, 400, 0.503),
+        8: (90.076, 2000, 1.259),
+        9: (10, 400, 1.922),
+        11: (38.529, 400, 0.748),
+    }
+    others |= {15: (63.495, 2000, 1.562), 16: (110, 2000, 1.073), 20: (85.687, 400, 0.419)}
+    trials = [others.get(number) or (10, 2000, next(repeats)) for number in range(23)]
+    rng = np.random.default_rng(0)
+    for _ in range(12):
+        tuner = Tuner((-110, -10), (400, 2000), policy=Fixed("ucb", 1, trials=30))
+        tuner.ingest(
+            [
+                {"bias_mV": -mV, "setpoint_pA": pA, "score": score + rng.normal(0, 1e-4), "score_sd": 0.001}
+                for mV, pA, score in trials
+            ]
+        )
+        assert tuner.suggest(1)[0]["bias_mV"] > -20

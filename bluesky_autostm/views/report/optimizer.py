@@ -45,7 +45,7 @@ def edges(result: Result, start: Mapping[str, Any]) -> Iterator[str]:
         if end := _end_at(math.log(abs(value)), (math.log(low), math.log(high))):
             is_limit = low == least if end == "low" else high == most
             yield (
-                f"The best {name}, {value:.4g} {unit}, is at the {end} end of the sizes searched, "
+                f"The best {name}, {value:.4g} {unit}, is at the {end} end of the range searched, "
                 f"{low:.4g} to {high:.4g} {unit}. "
                 + ("The limits allow no more." if is_limit else "A wider range may hold a better setting.")
             )
