@@ -2,10 +2,11 @@
 
 import argparse
 import logging
+from collections import Counter
 
 import numpy as np
 
-from harness.ramps import MOVES, random_walk
+from harness.ramps import MOVES, into_a_sharp_gap, random_walk
 
 GAPLESS = ("graphene", "oxide", "metal", "island")
 
@@ -40,6 +41,7 @@ def main() -> None:
             notes += [
                 f"{title}, seed {seed}: {text}" for text in walk.false_alarms + ["crash"] * walk.crashed
             ]
+    print("\nInto a sharp gap:", dict(Counter(map(into_a_sharp_gap, seeds))))
     print("", *notes, sep="\n")
 
 

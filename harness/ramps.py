@@ -1,13 +1,13 @@
 """Random moves of the junction in one simulated laboratory, judged by the simulator's own truth."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from harness.rigs import rig
 from ophyd_devices.stm import LimitError, Limits, STMError, ZDive
-from sim_ioc.physics import make_sample
+from sim_ioc.physics import make_lab, make_sample
 
 MOVES = 8
 _NEAR_GAP = 1.2  # a dive at up to this many times the gap's edge is a true one
@@ -58,3 +58,25 @@ def random_walk(sample_name, seed, lab="random", kind="direct", prepare=lambda r
                 walk.move_s.append(r.instrument.time_s - began_s)
         walk.crashed, walk.violations = bool(scope.crashes), len(r.instrument.violations)
     return walk
+
+
+def into_a_sharp_gap(seed):
+    """Ramp, with the default limits, toward the middle of an empty gap with a sharp edge. Say how it ends."""
+    rng, lab = np.random.default_rng(seed), make_lab("random", seed)
+    sample = make_sample("gapped", rng)
+    edges_mV = tuple(rng.choice([1, 3]) * np.array(sample.gap_mV))
+    sharp = {"gap_meV": edges_mV, "tail_meV": 0.5, "in_gap": 1e-12, "resonances": ()}
+    sample = replace(
+        sample,
+        sublattices=tuple(replace(states, **sharp) for states in sample.sublattices),
+        start_bias_mV=min(edges_mV[1] * rng.choice([1.03, 1.1, 1.5, 3]), 2000),
+        start_setpoint_pA=float(rng.choice([20, 200, 1000])),
+    )
+    lab = replace(lab, environment=replace(lab.environment, temperature_K=float(rng.choice([0.3, 4.2]))))
+    with rig("direct", sample, seed, Limits(), lab=lab) as r:
+        try:
+            r.stm.junction.put((edges_mV[1] / 2, sample.start_setpoint_pA))
+            ending = "arrived"
+        except STMError as error:
+            ending = type(error).__name__
+        return "crash" if r.instrument.microscope.crashes else ending

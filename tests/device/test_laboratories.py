@@ -7,7 +7,7 @@ from itertools import count
 
 import pytest
 
-from harness.ramps import random_walk
+from harness.ramps import into_a_sharp_gap, random_walk
 from harness.rigs import rig
 from ophyd_devices.stm import Limits, ManualChange, STMError, WriteRefused, ZDive
 from sim_ioc.physics import LABS, Environment, Lab, Link
@@ -183,3 +183,7 @@ def test_a_target_beyond_the_controllers_range_moves_nothing():
         with pytest.raises(ValueError, match="controller takes"):
             r.stm.bias.put(1500)
         assert r.instrument.time_s == 0
+
+
+def test_the_default_limits_turn_back_at_the_sharpest_band_edge():
+    assert {into_a_sharp_gap(seed) for seed in range(8)} == {"ZDive"}
