@@ -19,6 +19,9 @@ _TWIN_WEIGHT, _MOLECULE_NM = 0.9, 1.5
 _HIDDEN = 0.2
 # Log odds of a ghost against chance. Real surfaces are not random, so this is far more than chance needs.
 _ENOUGH = 11.0
+# Most frames show no hint of a ghost in a rough look, which takes a quarter of the time.
+_HINT = 3.0
+_ROUGH_BLUR_PX, _AMPLE_BLUR_PX = 1.0, 2.0  # pixels to a blur; more than ample ones only cost time
 
 
 def double_tip(features: Features) -> list[Finding]:
@@ -35,62 +38,74 @@ def double_tip(features: Features) -> list[Finding]:
 
 
 def _find_ghost(features: Features) -> tuple[NDArray, float] | None:
-    """Return the likeliest ghost's offset in nm, (y, x), and weight, unless something else explains it."""
-    features = features.thinned()
-    passes, blur_px = features.passes, features.blur_px
-    reach_px = np.minimum(
-        _MOST_OFFSET_NM / features.pixel_nm, np.multiply(0.6, passes[0].relief.shape)
-    ).astype(int)
-    down, right = (np.arange(-reach, reach + 1) / blur for reach, blur in zip(reach_px, blur_px, strict=True))
-    offsets = right + 1j * down[:, None]
-    distance = np.maximum(abs(offsets), 1)
-    # The filter digs a trough around each feature, which lowers a close ghost.
-    trough = (0.1 * np.exp(-(((distance - 4) / 2.5) ** 2))).astype(np.float32)
-    least = np.where(distance < _NEAR_BLURS, _LEAST_NEAR_WEIGHT, _LEAST_FAR_WEIGHT) + trough
-    by_pass = [one.surroundings(reach_px, blur_px) + trough for one in passes]
-    around = sum(by_pass[1:], by_pass[0]) / len(passes)
-    # A feature with its like behind it may be the ghost itself.
-    judged = ~np.isnan(around) & ~(around[:, ::-1, ::-1] > 0.8)
-    known, count = np.where(judged, around, 0), judged.sum(axis=0, dtype=np.int16)
-    mean = known.sum(axis=0) / np.maximum(count, 1)
-    is_summit = (mean - trough == ndimage.maximum_filter(mean - trough, 3)) & (distance > 2.5)
-    # Offsets are taken to be of any length alike, on a log scale.
-    evidence = _log_odds(around, known, count, blur_px) - np.log(4 * distance**2)
-    evidence = np.where(is_summit & (mean > least / 2), ndimage.maximum_filter(evidence, 3), 0)
-    best = np.array(np.unravel_index(evidence.argmax(), evidence.shape))
-    if evidence[*best] < _ENOUGH:
+    rough, ample = features.thinned(_ROUGH_BLUR_PX), features.thinned(_AMPLE_BLUR_PX)
+    if rough.blur_px.prod() < ample.blur_px.prod() and _Ghosts(rough).evidence.max() < _HINT:
         return None
+    return _Ghosts(ample).likeliest()
 
-    seen, offset = judged[:, *best], offsets[*best]
-    ghosts = around[seen, *best]
-    weight = float(np.median(ghosts))
-    noise = features.noise / features.heights[seen] / np.sqrt(len(passes))
-    singles = np.count_nonzero((ghosts < weight / 3) & (ghosts < weight - 2.5 * noise))
-    elsewhere = np.minimum(abs(offsets - offset), abs(offsets + offset)) > 3
-    behind = np.median(np.nan_to_num(around[seen, *(2 * reach_px - best)]))
-    ring = mean[elsewhere & (abs(distance - abs(offset)) < 0.7)]
-    in_row = (around[:, *(2 * reach_px - best)] > 0.8) & (around[:, *best] > weight / 2)
-    checks = (
-        weight > least[*best],
-        # Every feature has it, but for a few that a neighbor hides.
-        len(ghosts) - singles >= _LEAST_FEATURES and singles <= len(ghosts) / 4,
-        # It lies to one side, unlike a standing wave's ring or the next spot in a row.
-        np.percentile(np.r_[ring, 0], 75) < weight / 2.5 and behind < weight / 2.5,
-        np.count_nonzero(in_row) <= len(ghosts) / 4,
-        # Where a third in the row would be out of view, only a faint ghost is no repeat of the surface.
-        weight < 0.5 or (abs(best - reach_px) < np.divide(passes[0].relief.shape, 4)).all(),
-        # It is the only one, unlike the lobes of a defect or the neighbors in an ordered layer.
-        evidence[elsewhere & (mean > weight / 2)].max(initial=0) < evidence[*best] / 2,
-        # It is no echo of the feedback loop, which lies along the line and changes sides in the retrace.
-        all(np.median(one[seen, *best]) > weight / 2 for one in by_pass),
-        len(passes) == 2 or abs(offset.imag) > 1,
-    )
-    if not all(checks):
-        return None
-    # The features have to be separate witnesses, and not one motif that the surface repeats.
-    far = around[:, elsewhere & (distance > 8)]
-    is_motif = max(_likeness(far), _likeness(far[seen][ghosts > weight / 2])) >= 0.12
-    return None if is_motif else ((best - reach_px) * features.pixel_nm, weight)
+
+class _Ghosts:
+    """The evidence for a ghost at each offset, from the features' surroundings laid on each other."""
+
+    def __init__(self, features: Features) -> None:
+        self.features, passes, blur_px = features, features.passes, features.blur_px
+        most_px = np.multiply(0.6, passes[0].relief.shape)
+        self.reach_px = np.minimum(_MOST_OFFSET_NM / features.pixel_nm, most_px).astype(int)
+        down, right = (np.arange(-px, px + 1) / blur for px, blur in zip(self.reach_px, blur_px, strict=True))
+        self.offsets = right + 1j * down[:, None]  # in blurs
+        self.distance = distance = np.maximum(abs(self.offsets), 1)
+        # The filter digs a trough around each feature, which lowers a close ghost.
+        trough = (0.1 * np.exp(-(((distance - 4) / 2.5) ** 2))).astype(np.float32)
+        self.least = np.where(distance < _NEAR_BLURS, _LEAST_NEAR_WEIGHT, _LEAST_FAR_WEIGHT) + trough
+        self.by_pass = [one.surroundings(self.reach_px, blur_px) + trough for one in passes]
+        self.around = around = sum(self.by_pass[1:], self.by_pass[0]) / len(passes)
+        # A feature with its like behind it may be the ghost itself.
+        self.judged = ~np.isnan(around) & ~(around[:, ::-1, ::-1] > 0.8)
+        known, count = np.where(self.judged, around, 0), self.judged.sum(axis=0, dtype=np.int16)
+        self.mean = mean = known.sum(axis=0) / np.maximum(count, 1)
+        is_summit = (mean - trough == ndimage.maximum_filter(mean - trough, 3)) & (distance > 2.5)
+        # Offsets are taken to be of any length alike, on a log scale.
+        evidence = _log_odds(around, known, count, blur_px) - np.log(4 * distance**2)
+        self.evidence = np.where(is_summit & (mean > self.least / 2), ndimage.maximum_filter(evidence, 3), 0)
+
+    def likeliest(self) -> tuple[NDArray, float] | None:
+        """Return the best ghost's offset in nm, (y, x), and weight, unless something else explains it."""
+        features, reach_px, offsets = self.features, self.reach_px, self.offsets
+        evidence, around, mean = self.evidence, self.around, self.mean
+        best = np.array(np.unravel_index(evidence.argmax(), evidence.shape))
+        if evidence[*best] < _ENOUGH:
+            return None
+
+        seen, offset = self.judged[:, *best], offsets[*best]
+        ghosts = around[seen, *best]
+        weight = float(np.median(ghosts))
+        noise = features.noise / features.heights[seen] / np.sqrt(len(features.passes))
+        singles = np.count_nonzero((ghosts < weight / 3) & (ghosts < weight - 2.5 * noise))
+        elsewhere = np.minimum(abs(offsets - offset), abs(offsets + offset)) > 3
+        behind = np.median(np.nan_to_num(around[seen, *(2 * reach_px - best)]))
+        ring = mean[elsewhere & (abs(self.distance - abs(offset)) < 0.7)]
+        in_row = (around[:, *(2 * reach_px - best)] > 0.8) & (around[:, *best] > weight / 2)
+        checks = (
+            weight > self.least[*best],
+            # Every feature has it, but for a few that a neighbor hides.
+            len(ghosts) - singles >= _LEAST_FEATURES and singles <= len(ghosts) / 4,
+            # It lies to one side, unlike a standing wave's ring or the next spot in a row.
+            np.percentile(np.r_[ring, 0], 75) < weight / 2.5 and behind < weight / 2.5,
+            np.count_nonzero(in_row) <= len(ghosts) / 4,
+            # Where a third in the row would be out of view, only a faint ghost is no repeat of the surface.
+            weight < 0.5 or (abs(best - reach_px) < np.divide(features.passes[0].relief.shape, 4)).all(),
+            # It is the only one, unlike the lobes of a defect or the neighbors in an ordered layer.
+            evidence[elsewhere & (mean > weight / 2)].max(initial=0) < evidence[*best] / 2,
+            # It is no echo of the feedback loop, which lies along the line and changes sides in the retrace.
+            all(np.median(one[seen, *best]) > weight / 2 for one in self.by_pass),
+            len(features.passes) == 2 or abs(offset.imag) > 1,
+        )
+        if not all(checks):
+            return None
+        # The features have to be separate witnesses, and not one motif that the surface repeats.
+        far = around[:, elsewhere & (self.distance > 8)]
+        is_motif = max(_likeness(far), _likeness(far[seen][ghosts > weight / 2])) >= 0.12
+        return None if is_motif else ((best - reach_px) * features.pixel_nm, weight)
 
 
 def _likeness(values: NDArray) -> float:

@@ -22,8 +22,6 @@ _FAINT, _PLAIN = 4.5, 6.5
 _ROUND = 0.25
 # Hysteresis and lag move a spot along its line by up to this share of the frame.
 _MOST_SHIFT = 0.08
-# Pixels to a blur that place a spot well enough. More of them only cost time.
-_AMPLE_BLUR_PX = 2
 
 
 @dataclass(frozen=True)
@@ -71,9 +69,9 @@ class Features:
     def noise(self) -> float:
         return self.passes[0].noise
 
-    def thinned(self) -> "Features":
-        """Return the same features with no more pixels than their blur needs."""
-        step = np.maximum(self.blur_px // _AMPLE_BLUR_PX, 1).astype(int)
+    def thinned(self, least_blur_px: float) -> "Features":
+        """Return the same features with as few pixels as leave this many to a blur."""
+        step = np.maximum(self.blur_px // least_blur_px, 1).astype(int)
         passes = []
         for one in self.passes:
             relief = one.relief[:: step[0], :: step[1]]

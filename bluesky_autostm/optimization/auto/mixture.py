@@ -72,7 +72,7 @@ def sample_posterior(prior: Prior, basis: Array, shapes: Array, y: Array) -> Sam
     return Sample(hypotheses=h, shapes=s, heights=heights.astype(np.float32), weights=weights)
 
 
-def _quadratic_forms(matrices: Array, vectors: Array) -> Array:
+def _quadratic_forms(matrices: NDArray, vectors: Array) -> Array:
     """Return [matrix, vector]: v' M v, in the order that needs less memory."""
     if len(matrices) < vectors.shape[1]:
         return np.array([np.einsum("si,si->s", vectors @ matrix, vectors) for matrix in matrices])
