@@ -3,7 +3,7 @@
 python -m benchmarks.nights [--nights 50] [--hours 12] [--first-seed 9400] [--out build/nights] [--summary]
 
 Each finished night is kept in the folder, so the command carries on where it stopped. Empty the folder after
-a change to the product. The peer is a fixed script in the same laboratory, with the same tip and faults.
+a change to the product. The peer is a fixed script in the same laboratory, with the same first tip.
 """
 
 import argparse
@@ -59,6 +59,9 @@ def summarize(nights: list[dict]) -> None:
         errors = [kind[f"{key}_error"] for kind in kinds if np.isfinite(kind[f"{key}_sigmas"])]
         within = ", ".join(f"{np.sum(sigmas <= n)} within {n}" for n in (1, 2, 3))
         print(f"{key}: of {len(sigmas)}, {within} stated errors; median error {np.median(errors or 0):.3g}")
+        for night in nights:
+            for kind in (kind for kind in night["kinds"] if abs(kind[f"{key}_sigmas"]) > 3):
+                print(f"  {night['seed']} {kind['name']} {kind[f'{key}_sigmas']:+.1f}; {night['doubt']}")
     print(f"CPU: {total('cpu_s') / len(nights):.0f} s a night")
 
 

@@ -9,17 +9,18 @@ from ._dive import LEAST_VALUE, Dive, Setting, Step
 from ._jobs import Job
 from ._readback import Sampler
 from ._supervisor import BIAS, FEEDBACK, SETPOINT, Supervisor
-from ._survey import Survey, Surveyor
+from ._survey import CLEAN_SLOPE_PM, Survey, Surveyor
 from .backend import State
 from .errors import ZDive
 
 _AIM_PM = 15.0  # steps toward a lower bias shrink until a clean junction's Z falls no more than this in one
 _FIRST_SHARE = 0.02  # of the bias: a ramp may begin just above a gap
-_LEAST_SHARE = 0.004
+_LEAST_SHARE, _LEAST_SHARE_IN_A_DIVE = 0.004, 0.0005
 _VISIBLE_SHARE = 0.05  # a step that moves Z by 2 pm or more
 _LEAST_DWELL_S = 0.01  # many times the lag of a feedback loop
 _MOST_DWELL_S = 0.1  # a slow ramp takes small steps, and so stays quick to stop
 _MAX_RETREATS = 8
+_JUMP_NOISES = 6.0
 _SURVEY_REACH = 0.2  # share of the bias within which a survey need not be repeated
 
 
@@ -96,7 +97,7 @@ class Ramp:
                 state = self._with_new_z(before, state)
                 share *= _AIM_PM / max((before.z_pm - state.z_pm) / dive.scale(value), _AIM_PM / 2)
                 share = min(max(share, _LEAST_SHARE), limits.max_step_fraction)
-            dive.add(_step(before, state))
+            dive.add(self._without_jump(_step(before, state)) if lowering_bias else _step(before, state))
             if guarded and self._is_too_deep(dive, shallowest):
                 state = self._measure_dive(state, dive)
                 shallowest.dive.rescale(dive.survey)
@@ -106,6 +107,8 @@ class Ramp:
                     dive, value = shallowest.dive.copy(), getattr(state, name)
             if dive.depth_pm <= shallowest.dive.depth_pm:
                 shallowest = _Mark(state, dive.copy())
+            if lowering_bias:
+                share = min(share, _share_short_of_edge(shallowest, value, dive))
             if name == BIAS:
                 self.note_dive(value, dive)
         return state
@@ -136,6 +139,13 @@ class Ramp:
             return state
         visible = abs(state.bias_mV - before.bias_mV) >= _VISIBLE_SHARE * abs(before.bias_mV)
         return replace(state, z_pm=self._z_after_step.after(before.z_pm, should_differ=visible))
+
+    def _without_jump(self, step: Step) -> Step:
+        """A dive can change the tip, which lifts Z and leaves the gap as narrow as it was."""
+        noise_pm = self.surveyor.latest.noise_pm if self.surveyor.latest else math.inf
+        return (
+            step if step.fall_pm > -max(_JUMP_NOISES * noise_pm, _AIM_PM) else replace(step, fall_pm=_AIM_PM)
+        )
 
     def _is_too_deep(self, dive: Dive, shallowest: _Mark) -> bool:
         return dive.depth_pm > max(self._supervisor.limits.max_dive_pm, shallowest.dive.depth_pm)
@@ -188,6 +198,18 @@ class Ramp:
     def _rate(self, name: str) -> float:
         limits = self._supervisor.limits
         return limits.ramp_mV_per_s if name == BIAS else limits.ramp_pA_per_s
+
+
+def _share_short_of_edge(shallowest: _Mark, bias_mV: float, dive: Dive) -> float:
+    """Return the step that goes a third of the way to the nearest band edge that would explain a dive.
+
+    Toward the sharpest edge the current falls in a straight line, and the tip makes up for it.
+    """
+    e_folds = (dive.depth_pm - shallowest.dive.depth_pm) / CLEAN_SLOPE_PM
+    if e_folds < 1:
+        return math.inf
+    to_edge_mV = abs(shallowest.state.bias_mV - bias_mV) / math.expm1(min(e_folds, 10))
+    return max(to_edge_mV / 3 / abs(bias_mV), _LEAST_SHARE_IN_A_DIVE)
 
 
 def is_close(value: float, target: float) -> bool:
