@@ -45,7 +45,7 @@ class Gate:
         self.fallback: Setting | None = None
         self.changes = 0  # counts them, so that a measurement can tell whether its read-backs still hold
         self.terminating = False
-        self.staged_by: Plan | None = None  # last time, even if unstaged since
+        self.staged_by: Plan | None = None  # the plan that last staged it; kept after unstaging
         self._measurements = measurements
         self._operator = OperatorSettings(supervisor.backend)
         self._worker = Worker()

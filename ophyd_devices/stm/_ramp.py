@@ -20,7 +20,6 @@ _VISIBLE_SHARE = 0.05  # a step that moves Z by 2 pm or more
 _LEAST_DWELL_S = 0.01  # many times the lag of a feedback loop
 _MOST_DWELL_S = 0.1  # a slow ramp takes small steps, and so stays quick to stop
 _MAX_RETREATS = 8
-_JUMP_NOISES = 6.0
 _SURVEY_REACH = 0.2  # share of the bias within which a survey need not be repeated
 
 
@@ -97,7 +96,7 @@ class Ramp:
                 state = self._with_new_z(before, state)
                 share *= _AIM_PM / max((before.z_pm - state.z_pm) / dive.scale(value), _AIM_PM / 2)
                 share = min(max(share, _LEAST_SHARE), limits.max_step_fraction)
-            dive.add(self._without_jump(_step(before, state)) if lowering_bias else _step(before, state))
+            dive.add(_step(before, state))
             if guarded and self._is_too_deep(dive, shallowest):
                 state = self._measure_dive(state, dive)
                 shallowest.dive.rescale(dive.survey)
@@ -107,7 +106,7 @@ class Ramp:
                     dive, value = shallowest.dive.copy(), getattr(state, name)
             if dive.depth_pm <= shallowest.dive.depth_pm:
                 shallowest = _Mark(state, dive.copy())
-            if lowering_bias:
+            if lowering_bias and guarded:
                 share = min(share, _share_short_of_edge(shallowest, value, dive))
             if name == BIAS:
                 self.note_dive(value, dive)
@@ -139,13 +138,6 @@ class Ramp:
             return state
         visible = abs(state.bias_mV - before.bias_mV) >= _VISIBLE_SHARE * abs(before.bias_mV)
         return replace(state, z_pm=self._z_after_step.after(before.z_pm, should_differ=visible))
-
-    def _without_jump(self, step: Step) -> Step:
-        """A dive can change the tip, which lifts Z and leaves the gap as narrow as it was."""
-        noise_pm = self.surveyor.latest.noise_pm if self.surveyor.latest else math.inf
-        return (
-            step if step.fall_pm > -max(_JUMP_NOISES * noise_pm, _AIM_PM) else replace(step, fall_pm=_AIM_PM)
-        )
 
     def _is_too_deep(self, dive: Dive, shallowest: _Mark) -> bool:
         return dive.depth_pm > max(self._supervisor.limits.max_dive_pm, shallowest.dive.depth_pm)
@@ -201,14 +193,14 @@ class Ramp:
 
 
 def _share_short_of_edge(shallowest: _Mark, bias_mV: float, dive: Dive) -> float:
-    """Return the step that goes a third of the way to the nearest band edge that would explain a dive.
+    """Return the share of the bias that goes a third of the way to a band edge, if a dive suggests one.
 
-    Toward the sharpest edge the current falls in a straight line, and the tip makes up for it.
+    It assumes the sharpest edge, at which the current is in proportion to the distance from it.
     """
     e_folds = (dive.depth_pm - shallowest.dive.depth_pm) / CLEAN_SLOPE_PM
     if e_folds < 1:
         return math.inf
-    to_edge_mV = abs(shallowest.state.bias_mV - bias_mV) / math.expm1(min(e_folds, 10))
+    to_edge_mV = abs(shallowest.state.bias_mV - bias_mV) / math.expm1(min(e_folds, 3))
     return max(to_edge_mV / 3 / abs(bias_mV), _LEAST_SHARE_IN_A_DIVE)
 
 

@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 
 from bluesky_autostm import catalog_writer, track
-from harness.bench import bench
+from harness.bench import bench, limits_for
 from ophyd_devices.stm import LimitError
 from sim_ioc.physics import Environment, make_sample
 
 DRIFTING = Environment(drift_nm_per_min=0.3, tip_changes_per_hour=0)
 
 
-def oxide(kind="direct", angle_deg=0.0, **microscope):
+def oxide(kind="direct", angle_deg=0.0, environment=DRIFTING, **microscope):
     sample = make_sample("oxide")
     raster = replace(sample.raster, pixels=128, lines=128, angle_deg=angle_deg)
     start = {"start_bias_mV": 300, "start_setpoint_pA": 150}
-    return bench(kind, replace(sample, raster=raster, **start), environment=DRIFTING, **microscope)
+    return bench(kind, replace(sample, raster=raster, **start), environment=environment, **microscope)
 
 
 def record_places(rig):
@@ -102,9 +102,16 @@ def test_a_tip_ruined_in_the_last_frame_is_no_success():
         assert rig.run.result.outcome == "needs_conditioning"
 
 
-@pytest.mark.parametrize(("jump_nm", "angle_deg"), [(6.0, 0.0), (-13.0, 35.0)])
-def test_an_area_that_has_jumped_out_of_view_is_found_again(jump_nm, angle_deg):
-    with oxide(angle_deg=angle_deg) as rig:
+@pytest.mark.parametrize(
+    ("jump_nm", "angle_deg", "drift_nm_per_min", "max_size_nm"),
+    [(7.0, 0.0, 0.3, 30), (-13.0, 35.0, 0.3, 500), (7.0, 0.0, 1.2, 500)],
+)
+def test_an_area_that_has_jumped_out_of_view_is_found_again(
+    jump_nm, angle_deg, drift_nm_per_min, max_size_nm
+):
+    environment = replace(DRIFTING, drift_nm_per_min=drift_nm_per_min, drift_wander=0.1)
+    limits = replace(limits_for(make_sample("oxide")), max_size_nm=max_size_nm)
+    with oxide(angle_deg=angle_deg, environment=environment, limits=limits) as rig:
         places_nm = record_places(rig)
         rig.at_trial(5, lambda: displace(rig, jump_nm))
         rig.engine(track(rig.stm, frames=9, verbose=False))

@@ -21,7 +21,7 @@ _HIDDEN = 0.2
 _ENOUGH = 11.0
 # Most frames show no hint of a ghost in a rough look, which takes a quarter of the time.
 _HINT = 3.0
-_ROUGH_BLUR_PX, _AMPLE_BLUR_PX = 1.0, 2.0  # pixels to a blur; more than ample ones only cost time
+_ROUGH_BLUR_PX, _AMPLE_BLUR_PX = 1.0, 2.0  # the blur in pixels, for the rough look and the full one
 
 
 def double_tip(features: Features) -> list[Finding]:
