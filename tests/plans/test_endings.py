@@ -8,7 +8,7 @@ from bluesky import RunEngine, RunEngineInterrupted
 
 from bluesky_autostm import StoredRun, catalog_writer, track, tune
 from harness.bench import pause_after
-from harness.campaign import one_run
+from harness.campaign import SWEEP_PLANS, one_run
 from harness.rigs import KINDS
 from ophyd_devices.stm import FrameLost, LinkLost, ManualChange, TipCrash
 
@@ -186,6 +186,11 @@ def test_a_short_campaign_of_random_faults_breaks_no_promise(kind, catalog):
     verdicts = [one_run(kind, seed, engine, None if seed else catalog) for seed in range(first, first + 5)]
     assert [verdict for verdict in verdicts if verdict.failures] == []
     assert sum(len(verdict.struck) for verdict in verdicts) >= 3
+
+
+def test_a_stale_sweep_is_noticed_though_a_lockin_was_switched_on_since():
+    verdict = one_run("nanonis", 41055, RunEngine(context_managers=[]), plans=tuple(SWEEP_PLANS))
+    assert "stale_frame" in verdict.struck and not verdict.failures
 
 
 def test_an_abort_while_the_run_ends_keeps_the_next_plan_from_starting(lab):

@@ -16,7 +16,7 @@ from ..errors import LinkLost, SpectrumLost
 from . import commands
 from .client import Client
 from .commands import Command
-from .controller import same_name
+from .controller import CURRENT_NAME, same_name
 from .protocol import printable
 
 _PATIENCE, _WAITS_S = 1.5, 20.0  # for the reply to a start: a little longer than the device waits
@@ -53,7 +53,7 @@ class Sweeper:
         self._client, self._clock = client, clock
         self._module = BIAS_MODULE
         self._reply: futures.Future[list[Any]] | None = None
-        self._earlier_data: Any = None
+        self._earlier_data = np.empty((0, 0))
         self._stopped_s = math.inf
 
     def start(self, module: Module, duration_s: float) -> None:
@@ -105,16 +105,20 @@ class Sweeper:
             names, data, _ = self._reply.result()
         except LinkLost as error:
             raise SpectrumLost(f"The sweep's data were lost on their way. Sweep again. {error}") from error
-        if np.array_equal(data, self._earlier_data):  # there is no counter, but noise never repeats
-            raise SpectrumLost("The controller returned the previous sweep once more. Sweep again.")
         rows = data if len(data) == len(names) else data.T  # no manual says which way round
         for other, row in zip(names, rows if len(rows) == len(names) else (), strict=False):
             if same_name(_TAG.sub("", other), name) and ("[bwd]" in other.casefold()) == backward:
+                if name == CURRENT_NAME and self._was_in_last_reply(row):
+                    raise SpectrumLost("The controller returned the previous sweep once more. Sweep again.")
                 return row.astype(float)
         raise SpectrumLost(
             f"The sweep came without {name}{' on the way back' * backward}: it has {data.shape} values for "
             f"{printable(', '.join(names)) or 'no channel'}. It may have been stopped. Sweep again."
         )
+
+    def _was_in_last_reply(self, current_A: NDArray) -> bool:
+        """There is no counter, but noise never repeats. The two replies may have different channels."""
+        return any(np.array_equal(current_A, row) for row in (*self._earlier_data, *self._earlier_data.T))
 
     def _wait_for_reply(self, reply: futures.Future[list[Any]], duration_s: float) -> None:
         if math.isfinite(speedup := self._clock.speedup):
