@@ -23,7 +23,7 @@ class Cost:
         return replace(self, time_s=self.time_s / items)
 
     def __str__(self) -> str:
-        time = f"{self.time_s:.2f} s" if self.time_s >= 1 else f"{1e3 * self.time_s:.3g} ms"
+        time = f"{self.time_s:.2f} s" if round(self.time_s, 3) >= 1 else f"{1e3 * self.time_s:.3g} ms"
         return f"{time}, {self.memory_MB:.0f} MB"
 
 
