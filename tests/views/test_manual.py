@@ -24,19 +24,20 @@ view.close()
 """
 
 
-def test_the_tutorial_tunes_queries_and_draws_in_under_15_lines(tmp_path, monkeypatch):
+def test_the_tutorial_tunes_queries_and_draws_in_under_15_lines(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     code = re.search(r"```python\n(.*?)```", (DOCS / "tutorials/first-run.md").read_text(), re.S)[1]
     assert len([line for line in code.splitlines() if line]) < 15
     names = {}
     try:
         exec(code, names)
-        (run,) = names["found"].itertuples()
+        (run,) = names["runs_table"](names["catalog"]).itertuples()
     finally:
         names["stm"].destroy()
         names["catalog"].context.close()
     assert run.outcome == "success"
     assert run.score > run.start_score + 2
+    assert "success" in capsys.readouterr().out.splitlines()[-1]
     assert (tmp_path / "tuned.png").stat().st_size > 50_000
 
 
