@@ -12,6 +12,8 @@ LEAST_VALUE = 0.1  # mV or pA: proportions mean nothing at 0
 
 # Z may fall this many times as fast as an ohmic junction's, which covers a current that goes as bias squared.
 _ALLOWANCE = SLOPE_AT_1_EV_PM / CLEAN_SLOPE_PM
+_PLAIN_FALL = 6.0  # times the noise of Z: four standard errors of a difference
+_MOST_E_FOLDS = 3.0  # a greater fall in one step says no more about an edge
 _CONTACT_MOHM = 0.0129  # one quantum of conductance
 _LEAST_BARRIER_EV = (
     0.5  # a lower apparent one comes from a surface that yields, which the bias does not alter
@@ -54,6 +56,28 @@ class Dive:
         steps, self._steps, self.depth_pm, self.survey = self._steps, [], self._first_depth_pm, survey
         for step in steps:
             self.add(step)
+
+    def share_to_edge(self) -> float:
+        """Return the share of the bias that is left to a band edge; infinite if Z suggests none.
+
+        It assumes the sharpest edge, at which the current is in proportion to the distance from it, and
+        judges by the latest steps whose excess adds up to a factor of e, and stands out of the noise.
+        """
+        e_folds = 0.0
+        noise_pm = self.survey.noise_pm / self.scale(self.survey.bias_mV) if self.survey else 0.0
+        for step in reversed(self._steps):
+            e_folds += self.excess_pm(step) / CLEAN_SLOPE_PM
+            if e_folds >= max(1, _PLAIN_FALL * noise_pm / CLEAN_SLOPE_PM):
+                share = abs(step.old[0]) / max(abs(self._steps[-1].new[0]), LEAST_VALUE) - 1
+                return share / math.expm1(min(e_folds, _MOST_E_FOLDS)) if share > 0 else math.inf
+        return math.inf
+
+    def depth_from_steepness_pm(self) -> float:
+        """Return the depth at which Z falls as steeply as it does now.
+
+        A ramp that begins near a band edge is already part of the way down, which the sum cannot know.
+        """
+        return -CLEAN_SLOPE_PM * math.log(_ALLOWANCE * self.share_to_edge())
 
     def scale(self, bias_mV: float) -> float:
         """Return how many times further Z moves at this bias than on a clean junction."""

@@ -9,13 +9,14 @@ from ._dive import LEAST_VALUE, Dive, Setting, Step
 from ._jobs import Job
 from ._readback import Sampler
 from ._supervisor import BIAS, FEEDBACK, SETPOINT, Supervisor
-from ._survey import CLEAN_SLOPE_PM, Survey, Surveyor
+from ._survey import Survey, Surveyor
 from .backend import State
 from .errors import ZDive
 
 _AIM_PM = 15.0  # steps toward a lower bias shrink until a clean junction's Z falls no more than this in one
 _FIRST_SHARE = 0.02  # of the bias: a ramp may begin just above a gap
 _LEAST_SHARE, _LEAST_SHARE_IN_A_DIVE = 0.004, 0.0005
+_STEPS_TO_EDGE = 3  # at least
 _VISIBLE_SHARE = 0.05  # a step that moves Z by 2 pm or more
 _LEAST_DWELL_S = 0.01  # many times the lag of a feedback loop
 _MOST_DWELL_S = 0.1  # a slow ramp takes small steps, and so stays quick to stop
@@ -79,7 +80,7 @@ class Ramp:
         lowering_bias = closed and name == BIAS and abs(target) < abs(start)
         share = min(_FIRST_SHARE, limits.max_step_fraction) if lowering_bias else limits.max_step_fraction
         dive = self.dive_at(start) if name == BIAS else Dive(survey=self._survey)
-        shallowest, retreats = _Mark(state, dive.copy()), 0
+        shallowest, retreats, moved_pm = _Mark(state, dive.copy()), 0, 0.0
         while not is_close(value, target):
             job.raise_if_cancelled()
             before, old, value = state, value, self._next(name, value, target, share, closed)
@@ -94,7 +95,9 @@ class Ramp:
                 continue
             if lowering_bias:
                 state = self._with_new_z(before, state)
-                share *= _AIM_PM / max((before.z_pm - state.z_pm) / dive.scale(value), _AIM_PM / 2)
+                # A change of the tip can hide a fall, so a rise counts too, and so does the step before.
+                earlier_pm, moved_pm = moved_pm, abs(before.z_pm - state.z_pm) / dive.scale(value)
+                share *= _AIM_PM / max(moved_pm, min(earlier_pm, _AIM_PM), _AIM_PM / 2)
                 share = min(max(share, _LEAST_SHARE), limits.max_step_fraction)
             dive.add(_step(before, state))
             if guarded and self._is_too_deep(dive, shallowest):
@@ -107,7 +110,7 @@ class Ramp:
             if dive.depth_pm <= shallowest.dive.depth_pm:
                 shallowest = _Mark(state, dive.copy())
             if lowering_bias and guarded:
-                share = min(share, _share_short_of_edge(shallowest, value, dive))
+                share = min(share, max(dive.share_to_edge() / _STEPS_TO_EDGE, _LEAST_SHARE_IN_A_DIVE))
             if name == BIAS:
                 self.note_dive(value, dive)
         return state
@@ -140,7 +143,10 @@ class Ramp:
         return replace(state, z_pm=self._z_after_step.after(before.z_pm, should_differ=visible))
 
     def _is_too_deep(self, dive: Dive, shallowest: _Mark) -> bool:
-        return dive.depth_pm > max(self._supervisor.limits.max_dive_pm, shallowest.dive.depth_pm)
+        return self._is_past_limit(dive) and dive.depth_pm > shallowest.dive.depth_pm
+
+    def _is_past_limit(self, dive: Dive) -> bool:
+        return max(dive.depth_pm, dive.depth_from_steepness_pm()) > self._supervisor.limits.max_dive_pm
 
     def _is_surveyed(self, bias_mV: float) -> bool:
         return bool(self._survey and math.isclose(self._survey.bias_mV, bias_mV, rel_tol=_SURVEY_REACH))
@@ -149,7 +155,7 @@ class Ramp:
         """Judge an apparent dive again, without noise and spikes, and for the junction's own barrier."""
         sampled = self._averaged(self._supervisor.check())
         dive.add(_step(state, sampled))
-        if dive.depth_pm > self._supervisor.limits.max_dive_pm and not self._is_surveyed(sampled.bias_mV):
+        if self._is_past_limit(dive) and not self._is_surveyed(sampled.bias_mV):
             self.survey(sampled)
         dive.rescale(self._survey)
         return sampled
@@ -190,18 +196,6 @@ class Ramp:
     def _rate(self, name: str) -> float:
         limits = self._supervisor.limits
         return limits.ramp_mV_per_s if name == BIAS else limits.ramp_pA_per_s
-
-
-def _share_short_of_edge(shallowest: _Mark, bias_mV: float, dive: Dive) -> float:
-    """Return the share of the bias that goes a third of the way to a band edge, if a dive suggests one.
-
-    It assumes the sharpest edge, at which the current is in proportion to the distance from it.
-    """
-    e_folds = (dive.depth_pm - shallowest.dive.depth_pm) / CLEAN_SLOPE_PM
-    if e_folds < 1:
-        return math.inf
-    to_edge_mV = abs(shallowest.state.bias_mV - bias_mV) / math.expm1(min(e_folds, 3))
-    return max(to_edge_mV / 3 / abs(bias_mV), _LEAST_SHARE_IN_A_DIVE)
 
 
 def is_close(value: float, target: float) -> bool:

@@ -188,3 +188,12 @@ def test_a_target_beyond_the_controllers_range_moves_nothing():
 def test_the_default_limits_turn_back_at_the_sharpest_band_edge():
     close_to_the_edge = 20084, 20108
     assert {into_a_sharp_gap(seed) for seed in (0, 1, *close_to_the_edge)} == {"ZDive"}
+
+
+@pytest.mark.parametrize("seed", [20046, 20057, 20189, 20302, 20502, 20594, 20870])
+def test_a_steep_fall_turns_the_ramp_back_before_a_changing_tip_can_hide_it(seed):
+    assert into_a_sharp_gap(seed) == "ZDive"
+
+
+def test_noise_in_z_is_not_taken_for_a_steep_fall():
+    assert random_walk("oxide", 20133).false_alarms == []
