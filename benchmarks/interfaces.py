@@ -33,6 +33,7 @@ from bluesky_autostm import (
     map_spectra,
     measure_spectra,
     open_catalog,
+    stm_run_wrapper,
     track,
     tune,
 )
@@ -47,6 +48,7 @@ from bluesky_autostm.analysis import (
 )
 from bluesky_autostm.files import Scan, read_scan, write_gwy
 from bluesky_autostm.optimization import SpectrumMapper, Tuner
+from bluesky_autostm.stubs import Ending, prepare_run, take_frame, take_spectrum, take_trial
 from harness import composed
 from harness.bench import Bench, bench
 from harness.documents import Run
@@ -96,6 +98,31 @@ def plan(kind: str, make: Callable[[Bench], Any]) -> Callable[[int], Cost]:
             return cost(lambda: rig.engine(make(rig))).each_of(len(rig.run.trials))
 
     return measure
+
+
+def stub(step: Callable[[Any], Any], calls: int = 10) -> Callable[[int], Cost]:
+    """Measure a stub in a user's own plan, over EPICS. The calls share the cost of opening the run."""
+
+    def own_plan(rig: Bench) -> Any:
+        run = yield from prepare_run(rig.stm)
+
+        def body() -> Any:
+            for _ in range(calls):
+                yield from step(run)
+            return Ending("success", f"it made {calls} calls")
+
+        yield from stm_run_wrapper(run, body(), md={"plan_name": "own_plan"}, verbose=False)
+
+    def measure(side: int) -> Cost:
+        with lab("epics", side) as rig:
+            return cost(lambda: rig.engine(own_plan(rig))).each_of(calls)
+
+    return measure
+
+
+def one_spectrum(points: int) -> Cost:
+    sweep = replace(_SWEEP, points=points, point_time_s=0.005)
+    return stub(lambda run: take_spectrum(run.stm, sweep), 100)(80)
 
 
 def on_dopants(sample_name: str, make: Callable[[Bench, int], Any]) -> Callable[[int], Cost]:
@@ -262,6 +289,9 @@ ROWS: dict[str, tuple[tuple[str, tuple[int, ...]], Callable[[int], Cost]]] = {
     ),
     "function `read_scan`": (PIXELS, reading),
     "function `Tuner`, a decision": (("trials", (3, 30, 300)), decision),
+    "stub `take_frame`, EPICS": (PIXELS, stub(lambda run: take_frame(run.stm))),
+    "stub `take_trial`, EPICS": (PIXELS, stub(take_trial)),
+    "stub `take_spectrum`, EPICS": (("points", (51, 201, 2001)), one_spectrum),
     "plan `tune`, `auto`, EPICS, a trial": (PIXELS, plan("epics", tuning("auto"))),
     "plan `tune`, `ei_ucb`, EPICS, a trial": (PIXELS, plan("epics", tuning("ei_ucb"))),
     "plan `tune`, `auto`, Nanonis, a trial": (PIXELS, plan("nanonis", tuning("auto"))),

@@ -93,7 +93,10 @@ def test_a_baseline_of_frames_is_described_with_the_next_shape(r, RE, change_by_
         assert [each["data"]["stm_z_pm"].shape for each in found] == [(8, pixels)] * 3
 
 
-def test_a_plan_cannot_read_a_frame_that_was_not_taken(r, RE):
+def test_a_plan_cannot_read_a_frame_that_was_not_taken(make, RE):
+    r = make(speedup=10)  # unpaced, the frozen scan could time out before it is stopped
+    r.instrument.raster = replace(r.instrument.raster, pixels=32, lines=8)
+
     def plan():
         yield from bps.trigger_and_read([r.stm])
         r.instrument.inject("frozen_scan")
