@@ -83,7 +83,7 @@ class KindSummary:
     image_nm: float  # the side of that image
 
     good_spectra: int  # with all tips
-    peak_mV: float  # the strongest peak that the clean surface lacks, from all tips
+    peak_mV: float  # the strongest peak that the clean surface lacks, as most tips found it; or NaN
     peak_error_mV: float
     averaged: int  # the spectra in the curves below, which are all of one tip
     tip_epoch: int

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,7 @@ _HEIGHT_MARGIN = 1.5  # overviews are taken at another setting
 _PLAIN_SHARE, _LEAST_TOTAL = 0.1, 20  # a kind as common as this seldom fails to show among so many
 _MISSED_ERROR = 0.3  # planted defects stand for real ones only to this share of those that are missed
 _AGREE_SIGMAS = 4.0
+_OUTWEIGHS = 4  # times as many spectra, which halves the noise, settle a tie between tips
 
 
 class Census:
@@ -33,6 +34,7 @@ class Census:
         self.has_spectra = False  # good ones, other than those that check the tip
         self.left_out = 0  # frames with a flaw of the tip
         self.mixed: set[int] = set()  # kinds whose members look alike, and have unlike spectra
+        self.disputed: set[int] = set()  # kinds on whose peak the tips disagree
         self._frames: list[Frame] = []
         self._counts: list[Counter[int]] = []  # for each frame
         self._searched_nm2 = 0.0
@@ -79,6 +81,7 @@ class Census:
         """Bring `kinds` up to date, and return those that are worth storing again."""
         before = {kind.kind: _state(kind) for kind in self.kinds}
         numbers = [number for number, kind in enumerate(history.kinds) if kind.count]
+        self.disputed.clear()
         self.kinds = [self._summary(number, history, points) for number in numbers]
         return [kind for kind in self.kinds if kind.is_established or before.get(kind.kind) != _state(kind)]
 
@@ -92,14 +95,19 @@ class Census:
                 if is_established and history.count_unlike(kind) >= _MANY_UNLIKE:
                     self.mixed.add(kind)
         compared = {epoch: each for epoch in taken if (each := self._compared[kind, epoch])}
-        best = max(compared, key=taken.__getitem__, default=-1)
+        peaks = {epoch: each.peak for epoch, each in compared.items() if each.peak}
+        agreeing = agreeing_tips(peaks, taken)
+        if is_established and peaks and not agreeing:
+            self.disputed.add(kind)
+        outvoted = peaks.keys() - agreeing if agreeing else set()
+        best = max((epoch for epoch in compared if epoch not in outvoted), key=taken.__getitem__, default=-1)
         areas_nm2 = np.array([math.prod(frame.size_nm) for frame in self._frames])
         share, share_error = self._searched_nm2 / (areas_nm2.sum() or 1), 0.0
         if is_established:
             self._plant(kind, history)
             share, share_error = self.found_share(kind)
         density, error = density_of(counts, share * areas_nm2)
-        peak_mV, peak_error_mV = common_peak([(c.peak, taken[e]) for e, c in compared.items() if c.peak])
+        peak_mV, peak_error_mV = common_peak([peaks[epoch] for epoch in agreeing])
         return KindSummary(
             kind=kind,
             is_established=is_established,
@@ -149,14 +157,35 @@ def density_of(counts: NDArray, areas_nm2: NDArray) -> tuple[float, float]:
     return density, math.sqrt(max(scatter, counts.sum(), 1)) / total_nm2
 
 
-def common_peak(peaks: Sequence[tuple[Peak, int]]) -> tuple[float, float]:
-    """Combine the peaks that several tips found, each in so many spectra. A tip's own states are outliers."""
+def agreeing_tips(peaks: Mapping[int, Peak], spectra: Mapping[int, int]) -> list[int]:
+    """Return the epochs of the most tips that found the same peak; none if as many found another.
+
+    Each tip has one vote, since its own states are in every spectrum that it takes.
+    """
+
+    def around(one: Peak, epochs: Sequence[int]) -> list[int]:
+        return [epoch for epoch in epochs if _agree(one, peaks[epoch])]
+
+    def support(epochs: Sequence[int]) -> tuple[int, int]:
+        return len(epochs), sum(spectra[epoch] for epoch in epochs)
+
+    def largest_group(epochs: Sequence[int]) -> list[int]:
+        return max((around(peaks[epoch], epochs) for epoch in epochs), key=support, default=[])
+
+    chosen = largest_group(list(peaks))
+    rival_tips, rival_spectra = support(largest_group([epoch for epoch in peaks if epoch not in chosen]))
+    return chosen if support(chosen) >= (rival_tips, _OUTWEIGHS * rival_spectra) else []
+
+
+def _agree(one: Peak, other: Peak) -> bool:
+    return abs(one.bias_mV - other.bias_mV) <= _AGREE_SIGMAS * math.hypot(one.error_mV, other.error_mV)
+
+
+def common_peak(peaks: Sequence[Peak]) -> tuple[float, float]:
+    """Combine the peaks of tips that agree, and return the bias and its error."""
     if not peaks:
         return math.nan, math.nan
-    biases, errors, counts = np.array([(peak.bias_mV, peak.error_mV, count) for peak, count in peaks]).T
-    agree = abs(biases[:, None] - biases) <= _AGREE_SIGMAS * np.hypot(errors[:, None], errors)
-    chosen = agree[np.argmax(agree @ counts)]
-    biases, errors, counts = biases[chosen], errors[chosen], counts[chosen]
+    biases, errors = np.array([(peak.bias_mV, peak.error_mV) for peak in peaks]).T
     weights = 1 / errors**2
     mean = float(np.average(biases, weights=weights))
     scatter = math.sqrt(np.average((biases - mean) ** 2, weights=weights) / max(len(biases) - 1, 1))

@@ -65,6 +65,8 @@ def night_doubts(steps: Sequence[Step], census: Census, goal: int | None) -> lis
         doubts.append(f"steps, dirt or noise hide most defects of {which}, whose density is therefore rough")
     for kind in sorted(census.mixed):
         doubts.append(f"the spectra of kind {kind} differ, so it may be several kinds that share its density")
+    for kind in sorted(census.disputed):
+        doubts.append(f"the tips disagree on the peak of kind {kind}, so none is given")
     if census.left_out:
         doubts.append(f"the densities leave out {counted(census.left_out, 'frame')} with a flaw of the tip")
     if steps and TipVerdict[steps[-1].tip.upper()].is_bad:

@@ -11,6 +11,7 @@ from bluesky_autostm.analysis.completeness import plant_and_find
 from bluesky_autostm.analysis.landing.sites import whole_defects
 from bluesky_autostm.model import Frame
 from bluesky_autostm.stubs.census import Census
+from bluesky_autostm.stubs.night_findings import night_doubts
 from harness import composed
 
 SIDE_NM, PIXELS = 20.0, 128
@@ -95,3 +96,26 @@ def test_a_kind_whose_members_have_two_spectra_is_doubted(others):
     census.add(SimpleNamespace(surveys=[], flawless_surveys=[], is_fruitful=True, good=good))
     census.summarize(history, len(bias_mV))
     assert census.mixed == ({0} if others else set())
+
+
+@pytest.mark.parametrize(
+    ("tips", "peak_mV", "shown_epoch"),
+    [([(120, 3), (-200, 5)], np.nan, 1), ([(120, 3), (-200, 9), (120, 2)], 120, 0)],
+)
+def test_a_kinds_peak_is_that_of_most_tips_or_is_doubted(tips, peak_mV, shown_epoch):
+    rng, bias_mV = np.random.default_rng(0), composed.BIAS_MV
+    images_pm = spots([(5, 5), (15, 6), (9, 14)], 40, 0.3) + rng.normal(size=(2, PIXELS, PIXELS))
+    census = census_of(images_pm, history := SpectraHistory())
+    for pulses, (found_mV, count) in enumerate(tips):
+        history.begin([500, 100], pulses)
+        history.judge_tip(composed.judged(0, "clean").spectrum)
+        for noise_pA in rng.normal(0, 0.2, (count, len(bias_mV))):
+            history.keep(0, np.array([bias_mV, composed.current_pA(found_mV) + noise_pA]))
+        good = [SimpleNamespace(role="defect", kind=0, tip_epoch=history.tip_epoch)] * count
+        census.add(SimpleNamespace(surveys=[], flawless_surveys=[], is_fruitful=True, good=good))
+        census.summarize(history, len(bias_mV))
+    (kind,) = census.kinds
+    assert kind.peak_mV == pytest.approx(peak_mV, abs=10, nan_ok=True)
+    assert kind.tip_epoch == shown_epoch
+    doubt = "the tips disagree on the peak of kind 0, so none is given"
+    assert (doubt in night_doubts([], census, None)) == np.isnan(peak_mV)

@@ -19,7 +19,7 @@ from bluesky_autostm.model import Sweep
 from bluesky_autostm.model.night import Step
 from bluesky_autostm.stubs import lift_tip, lower_tip, prepare_night
 from bluesky_autostm.stubs.aiming import Landing
-from bluesky_autostm.stubs.census import common_peak, density_of
+from bluesky_autostm.stubs.census import agreeing_tips, common_peak, density_of
 from harness.bench import bench, record_pulses, untouched
 from harness.nights import NightRows, without_self_checks
 from ophyd_devices.stm import FrameLost, LimitError, ManualChange, TipCrash
@@ -264,11 +264,29 @@ def test_the_error_of_a_density_covers_defects_that_cluster():
     assert density_of(np.tile([0, 8], 50), areas_nm2)[1] == pytest.approx(40 / 5000, rel=0.01)
 
 
-def test_one_tips_own_state_does_not_pull_a_kinds_peak():
-    def peak(bias_mV):
-        return Peak(bias_mV=bias_mV, error_mV=3.0, width_mV=90, height_nS=1, significance=30)
+def peak_at(bias_mV):
+    return Peak(bias_mV=bias_mV, error_mV=3.0, width_mV=90, height_nS=1, significance=30)
 
-    bias_mV, error_mV = common_peak([(peak(149), 8), (peak(-300), 10), (peak(151), 8)])
+
+@pytest.mark.parametrize(
+    ("biases_mV", "spectra", "agreeing"),
+    [
+        ([149, -300, 151], [8, 10, 8], [0, 2]),
+        ([-274, -354, -281], [9, 21, 1], [0, 2]),
+        ([-343, 389], [4, 2], []),
+        ([-246, -336], [13, 10], []),
+        ([150, -300], [1, 20], [1]),
+        ([150], [1], [0]),
+        ([], [], []),
+    ],
+)
+def test_one_tips_own_state_does_not_become_a_kinds_peak(biases_mV, spectra, agreeing):
+    peaks = dict(enumerate(map(peak_at, biases_mV)))
+    assert agreeing_tips(peaks, dict(enumerate(spectra))) == agreeing
+
+
+def test_more_tips_do_not_shrink_the_error_of_a_peak():
+    bias_mV, error_mV = common_peak([peak_at(149), peak_at(151)])
     assert bias_mV == pytest.approx(150) and 3 <= error_mV < 4
 
 
