@@ -69,7 +69,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nights", type=int, default=50)
     parser.add_argument("--hours", type=float, default=12)
-    parser.add_argument("--first-seed", type=int, default=9400)
+    parser.add_argument("--first-seed", type=int, default=9800)
     parser.add_argument("--out", type=Path, default=Path("build/nights"))
     parser.add_argument("--summary", action="store_true", help="only sum up the nights that are finished")
     args = parser.parse_args()
