@@ -100,9 +100,12 @@ def clearest_lattice(trials: Iterable[Trial]) -> Lattice | None:
 def trial_fields(quality: Quality) -> dict[str, Any]:
     """Return what a `Trial` keeps of a frame's quality."""
     names = ("score", "score_sd", "bragg_pm", "peak_variance", "has_lattice", "diagnosis")
+    ghost_nm = next((each.ghost_nm for each in quality.findings if each.ghost_nm), (np.nan, np.nan))
     return {name: getattr(quality, name) for name in names} | {
         "peaks_per_nm": json.dumps(quality.peaks_per_nm.round(5).tolist()),
         "findings": " ".join(finding.kind for finding in quality.findings),
+        "ghost_x_nm": ghost_nm[0],
+        "ghost_y_nm": ghost_nm[1],
     }
 
 

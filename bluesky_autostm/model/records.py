@@ -61,13 +61,15 @@ class Trial(Row):
     objective: float = nan  # what the run maximizes
     objective_sd: float = nan
     has_signal: bool = False  # the objective saw what it measures
-    score: float = nan  # this and the next six come from `assess`, whatever the objective
+    score: float = nan  # this and all down to `diagnosis` come from `assess`, whatever the objective
     score_sd: float = nan
     bragg_pm: float = nan
     peak_variance: float = nan
     has_lattice: bool = False
     peaks_per_nm: str = "[]"  # JSON, so that every row has the same shape
     findings: str = ""  # their kinds, with spaces between
+    ghost_x_nm: float = nan  # the offset at which a double tip repeats features, in the image's axes
+    ghost_y_nm: float = nan
     diagnosis: str = ""
     hazard: Hazard = ""
     tip_epoch: int = 0  # scores compare only within an epoch; it rises when the tip or the place changes

@@ -15,7 +15,7 @@ from .conditioning import Conditioning
 from .frames import CHECK_EFFORT, Measurement, take_trial
 from .places import still_scan
 from .run import Run
-from .tip_check import SHAPE_FLAWS, check_tip, findings_of, is_faint
+from .tip_check import SHAPE_FLAWS, check_tip, evidence_of, findings_of, is_faint
 
 _RECENT_AREAS = 4  # over a whole night, two frames could show a flaw by chance
 _POORER = 0.65
@@ -46,10 +46,7 @@ def check_tip_on_arrival(search: AreaSearch, conditioning: Conditioning | None) 
     run, tip = search.run, search.run.tip
     # An overview contains the closer looks, so what both show may be one oddity of the sample.
     looks = [each for each in search.images if each.frame.size_nm[0] < search.overview.width_nm]
-    evidence = [
-        TipEvidence(place=place, findings=SHAPE_FLAWS & findings_of(image.trial))
-        for place, image in enumerate(_apart(looks))
-    ]
+    evidence = [evidence_of(image.trial, place) for place, image in enumerate(_apart(looks))]
     if (verdict := tip_verdict([*evidence, *_flaws_in_recent_areas(search)])).is_bad:
         tip.verdict, tip.unchecked = verdict, ""
         return verdict
@@ -74,7 +71,7 @@ def _flaws_in_recent_areas(search: AreaSearch) -> list[TipEvidence]:
         if trial.stream == PRIMARY and SHAPE_FLAWS & findings_of(trial):
             tip.areas_of_trials.setdefault(index, area)
     return [
-        TipEvidence(place=-1 - own, findings=SHAPE_FLAWS & findings_of(tip.trials[index]))
+        evidence_of(tip.trials[index], place=-1 - own)
         for index, own in tip.areas_of_trials.items()
         if tip.trials[index].tip_epoch == tip.epoch and 0 <= area - own < _RECENT_AREAS
     ]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from bluesky.utils import MsgGenerator
@@ -95,9 +96,7 @@ class _TipCheck:
         at_setting = [t for t in run.tip.present_trials if setting_of(t) == self._setting and t.score >= 0]
         if at_setting and at_setting[-1] in run.log.trials:
             latest = at_setting[-1]
-            self.evidence.append(
-                TipEvidence(place=_HOME, findings=findings_of(latest), has_signal=latest.has_signal)
-            )
+            self.evidence.append(evidence_of(latest, _HOME))
         else:
             latest = yield from self._look(_HOME, self._setting)
         if self._is_thorough and is_faint(run, latest) and not findings_of(latest) & INSTABILITY:
@@ -212,15 +211,11 @@ class _TipCheck:
             raise OutOfTime("the budget or max_time_s has no room for it")
         taken = yield from take_trial(run, setting, role=role, scan=scan)
         run.tip.conditioning_s += run.budget.spent_s - began_s
-        self.evidence.append(
-            TipEvidence(
-                place=place,
-                findings=findings_of(taken.trial) & INSTABILITY if is_still else findings_of(taken.trial),
-                has_signal=taken.trial.has_signal and not is_still,
-                gentle=gentle,
-                shows_expected=expected.shows_in(taken.trial, taken.frame) if expected else None,
-            )
-        )
+        seen = evidence_of(taken.trial, place)
+        if is_still:
+            seen = replace(seen, findings=seen.findings & INSTABILITY, has_signal=False)
+        shows_expected = expected.shows_in(taken.trial, taken.frame) if expected else None
+        self.evidence.append(replace(seen, gentle=gentle, shows_expected=shows_expected))
         return taken.trial
 
     def _center_nm(self, place: int) -> complex:
@@ -246,6 +241,13 @@ def _far_setting(run: Run, setting: Setting, unstable_MOhm: float) -> Setting | 
 def is_faint(run: Run, trial: Trial) -> bool:
     """Say whether an image shows too little to vouch for the tip."""
     return not (trial.has_signal and trial.objective >= (run.objective.plain_value or 0))
+
+
+def evidence_of(trial: Trial, place: int) -> TipEvidence:
+    ghost_nm = complex(trial.ghost_x_nm, trial.ghost_y_nm)
+    return TipEvidence(
+        place=place, findings=findings_of(trial), ghost_nm=ghost_nm, has_signal=trial.has_signal
+    )
 
 
 def findings_of(trial: Trial) -> frozenset[str]:

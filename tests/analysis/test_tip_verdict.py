@@ -7,14 +7,24 @@ def seen(places, *findings, **more):
     return [TipEvidence(place=place, findings=frozenset(findings), **more) for place in places]
 
 
+def ghosts(*offsets_nm):
+    return [seen([place], "double_tip", ghost_nm=each)[0] for place, each in enumerate(offsets_nm)]
+
+
 @pytest.mark.parametrize(
     ("evidence", "verdict"),
     [
         ([], "UNKNOWN"),
         (seen([0, 1, 2, 3]), "UNKNOWN"),
         (seen([0], has_signal=True), "SOUND"),
-        (seen([0, 0, 0], "double_tip", has_signal=True), "SOUND"),
-        (seen([0, 1], "double_tip"), "DOUBLE"),
+        (seen([0, 0, 0], "double_tip", ghost_nm=2, has_signal=True), "SOUND"),
+        (seen([0, 1], "double_tip", ghost_nm=2), "DOUBLE"),
+        (seen([0, 1], "double_tip"), "UNKNOWN"),
+        (ghosts(1.0 + 1.2j, 0.8 + 0.8j), "DOUBLE"),
+        (ghosts(3 + 1j, -3 - 1j), "DOUBLE"),
+        (ghosts(-0.1 + 0.7j, -1.0 + 0.7j), "UNKNOWN"),
+        (ghosts(2, 4, 2j), "UNKNOWN"),
+        (ghosts(2, 4j, 2.1), "DOUBLE"),
         (seen([0], "double_tip") + seen([1], "blunt_tip"), "UNKNOWN"),
         (seen([1, 2], "blunt_tip"), "BLUNT"),
         (seen([0, 1, 2], "unstable"), "UNKNOWN"),

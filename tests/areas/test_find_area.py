@@ -176,6 +176,7 @@ def test_ghosts_in_the_full_frames_of_two_areas_show_a_double_tip(areas_with_a_g
             tip.frame = None  # as a night does
             rig.engine(find_area(rig.stm, 50, max_blocked=0.1, **shared))
             ghost = replace(tip.trials[-1], role="track", stream="primary", findings="double_tip")
+            ghost = replace(ghost, ghost_x_nm=1.0, ghost_y_nm=0.5)
             tip.trials += [ghost, ghost] * (
                 2 - area <= areas_with_a_ghost
             )  # two frames of one area count once

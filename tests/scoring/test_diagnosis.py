@@ -128,6 +128,8 @@ def test_double_tip_draws_a_ghost_of_every_feature(sign, offset_px, weight, word
     (finding,) = findings(survey(relief, rng), with_retrace, size_nm=20)
     assert finding.kind == "double_tip"
     assert words in finding.message
+    found_px = np.divide(finding.ghost_nm, 20 / 256)
+    assert min(np.hypot(*(found_px - side * np.array(offset_px))) for side in (1, -1)) < 3
 
 
 @either

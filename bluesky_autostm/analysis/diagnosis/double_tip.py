@@ -34,7 +34,8 @@ def double_tip(features: Features) -> list[Finding]:
     if weight > _TWIN_WEIGHT and distance_nm < _MOLECULE_NM:
         return []
     where = f"{distance_nm:.1f} nm away at {angle_deg % 180:.0f} degrees"
-    return [Finding("double_tip", f"double tip: features have a ghost {where}")]
+    ghost_nm = float(right_nm), float(down_nm)
+    return [Finding("double_tip", f"double tip: features have a ghost {where}", ghost_nm=ghost_nm)]
 
 
 def _find_ghost(features: Features) -> tuple[NDArray, float] | None:

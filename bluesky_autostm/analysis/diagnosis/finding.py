@@ -23,6 +23,8 @@ class Finding:
         For a tip change, its row in the image as given.
     frequency_Hz
         For hum and ringing, if the time of a line was given.
+    ghost_nm
+        For a double tip, the ghost's offset along the image's rows and down its columns.
 
     Examples
     --------
@@ -34,6 +36,7 @@ class Finding:
     message: str
     line: int | None = None
     frequency_Hz: float | None = None
+    ghost_nm: tuple[float, float] | None = None
 
 
 def as_frequency(cycles_a_line: float, line_time_s: float | None) -> tuple[str, float | None]:

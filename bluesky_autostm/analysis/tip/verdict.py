@@ -3,8 +3,11 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
+from itertools import combinations
+from math import nan
 
 INSTABILITY = frozenset({"unstable", "tip_change"})  # kinds of finding
+_GHOST_ERROR_NM, _GHOST_ERROR_SHARE = 0.3, 0.2  # about a survey's pixel, and the shear that drift adds
 
 
 class TipVerdict(Enum):
@@ -29,6 +32,7 @@ class TipEvidence:
 
     place: int  # images of the same part of the sample share a number
     findings: frozenset[str] = frozenset()  # their kinds
+    ghost_nm: complex = nan  # with "double_tip": the offset of the ghost, as x + iy
     has_signal: bool = False
     gentle: bool = False  # the tip was too far away for the sample to pull at it
     shows_expected: bool | None = None  # None if no lattice is expected, or this image could not show it
@@ -50,9 +54,9 @@ def tip_verdict(evidence: Iterable[TipEvidence]) -> TipVerdict:
 
     Examples
     --------
-    >>> doubled = frozenset({"double_tip"})
-    >>> tip_verdict([TipEvidence(place=0, findings=doubled), TipEvidence(place=1, findings=doubled)]).name
-    'DOUBLE'
+    >>> smeared = frozenset({"blunt_tip"})
+    >>> tip_verdict([TipEvidence(place=0, findings=smeared), TipEvidence(place=1, findings=smeared)]).name
+    'BLUNT'
     """
     images = list(evidence)
 
@@ -61,7 +65,8 @@ def tip_verdict(evidence: Iterable[TipEvidence]) -> TipVerdict:
 
     if places(lambda image: image.gentle and image.findings & INSTABILITY) >= 2:
         return TipVerdict.UNSTABLE
-    if places(lambda image: "double_tip" in image.findings) >= 2:
+    doubled = [image for image in images if "double_tip" in image.findings]
+    if any(one.place != other.place and _is_one_ghost(one, other) for one, other in combinations(doubled, 2)):
         return TipVerdict.DOUBLE
     if places(lambda image: "blunt_tip" in image.findings) >= 2:
         return TipVerdict.BLUNT
@@ -69,3 +74,9 @@ def tip_verdict(evidence: Iterable[TipEvidence]) -> TipVerdict:
     if places(lambda image: image.shows_expected is False) >= 3 and not places(lambda i: i.shows_expected):
         return TipVerdict.NO_ATOMS
     return TipVerdict.SOUND if places(lambda image: image.has_signal) else TipVerdict.UNKNOWN
+
+
+def _is_one_ghost(one: TipEvidence, other: TipEvidence) -> bool:
+    """A second apex has the same offset everywhere, unlike chance pairs. Either twin may seem the ghost."""
+    apart_nm = min(abs(one.ghost_nm - other.ghost_nm), abs(one.ghost_nm + other.ghost_nm))
+    return apart_nm <= _GHOST_ERROR_NM + _GHOST_ERROR_SHARE * max(abs(one.ghost_nm), abs(other.ghost_nm))
