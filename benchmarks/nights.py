@@ -1,6 +1,6 @@
 """Whole nights of `explore` in random laboratories and landscapes, judged by the simulator's truth.
 
-python -m benchmarks.nights [--nights 50] [--hours 12] [--first-seed 9400] [--out build/nights] [--summary]
+python -m benchmarks.nights [--nights 50] [--hours 12] [--first-seed 9800] [--out build/nights] [--summary]
 
 Each finished night is kept in the folder, so the command carries on where it stopped. Empty the folder after
 a change to the product. The peer is a fixed script in the same laboratory, with the same first tip.
